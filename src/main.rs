@@ -1,15 +1,41 @@
 //! The `regatta` command line. Each command has a file that parses its flags and prints its result.
 
+mod runs;
+
+use std::io;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
 
 /// Launch, compose, watch, bind and predict parallel jobs.
 #[derive(Parser)]
-#[command(name = "regatta", version)]
-struct Cli {}
+#[command(name = "regatta", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Runs(runs::Args),
+}
 
 fn main() -> ExitCode {
-    Cli::parse();
-    ExitCode::SUCCESS
+    let result = match Cli::parse().command {
+        Command::Runs(args) => runs::run(args),
+    };
+    result.unwrap_or_else(|error| {
+        if is_closed_pipe(&error) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+/// Whether the reader of our output, such as `head`, has had enough.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
+    let kind = kind.or_else(|| error.downcast_ref::<serde_json::Error>()?.io_error_kind());
+    kind == Some(io::ErrorKind::BrokenPipe)
 }

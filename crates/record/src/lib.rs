@@ -1,1 +1,20 @@
-//! Run records.
+//! Run records. Everything a run leaves is in one folder of the [`Home`], around one SQLite file.
+//! A [`Writer`] builds that file on node-local storage and publishes snapshots by rename, so a
+//! [`Record`] is always whole and is read without locks.
+//!
+//! Internal to regatta: this API may change in any release.
+
+mod error;
+mod header;
+mod home;
+mod reader;
+mod writer;
+
+pub use error::Error;
+pub use header::{Header, Kind, RunId, State};
+pub use home::Home;
+pub use reader::{FORMAT, Record, Section};
+pub use rusqlite;
+pub use writer::Writer;
+
+pub mod job;
