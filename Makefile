@@ -1,0 +1,38 @@
+# `demo`, `test` and `bench` first install what they need: see scripts/setup.
+REGATTA_TOOLS ?= $(HOME)/.cache/regatta-tools
+PYTHON_BIN := $(REGATTA_TOOLS)/python/bin
+export REGATTA_TOOLS
+export PATH := $(PATH):/usr/sbin:/sbin
+
+.PHONY: build demo test lint bench
+
+build:
+	scripts/setup build
+	cargo build --release --locked
+
+demo:
+	scripts/setup build demo
+	cargo build --release --locked
+	mkdir -p target/demo
+	cp /usr/share/lammps/examples/melt/in.melt target/demo/
+	cd target/demo && ../release/regatta run -n 2 --oversubscribe --report lmp -in in.melt
+
+test:
+	scripts/setup build demo test
+	$(MAKE) lint
+	cargo test --workspace --locked --no-fail-fast
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	$(PYTHON_BIN)/ruff check .
+	$(PYTHON_BIN)/ruff format --check .
+	$(PYTHON_BIN)/mypy --strict benches
+	grep -rlE --exclude-dir=target --exclude-dir=.git --exclude='*.rs' --exclude='*.md' \
+		'^#!.*\b(ba)?sh$$' . | xargs shellcheck
+
+# ONLY=launch or ONLY=launch.true picks benchmarks.
+bench:
+	scripts/setup build demo test bench
+	cargo build --release --locked
+	$(PYTHON_BIN)/python benches/run.py $(ONLY)
