@@ -1,5 +1,6 @@
 //! The `regatta` command line. Each command has a file that parses its flags and prints its result.
 
+mod report;
 mod runs;
 
 use std::io;
@@ -18,11 +19,13 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Runs(runs::Args),
+    Report(report::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Runs(args) => runs::run(args),
+        Command::Report(args) => report::run(args),
     };
     result.unwrap_or_else(|error| {
         if is_closed_pipe(&error) {

@@ -1,0 +1,22 @@
+//! What a run's record says: findings, a JSON document, a few terminal lines and one
+//! self-contained HTML page. Each file in `sections` reads its part of the record and adds to a
+//! [`Report`]. [`Page`], [`Table`] and the [`chart`]s also make pages and plots that have no run.
+//!
+//! Internal to regatta: this API may change in any release.
+
+pub mod chart;
+mod compare;
+mod finding;
+mod page;
+mod report;
+mod sections;
+mod table;
+mod unit;
+
+pub use compare::Comparison;
+pub use finding::{Finding, FindingKind, Fix};
+pub use maud;
+pub use page::{Figure, Page, Panel, beside, note};
+pub use report::Report;
+pub use table::{Cell, Table};
+pub use unit::Unit;

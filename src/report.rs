@@ -1,0 +1,83 @@
+//! `regatta report`: what a run's record says.
+
+use std::fs::Permissions;
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use regatta_record::Home;
+use regatta_report::{Comparison, Page, Report};
+
+/// Show what happened in a run, and what to fix
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  regatta report                    summarise the last run and write its page
+  regatta report --json | jq .io    the same for scripts
+  regatta report last --against 20260301 -o both.html")]
+pub(crate) struct Args {
+    /// A run id, a unique prefix of one, or `last`
+    #[arg(default_value = "last")]
+    run: String,
+    /// Show the run beside this one
+    #[arg(long, value_name = "RUN")]
+    against: Option<String>,
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+    /// Write the page here instead of in the run's folder
+    #[arg(short, long, value_name = "FILE.html")]
+    output: Option<PathBuf>,
+}
+
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let home = Home::from_env();
+    let report_of = |name: &str| Report::of(&home.open(&home.find(name)?)?);
+    let report = report_of(&args.run)?;
+    let other = args.against.as_deref().map(report_of).transpose()?;
+    let (json, summary, page, name) = match &other {
+        None => (report.to_json(), report.summary(), report.page(), PAGE.to_owned()),
+        Some(against) => {
+            let both = Comparison { run: &report, against };
+            (
+                both.to_json(),
+                both.summary(),
+                both.page(),
+                format!("against-{}.html", against.header.run),
+            )
+        }
+    };
+    let mut out = io::stdout().lock();
+    if args.json {
+        if let Some(path) = &args.output {
+            save(&page, path)?;
+        }
+        writeln!(out, "{json:#}")?;
+    } else {
+        let path = args.output.unwrap_or_else(|| home.dir(&report.header.run).join(name));
+        let saved = save(&page, &path);
+        writeln!(out, "{}", summary.join("\n"))?;
+        saved?;
+        writeln!(out, "  page: {}", path.display())?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+const PAGE: &str = "report.html";
+
+/// Writes a page whole or not at all. What is no regular file, such as a pipe, is written in place.
+fn save(page: &Page, path: &Path) -> anyhow::Result<()> {
+    let write = || -> io::Result<()> {
+        if path.symlink_metadata().is_ok_and(|old| !old.is_file()) {
+            return std::fs::write(path, page.html());
+        }
+        let mut file = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(path.parent().unwrap_or(path))?;
+        file.write_all(page.html().as_bytes())?;
+        file.persist(path)?;
+        Ok(())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
