@@ -1,6 +1,7 @@
 //! The `regatta` command line. Each command has a file that parses its flags and prints its result.
 
 mod report;
+mod bind;
 mod runs;
 
 use std::io;
@@ -18,12 +19,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Bind(bind::Args),
     Runs(runs::Args),
     Report(report::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
+        Command::Bind(args) => bind::run(args),
         Command::Runs(args) => runs::run(args),
         Command::Report(args) => report::run(args),
     };

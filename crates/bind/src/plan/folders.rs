@@ -1,0 +1,137 @@
+//! What binding does to a search path, which `dlopen` and plugins go on using.
+//!
+//! A folder is spent once every library in it is loaded with the file that lists it: glibc answers
+//! a later request for such a library by its soname, without a search.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::atomic::{FileId, Opened, folder_of};
+use crate::elf::Elf;
+use crate::files::{Disk, Listed, Probe};
+use crate::loader::{Load, Node, Reason, ancestry};
+
+/// The libraries that are sure to be loaded with a file and to answer to their names.
+pub(super) struct Loaded<'a> {
+    disk: &'a Disk,
+    sonames: FxHashMap<FileId, &'a OsStr>,
+    /// The folders above those that hold the file and its libraries.
+    prefixes: FxHashSet<&'a Path>,
+}
+
+impl<'a> Loaded<'a> {
+    pub(super) fn new(disk: &'a Disk, nodes: impl Iterator<Item = &'a Node>) -> Self {
+        let mut loaded =
+            Self { disk, sonames: FxHashMap::default(), prefixes: FxHashSet::default() };
+        for node in nodes {
+            loaded.sonames.extend(node.id().zip(node.soname()));
+            loaded.prefixes.extend(node.path.as_ref().and_then(|path| path.ancestors().nth(2)));
+        }
+        loaded
+    }
+
+    pub(super) fn holds(&self, node: &Node) -> bool {
+        node.id().is_some_and(|id| self.sonames.contains_key(&id))
+    }
+
+    /// Whether no search of `folder` could add anything to the process.
+    pub(super) fn has_spent(&self, folder: &Path) -> bool {
+        let Some(listing) = self.disk.list(folder) else {
+            // Package managers list both `lib` and `lib64` of a prefix. Any other missing folder
+            // may exist on another node.
+            return (folder.ends_with("lib") || folder.ends_with("lib64"))
+                && self.prefixes.contains(folder_of(folder))
+                && fs::symlink_metadata(folder).is_err();
+        };
+        let mut libraries = 0;
+        for entry in listing.iter() {
+            match self.disk.probe(&folder.join(&entry.name)) {
+                Probe::Found(object) if self.covers(object.id, entry) => libraries += 1,
+                Probe::Found(_) | Probe::Absent(_) => return false,
+                Probe::Unusable { .. } if entry.name == "glibc-hwcaps" => return false,
+                Probe::Unusable { .. } => {}
+            }
+        }
+        // A folder with no library yet is waiting for plugins.
+        libraries > 0
+    }
+
+    /// `libz.so.1` is covered by its soname, and nobody opens `libz.so.1.2.13` by name. But
+    /// programs do open `libz.so`.
+    fn covers(&self, id: FileId, entry: &Listed) -> bool {
+        self.sonames.get(&id).is_some_and(|soname| {
+            *soname == entry.name
+                || (!entry.is_link
+                    && !soname.as_bytes().starts_with(entry.name.as_bytes())
+                    && !soname.as_bytes().contains(&b'/'))
+        })
+    }
+}
+
+/// Splits the root's search path into the entries to keep and those to drop. Only a folder inside
+/// `stores`, or one that was dropped `earlier`, is ever dropped.
+pub(super) fn prune(
+    load: &Load,
+    list: &OsStr,
+    loaded: &Loaded<'_>,
+    stores: &[PathBuf],
+    earlier: &[OsString],
+) -> (Vec<OsString>, Vec<OsString>) {
+    let origin = folder_of(Path::new(&load.nodes[0].name));
+    // A library's own needs are not lifted, so those of its needs may still rely on its RPATH.
+    let is_program = load.nodes[0].object.as_ref().is_some_and(|object| object.is_program);
+    let inherited = |node: &&Node| node.reason == Reason::Rpath(0) && node.parent != 0;
+    let relied_on: Vec<&Path> = (load.nodes.iter().filter(inherited).filter(|_| !is_program))
+        .filter_map(|node| node.path.as_deref())
+        .collect();
+    let entries = list.as_bytes().split(|byte| *byte == b':');
+    entries.map(|entry| OsStr::from_bytes(entry).to_owned()).partition(|entry| {
+        let folder = PathBuf::from(load.loader.expand(entry, origin).unwrap_or_default());
+        let in_store = || {
+            let real = loaded.disk.real_folder(&folder);
+            real.is_some_and(|real| stores.iter().any(|store| real.starts_with(store)))
+        };
+        let per_node = entry.to_string_lossy().contains("PLATFORM") || !folder.is_absolute();
+        per_node
+            || !(earlier.contains(entry) || (!stores.is_empty() && in_store()))
+            || relied_on.iter().any(|path| path.starts_with(&folder))
+            || !loaded.has_spent(&folder)
+    })
+}
+
+/// The folders that a library would stop inheriting if the program loaded it directly, and that
+/// it may have a use for. `searches` says that it needs a library which is not pinned.
+pub(super) fn lost_by_lifting(
+    load: &Load,
+    index: usize,
+    searches: bool,
+    loaded: &Loaded<'_>,
+) -> Vec<OsString> {
+    let (root, node) = (&load.nodes[0], &load.nodes[index]);
+    if node.has_runpath() {
+        return Vec::new();
+    }
+    let between = ancestry(&load.nodes, node.parent).filter(|owner| *owner != 0);
+    let mut lost: Vec<OsString> = (between.map(|owner| &load.nodes[owner]))
+        .filter(|owner| !owner.has_runpath())
+        .flat_map(|owner| &owner.folders)
+        .filter(|folder| root.has_runpath() || !root.folders.contains(folder))
+        .filter(|folder| !node.folders.contains(folder) && !loaded.has_spent(Path::new(folder)))
+        .cloned()
+        .collect();
+    if !lost.is_empty() && !searches && !node.path.as_deref().is_some_and(calls_dlopen) {
+        lost.clear();
+    }
+    lost
+}
+
+fn calls_dlopen(path: &Path) -> bool {
+    let symbols = Opened::new(path)
+        .and_then(|opened| crate::elf::symbols::Symbols::read(&Elf::parse(opened.image())?));
+    let opens = |name: &str| name == "dlopen" || name == "dlmopen";
+    symbols.map_or(true, |symbols| symbols.imports.iter().any(|import| opens(&import.name)))
+}
