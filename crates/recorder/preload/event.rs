@@ -1,0 +1,1 @@
+../../trace/src/event.rs
