@@ -1,0 +1,156 @@
+//! What a machine file must satisfy beyond the types of its keys.
+
+use super::{Machine, Network, Protocol, Topology};
+
+/// The most nodes that a machine may have.
+const MAX_NODES: u64 = 1 << 24;
+
+/// A key and what is wrong with it.
+pub(super) type Fault = (&'static str, String);
+
+fn require(holds: bool, key: &'static str, rule: &str) -> Result<(), Fault> {
+    if holds { Ok(()) } else { Err((key, rule.to_owned())) }
+}
+
+fn positive(number: f64) -> bool {
+    number.is_finite() && number > 0.0
+}
+
+fn price(price: f64, key: &'static str) -> Result<(), Fault> {
+    require(price == 0.0 || positive(price), key, "must not be negative")
+}
+
+impl Machine {
+    pub(super) fn check(&self) -> Result<(), Fault> {
+        require(
+            self.format.is_none_or(|format| format == 1),
+            "format",
+            "this regatta reads format 1",
+        )?;
+        for (index, node) in self.nodes.iter().enumerate() {
+            let open = node.count.is_none() && index + 1 < self.nodes.len();
+            require(!open, "node.count", "only the last kind of node may leave it out")?;
+            require(positive(node.speed), "node.speed", "must be more than 0")?;
+            require(
+                node.cores + node.fpgas.min(1) > 0,
+                "node.cores",
+                "a node needs a core or an FPGA",
+            )?;
+            require(
+                node.cores > 0 || node.count.is_some(),
+                "node.count",
+                "is needed for nodes with no cores",
+            )?;
+            require(node.fpgas <= 64, "node.fpgas", "must be at most 64")?;
+            require(node.fpgas == 0 || self.fpga.is_some(), "node.fpgas", "needs an [fpga] table")?;
+            price(node.price, "node.price")?;
+        }
+        let counted: u64 = self.nodes.iter().filter_map(|node| node.count).map(u64::from).sum();
+        require(counted <= MAX_NODES, "node.count", "a machine may have at most 2^24 nodes")?;
+        if let Some(network) = &self.network {
+            network.check()?;
+            let room = network.room().map_or(MAX_NODES, u64::from);
+            require(
+                counted <= room,
+                "node.count",
+                &format!("the network's shape has room for {room} nodes"),
+            )?;
+        }
+        require(self.job.ranks_per_node != Some(0), "job.ranks_per_node", "must be at least 1")?;
+        require(self.job.copies != Some(0), "job.copies", "must be at least 1")?;
+        if let Some(storage) = &self.storage {
+            let servers = storage.metadata_servers.unwrap_or(1);
+            require(
+                (1..=4096).contains(&servers),
+                "storage.metadata_servers",
+                "must be from 1 to 4096",
+            )?;
+            require(storage.servers <= 4096, "storage.servers", "must be at most 4096")?;
+            require(
+                storage.stripe.is_none_or(|stripe| stripe.0 > 0),
+                "storage.stripe",
+                "must not be 0",
+            )?;
+            price(storage.price, "storage.price")?;
+        }
+        for kernel in &self.kernels {
+            let one =
+                kernel.region.is_some() != kernel.before.is_some() && kernel.region != Some(0);
+            require(one, "kernel.region", "give either `region`, from 1, or `before`")?;
+            require(positive(kernel.speedup), "kernel.speedup", "must be more than 0")?;
+            let fits = kernel.area.is_none_or(|area| (0.001..=1.0).contains(&area));
+            require(fits, "kernel.area", "is a share of one fabric, from 0.001 to 1")?;
+        }
+        Ok(())
+    }
+}
+
+impl Network {
+    /// How many nodes the topology has room for, if it has a limit.
+    pub fn room(&self) -> Option<u32> {
+        (!self.shape.is_empty())
+            .then(|| self.shape.iter().fold(1u32, |n, &by| n.saturating_mul(by)))
+    }
+
+    fn check(&self) -> Result<(), Fault> {
+        let (levels, rule) = match self.topology {
+            Topology::Switch => (0..=1, "for a switch, it is [ports]"),
+            Topology::FatTree => {
+                (2..=4, "for a fat tree, it is the children of a switch at each of 2 to 4 levels")
+            }
+            Topology::Torus => {
+                (1..=6, "for a torus, it is the extent of each of 1 to 6 dimensions")
+            }
+            Topology::Dragonfly => {
+                (3..=3, "for a dragonfly, it is [nodes a router, routers a group, groups]")
+            }
+        };
+        require(
+            levels.contains(&self.shape.len()) && !self.shape.contains(&0),
+            "network.shape",
+            rule,
+        )?;
+        let small = self.room().is_none_or(|room| u64::from(room) <= MAX_NODES);
+        require(small, "network.shape", "a machine may have at most 2^24 nodes")?;
+        let tree = self.topology == Topology::FatTree;
+        let uplinks = self.uplinks.is_empty() || tree && self.uplinks.len() + 1 == self.shape.len();
+        let uplinks = uplinks && self.uplinks.iter().all(|links| (1..=1024).contains(links));
+        require(
+            uplinks,
+            "network.uplinks",
+            "give 1 to 1024 for each level of a fat tree but the top",
+        )?;
+        let single = self.topology == Topology::Switch;
+        require(
+            single || self.backplane.is_none(),
+            "network.backplane",
+            "applies to a single switch",
+        )?;
+        let ringlets = self.protocol != Some(Protocol::Sci) || self.topology == Topology::Torus;
+        require(ringlets, "network.topology", "SCI needs a torus; one dimension makes a ring")?;
+        require(
+            self.ports.is_none_or(|ports| (1..=16).contains(&ports)),
+            "network.ports",
+            "must be from 1 to 16",
+        )?;
+        let (mtu, header) = self.framing();
+        require(
+            self.mtu.is_none() || (1..=1 << 20).contains(&mtu),
+            "network.mtu",
+            "must be from 1 B to 1 MiB",
+        )?;
+        require(header <= 4096, "network.header", "must be at most 4 KiB")?;
+        let lanes =
+            self.lanes.len() <= 15 && self.lanes.iter().all(|weight| (1..=255).contains(weight));
+        require(
+            lanes,
+            "network.lanes",
+            "give a weight from 1 to 255 for each of at most 15 lanes",
+        )?;
+        let roomy = self.buffer.is_none_or(|buffer| buffer.0 >= mtu.saturating_add(header + 64));
+        require(roomy, "network.buffer", "must hold a whole packet, and 64 bytes more")?;
+        require(self.window != Some(0), "network.window", "must be at least 1")?;
+        require((0.0..=0.5).contains(&self.loss), "network.loss", "must be from 0 to 0.5")?;
+        price(self.price, "network.price")
+    }
+}

@@ -1,0 +1,80 @@
+//! InfiniBand's reliable connections and RapidIO's message passing. Links lose nothing in either,
+//! so answers serve only to hold back a sender that has used up its window.
+//!
+//! InfiniBand acknowledges each message, and its window is the receives that the target has posted.
+//! RapidIO's logical layer responds to each packet. Its transport layer is the fabric's routing by
+//! destination, and its physical layer is the credits and the control symbols in `header`.
+
+use super::Transport;
+use super::fabric::{Fabric, Kind, Packet};
+use super::stream::Stream;
+use crate::machine::{Network, Protocol};
+use crate::net::Notices;
+
+/// The extended header that an InfiniBand acknowledgement adds.
+const ACKNOWLEDGEMENT: u32 = 4;
+
+struct Connection {
+    out: u32,
+    back: u32,
+    lane: u8,
+    unanswered: u32,
+}
+
+pub(super) struct Acknowledged {
+    every_packet: bool,
+    window: u32,
+    answer_bytes: u32,
+    connections: Vec<Connection>,
+}
+
+impl Acknowledged {
+    pub(super) fn new(network: &Network) -> Self {
+        let every_packet = network.protocol == Some(Protocol::Rapidio);
+        let answer_bytes =
+            network.framing().1 as u32 + if every_packet { 0 } else { ACKNOWLEDGEMENT };
+        let window = network.window.unwrap_or(256);
+        Self { every_packet, window, answer_bytes: answer_bytes.max(1), connections: Vec::new() }
+    }
+
+    fn is_answered(&self, packet: &Packet) -> bool {
+        self.every_packet || packet.kind == Kind::Data { urgent: true }
+    }
+}
+
+impl Transport for Acknowledged {
+    fn open(&mut self, fabric: &mut Fabric<'_>, from: u32, to: u32, port: u8) {
+        let (out, back) =
+            (fabric.route_between(from, to, port), fabric.route_between(to, from, port));
+        self.connections.push(Connection { out, back, lane: fabric.lane_to(to), unanswered: 0 });
+    }
+
+    fn pump(&mut self, fabric: &mut Fabric<'_>, stream: &mut Stream) {
+        let Connection { out, lane, unanswered, .. } = self.connections[stream.id as usize];
+        if stream.ready() && unanswered < self.window {
+            let packet = stream.take(out, lane);
+            self.connections[stream.id as usize].unanswered += u32::from(self.is_answered(&packet));
+            fabric.inject(packet);
+        }
+    }
+
+    fn receive(
+        &mut self,
+        fabric: &mut Fabric<'_>,
+        stream: &mut Stream,
+        packet: Packet,
+        out: &mut Notices,
+    ) {
+        let connection = &mut self.connections[stream.id as usize];
+        if let Kind::Answer { .. } = packet.kind {
+            connection.unanswered -= 1;
+            return;
+        }
+        let back = connection.back;
+        stream.accept(packet.number, fabric.now, out);
+        if self.is_answered(&packet) {
+            let lane = if self.every_packet { fabric.last_lane() } else { packet.lane };
+            fabric.inject(Packet { lane, ..packet.answer(self.answer_bytes, back) });
+        }
+    }
+}

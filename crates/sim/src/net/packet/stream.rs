@@ -1,0 +1,104 @@
+//! One direction of a connection: messages cut into numbered packets, and put together again.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use super::fabric::{Kind, Packet};
+use crate::Time;
+use crate::machine::Network;
+use crate::net::{Notice, Notices, Transfer};
+
+struct Message {
+    transfer: Transfer,
+    /// The number after that of its last packet.
+    end: u64,
+}
+
+pub(super) struct Stream {
+    pub(super) id: u32,
+    mtu: u64,
+    header: u64,
+    /// The messages that have not wholly arrived.
+    messages: VecDeque<Message>,
+    /// How many packets there are so far, and the number of the next to send.
+    pub(super) total: u64,
+    pub(super) next: u64,
+    /// How many packets wait to leave the node. Keeping it to one shares a port among connections.
+    pub(super) waiting: u32,
+    /// How many packets have arrived with no gap, and the ones that came after a gap.
+    pub(super) received: u64,
+    early: BTreeSet<u64>,
+}
+
+impl Stream {
+    pub(super) fn new(id: u32, network: &Network) -> Self {
+        let (mtu, header) = network.framing();
+        let (messages, early) = (VecDeque::new(), BTreeSet::new());
+        Self { id, mtu, header, messages, total: 0, next: 0, waiting: 0, received: 0, early }
+    }
+
+    pub(super) fn push(&mut self, transfer: Transfer) {
+        self.total += transfer.bytes.div_ceil(self.mtu).max(1);
+        self.messages.push_back(Message { transfer, end: self.total });
+    }
+
+    /// Whether there is a packet to send, and the last has begun to leave.
+    pub(super) fn ready(&self) -> bool {
+        self.waiting == 0 && self.next < self.total
+    }
+
+    /// The message that packet `number` ends, if it ends one.
+    fn ended_by(&self, number: u64) -> Option<usize> {
+        self.messages.binary_search_by_key(&(number + 1), |message| message.end).ok()
+    }
+
+    /// Packet `number`, which is urgent if it ends a message.
+    pub(super) fn packet(&self, number: u64, route: u32, lane: u8) -> Packet {
+        let ended = self.ended_by(number).map(|index| self.messages[index].transfer.bytes);
+        let data =
+            ended.map_or(self.mtu, |bytes| bytes - bytes.saturating_sub(1) / self.mtu * self.mtu);
+        let (kind, bytes) =
+            (Kind::Data { urgent: ended.is_some() }, (data + self.header).max(1) as u32);
+        Packet { stream: self.id, number, kind, bytes, route, lane }
+    }
+
+    /// The next packet, which the caller sends.
+    pub(super) fn take(&mut self, route: u32, lane: u8) -> Packet {
+        (self.next, self.waiting) = (self.next + 1, self.waiting + 1);
+        self.packet(self.next - 1, route, lane)
+    }
+
+    pub(super) fn launched(&mut self, number: u64, until: Time, out: &mut Notices) {
+        self.waiting -= 1;
+        if let Some(Message { transfer, .. }) =
+            self.ended_by(number).map(|index| &mut self.messages[index])
+            && std::mem::take(&mut transfer.tell_sent)
+        {
+            out.push((until, Notice::Sent(transfer.token)));
+        }
+    }
+
+    /// Takes in a data packet. Returns whether it was the expected one, with none ahead of it.
+    pub(super) fn accept(&mut self, number: u64, now: Time, out: &mut Notices) -> bool {
+        if number != self.received {
+            self.early.extend((number > self.received).then_some(number));
+            return false;
+        }
+        let no_gap = self.early.is_empty();
+        self.received += 1;
+        while self.early.remove(&self.received) {
+            self.received += 1;
+        }
+        while let Some(message) = self.messages.pop_front_if(|message| message.end <= self.received)
+        {
+            out.push((now, Notice::Arrived(message.transfer.token)));
+        }
+        no_gap
+    }
+}
+
+impl Packet {
+    /// An answer to this packet, of `bytes` bytes, to go by `route`.
+    pub(super) fn answer(self, bytes: u32, route: u32) -> Self {
+        Self { kind: Kind::Answer { busy: false }, bytes, route, ..self }
+    }
+}
