@@ -1,7 +1,9 @@
 //! The `regatta` command line. Each command has a file that parses its flags and prints its result.
 
-mod report;
 mod bind;
+mod calibrate;
+mod predict;
+mod report;
 mod runs;
 
 use std::io;
@@ -20,6 +22,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Bind(bind::Args),
+    Calibrate(calibrate::Args),
+    Predict(predict::Args),
     Runs(runs::Args),
     Report(report::Args),
 }
@@ -27,6 +31,8 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Bind(args) => bind::run(args),
+        Command::Calibrate(args) => calibrate::run(args),
+        Command::Predict(args) => predict::run(args),
         Command::Runs(args) => runs::run(args),
         Command::Report(args) => report::run(args),
     };

@@ -67,7 +67,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
 const PAGE: &str = "report.html";
 
 /// Writes a page whole or not at all. What is no regular file, such as a pipe, is written in place.
-fn save(page: &Page, path: &Path) -> anyhow::Result<()> {
+pub(crate) fn save(page: &Page, path: &Path) -> anyhow::Result<()> {
     let write = || -> io::Result<()> {
         if path.symlink_metadata().is_ok_and(|old| !old.is_file()) {
             return std::fs::write(path, page.html());

@@ -18,3 +18,4 @@ pub use rusqlite;
 pub use writer::Writer;
 
 pub mod job;
+pub mod mpi;

@@ -1,5 +1,6 @@
 //! One file for each part of a record. Its `add` does nothing for a run that lacks the part.
 
+mod mpi;
 mod ranks;
 
 use regatta_record::{Error, Record};
@@ -12,4 +13,5 @@ type Section = fn(&Record, &mut Report) -> Result<(), Error>;
 #[rustfmt::skip]
 pub(crate) const ALL: &[Section] = &[
     ranks::add,
+    mpi::add,
 ];

@@ -1,0 +1,245 @@
+/* The microbenchmarks of `regatta calibrate`. Rank 0 measures its link to one rank on its own node
+ * and to one on another, and prints "regatta KEY VALUE" lines, in seconds and bytes. */
+#define _POSIX_C_SOURCE 200809L
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { DATA, WORD, MOST = 64 << 20, SAMPLES = 201 };
+
+static int rank, peer;
+static char *out, *in;
+static const char *link_name;
+
+static void report(const char *key, double value)
+{
+    if (rank == 0)
+        printf("regatta %s.%s %.9g\n", link_name, key, value);
+}
+
+static int by_value(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static void send(int bytes, int tag) { MPI_Send(out, bytes, MPI_BYTE, peer, tag, MPI_COMM_WORLD); }
+
+static void receive(int bytes, int tag)
+{
+    MPI_Recv(in, bytes, MPI_BYTE, peer, tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
+/* Returns rank 0's value to both, so that they take the same path. */
+static double agreed(double value)
+{
+    if (rank == 0)
+        MPI_Send(&value, 1, MPI_DOUBLE, peer, WORD, MPI_COMM_WORLD);
+    else
+        MPI_Recv(&value, 1, MPI_DOUBLE, peer, WORD, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    return value;
+}
+
+/* Keeps the processor busy, as a program's own work would. */
+static void work(double seconds)
+{
+    for (double end = MPI_Wtime() + seconds; MPI_Wtime() < end;)
+        continue;
+}
+
+/* The median of an experiment, which both ranks run and rank 0 times. */
+static double median(double (*experiment)(int bytes, double pause), int bytes, double pause, int count)
+{
+    double samples[SAMPLES];
+    for (int i = 0; i < count; i++)
+        samples[i] = experiment(bytes, pause);
+    qsort(samples, count, sizeof *samples, by_value);
+    return agreed(samples[count / 2]);
+}
+
+/* A message and an empty reply. */
+static double round_trip(int bytes, double pause)
+{
+    if (rank != 0) {
+        receive(bytes, DATA);
+        send(0, WORD);
+        return 0;
+    }
+    work(pause);
+    double start = MPI_Wtime();
+    send(bytes, DATA);
+    receive(0, WORD);
+    return MPI_Wtime() - start;
+}
+
+/* The call that sends a message. */
+static double sending(int bytes, double pause)
+{
+    if (rank != 0)
+        return round_trip(bytes, pause);
+    work(pause);
+    double start = MPI_Wtime();
+    send(bytes, DATA);
+    double took = MPI_Wtime() - start;
+    receive(0, WORD);
+    return took;
+}
+
+/* The call that receives a message which has already come. */
+static double receiving(int bytes, double pause)
+{
+    if (rank != 0) {
+        receive(0, WORD);
+        send(bytes, DATA);
+        return 0;
+    }
+    send(0, WORD);
+    work(pause);
+    double start = MPI_Wtime();
+    receive(bytes, DATA);
+    return MPI_Wtime() - start;
+}
+
+/* A message each way at once, in pieces of a size that programs exchange. */
+static double exchange(int bytes, double pause)
+{
+    int piece = bytes < 1 << 20 ? bytes : 1 << 20;
+    round_trip(0, pause);
+    double start = MPI_Wtime();
+    for (int done = 0; done < bytes; done += piece)
+        MPI_Sendrecv(out + done, piece, MPI_BYTE, peer, DATA, in + done, piece, MPI_BYTE, peer, DATA,
+                     MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    round_trip(0, 0);
+    return MPI_Wtime() - start;
+}
+
+/* 1 if a send ends although its receive has not been posted. */
+static double is_eager(int bytes, double patience)
+{
+    int done = 0;
+    if (rank != 0) {
+        receive(0, WORD);
+        receive(bytes, DATA);
+        return 0;
+    }
+    MPI_Request request;
+    MPI_Isend(out, bytes, MPI_BYTE, peer, DATA, MPI_COMM_WORLD, &request);
+    for (double end = MPI_Wtime() + patience; !done && MPI_Wtime() < end;)
+        MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+    send(0, WORD);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    return done;
+}
+
+static int eager_limit(double seconds_per_byte)
+{
+    int eager = 0, waits = (1 << 20) + 1;
+    while (waits - eager > 1 + eager / 256) {
+        int size = eager == 0 && waits > 8 ? waits / 4 : (eager + waits) / 2;
+        if (median(is_eager, size, 0.005 + 2 * size * seconds_per_byte, 3) > 0)
+            eager = size;
+        else
+            waits = size;
+    }
+    return eager;
+}
+
+/* The bytes that this network namespace has sent over IP, or 0. */
+static double ip_bytes(void)
+{
+    char line[4096];
+    double bytes = 0;
+    FILE *file = fopen("/proc/self/net/netstat", "r");
+    while (file && fgets(line, sizeof line, file))
+        sscanf(line, "IpExt: %*s %*s %*s %*s %*s %*s %*s %lf", &bytes);
+    if (file)
+        fclose(file);
+    return bytes;
+}
+
+static void measure(const char *name)
+{
+    link_name = name;
+    median(round_trip, 0, 0, SAMPLES);
+    int large = 64 << 10;
+    while (large < MOST && median(round_trip, large, 0, 3) < 0.08)
+        large *= 2;
+    double before = ip_bytes(), stream = median(round_trip, large, 0, 7), per_byte = stream / large;
+    report("over_ip", ip_bytes() - before > 6.0 * large);
+    report("large", large);
+    report("large_trip", stream);
+    report("large_send", median(sending, large, 0, 3));
+    report("large_exchange", median(exchange, large, 0, 7));
+    int eager = eager_limit(per_byte), medium = eager < 32 << 10 ? eager : 32 << 10;
+    /* The pause lets a shaped link's bucket fill, and a message arrive. */
+    double pause = 200e-6 + 1.5 * medium * per_byte;
+    report("eager_limit", eager);
+    report("empty_trip", median(round_trip, 0, 200e-6, SAMPLES));
+    report("empty_send", median(sending, 0, 200e-6, SAMPLES));
+    report("empty_receive", median(receiving, 0, 200e-6, SAMPLES));
+    report("medium", medium);
+    report("medium_trip", median(round_trip, medium, pause, 31));
+    report("medium_send", median(sending, medium, pause, 31));
+    report("medium_receive", median(receiving, medium, pause, 31));
+}
+
+static void measure_reduction(void)
+{
+    double best = 1e9;
+    for (int i = 0; i < 5; i++) {
+        double start = MPI_Wtime();
+        MPI_Reduce_local(out, in, (4 << 20) / sizeof(double), MPI_DOUBLE, MPI_SUM);
+        double took = MPI_Wtime() - start;
+        best = took < best ? took : best;
+    }
+    link_name = "node";
+    report("reduce", (4 << 20) / best);
+}
+
+/* A barrier in which ranks sleep, so that they leave the processors to those that measure. */
+static void rest(void)
+{
+    MPI_Request request;
+    MPI_Ibarrier(MPI_COMM_WORLD, &request);
+    for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE), !done;)
+        nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL);
+}
+
+int main(int argc, char **argv)
+{
+    static char version[MPI_MAX_LIBRARY_VERSION_STRING];
+    char host[MPI_MAX_PROCESSOR_NAME] = "", first_host[MPI_MAX_PROCESSOR_NAME];
+    int ranks, length, partners[2], local;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    MPI_Get_processor_name(host, &length);
+    memcpy(first_host, host, sizeof host);
+    MPI_Bcast(first_host, sizeof host, MPI_CHAR, 0, MPI_COMM_WORLD);
+    int near = strcmp(host, first_host) == 0;
+    int offers[2] = {near && rank != 0 ? rank : ranks, near ? ranks : rank};
+    MPI_Allreduce(offers, partners, 2, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+    MPI_Allreduce(&near, &local, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    if (rank == 0 || rank == partners[0] || rank == partners[1]) {
+        out = malloc(MOST), in = malloc(MOST);
+        if (!out || !in)
+            MPI_Abort(MPI_COMM_WORLD, 1);
+        memset(out, 1, MOST), memset(in, 1, MOST);
+    }
+    for (int far = 0; far < 2; far++) {
+        peer = rank == 0 ? partners[far] : 0;
+        if (partners[far] < ranks && (rank == 0 || rank == partners[far]))
+            measure(far ? "network" : "memory");
+        rest();
+    }
+    if (rank == 0) {
+        measure_reduction();
+        report("ranks", local);
+        MPI_Get_library_version(version, &length);
+        report("open_mpi", strstr(version, "Open MPI") != NULL);
+    }
+    rest();
+    MPI_Finalize();
+    return 0;
+}
