@@ -1,0 +1,483 @@
+//! Calls: choosing among overloads, binding arguments and results, and lifting nested calls out
+//! into statements so that they all start at once.
+
+use super::expression::{constant, invalid};
+use super::statement::root_name;
+use super::{Checker, Role};
+use crate::diagnostic::Diagnostic;
+use crate::library::{Body, Function, Library};
+use crate::program::{Expr, ExprKind, StatementKind, Target};
+use crate::source::Span;
+use crate::syntax::ast;
+use crate::types::Type;
+use crate::value::Value;
+
+/// What a procedure or a built-in function takes and gives.
+#[derive(Clone)]
+pub(super) struct Signature {
+    pub(super) outputs: Vec<Parameter>,
+    pub(super) inputs: Vec<Parameter>,
+    takes_more: bool,
+    callee: Callee,
+    text: String,
+}
+
+#[derive(Clone)]
+pub(super) struct Parameter {
+    name: String,
+    pub(super) ty: Type,
+    is_optional: bool,
+}
+
+#[derive(Clone)]
+enum Callee {
+    /// Its number, where it is defined, and the variables that hold its inputs' defaults.
+    Procedure(usize, Span, Vec<Option<usize>>),
+    Function(&'static Function),
+}
+
+/// A call whose callee is chosen and whose arguments are in the order of its parameters.
+struct Bound {
+    signature: Signature,
+    inputs: Vec<Expr>,
+}
+
+impl Signature {
+    fn of(function: &'static Function) -> Self {
+        let parameter = |(name, ty): (&str, Type)| Parameter {
+            name: name.into(),
+            ty,
+            is_optional: !name.is_empty(),
+        };
+        Signature {
+            outputs: function.result().map(|ty| parameter(("", ty))).into_iter().collect(),
+            inputs: function.parameters().map(parameter).collect(),
+            takes_more: function.signature.contains("..."),
+            callee: Callee::Function(function),
+            text: function.signature.into(),
+        }
+    }
+
+    /// The parameter that each argument goes to.
+    fn positions(&self, call: &ast::Call) -> Result<Vec<usize>, Diagnostic> {
+        let name = &call.name.text;
+        let is_named = |input: &Parameter| {
+            call.arguments
+                .iter()
+                .any(|(label, _)| label.as_ref().is_some_and(|it| it.text == input.name))
+        };
+        let by_position =
+            |input: &Parameter| !input.is_optional || matches!(self.callee, Callee::Function(_));
+        let free = (0..self.inputs.len())
+            .filter(|at| by_position(&self.inputs[*at]) && !is_named(&self.inputs[*at]));
+        let mut free = free.chain((self.inputs.len()..).take_while(|_| self.takes_more));
+        let mut positions = Vec::new();
+        for (label, argument) in &call.arguments {
+            positions.push(match label {
+                None => free.next().ok_or_else(|| {
+                    let error =
+                        Diagnostic::at(argument.span, format!("too many arguments for `{name}`"));
+                    let optional =
+                        self.inputs.iter().find(|input| !by_position(input) && !is_named(input));
+                    let advice = optional.map(|input| {
+                        format!("an optional input is passed by name: `{} = ...`", input.name)
+                    });
+                    advice.into_iter().fold(error, Diagnostic::help)
+                })?,
+                Some(label) => {
+                    match self.inputs.iter().position(|input| input.name == label.text) {
+                        Some(at) if !positions.contains(&at) => at,
+                        Some(_) => {
+                            return Err(Diagnostic::at(
+                                label.span,
+                                format!("`{}` is given twice", label.text),
+                            ));
+                        }
+                        None => {
+                            let error = Diagnostic::at(
+                                label.span,
+                                format!("`{name}` has no input `{}`", label.text),
+                            );
+                            return Err(error.suggest(
+                                &label.text,
+                                self.inputs.iter().map(|input| &input.name),
+                            ));
+                        }
+                    }
+                }
+            });
+        }
+        match self
+            .inputs
+            .iter()
+            .enumerate()
+            .find(|(at, input)| !input.is_optional && !positions.contains(at))
+        {
+            Some((_, input)) => {
+                let wanted = format!("{} {}", input.ty, input.name);
+                Err(Diagnostic::at(
+                    call.span,
+                    format!("`{name}` is missing its argument `{}`", wanted.trim_end()),
+                ))
+            }
+            None => Ok(positions),
+        }
+    }
+
+    /// How many arguments must be turned into floats, if the call fits at all.
+    fn cost(&self, positions: &[usize], arguments: &[Expr]) -> Option<usize> {
+        let mut pairs = positions
+            .iter()
+            .zip(arguments)
+            .filter_map(|(at, argument)| Some((&argument.ty, &self.inputs.get(*at)?.ty)));
+        pairs.try_fold(0, |cost, (found, wanted)| match (found, wanted) {
+            (Type::Int, Type::Float) => Some(cost + 1),
+            _ => found.matches(wanted).then_some(cost),
+        })
+    }
+
+    fn explain(&self, error: Diagnostic) -> Diagnostic {
+        match self.callee {
+            Callee::Procedure(_, span, _) => error.label(span, "defined here"),
+            Callee::Function(_) => error.note(format!("built in: {}", self.text)),
+        }
+    }
+}
+
+impl Checker {
+    pub(super) fn declare_procedure(&mut self, definition: &ast::Procedure) {
+        let mut parameters = |list: &[ast::Parameter]| -> Vec<Parameter> {
+            let parameter = |it: &ast::Parameter| Parameter {
+                name: it.name.text.clone(),
+                ty: self.type_of(&it.ty),
+                is_optional: it.default.is_some(),
+            };
+            list.iter().map(parameter).collect()
+        };
+        let (outputs, inputs) = (parameters(&definition.outputs), parameters(&definition.inputs));
+        // A default is computed once, at the top level, into a variable that every call can reach.
+        let defaults = definition.inputs.iter().zip(&inputs).map(|(written, input)| {
+            let default = written.default.as_ref()?;
+            let value = self.typed(default, &input.ty);
+            let (target, _) = self.temporary(&input.name, input.ty.clone(), default.span);
+            self.emit_assignment(target, &input.name, value, default.span);
+            Some(self.scope().usage.len() - 1)
+        });
+        let defaults = defaults.collect();
+        let required = |inputs: &[Parameter]| {
+            inputs
+                .iter()
+                .filter(|it| !it.is_optional)
+                .map(|it| it.ty.to_string())
+                .collect::<Vec<_>>()
+        };
+        let (name, index) = (&definition.name, self.signatures.len());
+        let rivals = self.overloads.entry(name.text.clone()).or_default();
+        let rival = rivals
+            .iter()
+            .map(|at| &self.signatures[*at])
+            .find(|other| required(&other.inputs) == required(&inputs));
+        let error = rival.map(|rival| {
+            rival.explain(Diagnostic::at(
+                name.span,
+                format!("`{}` is defined twice with the same inputs", name.text),
+            ))
+        });
+        rivals.push(index);
+        error.into_iter().for_each(|error| self.report(error));
+        let text = format!("{}({})", name.text, required(&inputs).join(", "));
+        self.signatures.push(Signature {
+            outputs,
+            inputs,
+            takes_more: false,
+            callee: Callee::Procedure(index, name.span, defaults),
+            text,
+        });
+    }
+
+    /// A hidden variable of the current block, as a target and as a value.
+    fn temporary(&mut self, name: &str, ty: Type, span: Span) -> (Target, Expr) {
+        let index = self.hidden(name, ty.clone(), Role::Local, span);
+        let found = self.found(self.scopes.len() - 1, index);
+        let target = Target {
+            variable: found.slot,
+            steps: Vec::new(),
+            regions: found.regions,
+            ty: found.ty,
+        };
+        (target, Expr { kind: ExprKind::Variable(found.slot), ty, span })
+    }
+
+    fn candidates(&mut self, name: &ast::Name) -> Vec<Signature> {
+        let own = self
+            .overloads
+            .get(&name.text)
+            .into_iter()
+            .flatten()
+            .map(|at| self.signatures[*at].clone());
+        let built_in = self
+            .library
+            .named(if name.text == "@" { "filename" } else { &name.text })
+            .map(Signature::of);
+        let candidates: Vec<_> = own.chain(built_in).collect();
+        if candidates.is_empty() {
+            let error = Diagnostic::at(
+                name.span,
+                format!("there is no procedure or function `{}`", name.text),
+            );
+            let is_in = |library: Library| library.named(&name.text).next().is_some();
+            self.report(if name.text == "java" {
+                Diagnostic::at(name.span, "`java` is not supported: regatta runs without a Java runtime")
+                    .help("use `import \"stdlib.v2\";` for mathematics and `getEnv`, or run the code as an app")
+            } else if is_in(Library::V2) {
+                error.help("add `import \"stdlib.v2\";`, which replaces the older library")
+            } else if is_in(Library::Legacy) {
+                error.note("it belongs to the older library, which `import \"stdlib.v2\";` replaces")
+            } else {
+                error.suggest(&name.text, self.overloads.keys().map(String::as_str).chain(self.library.names()))
+            });
+        }
+        candidates
+    }
+
+    fn bind(&mut self, call: &ast::Call) -> Option<Bound> {
+        let candidates = self.candidates(&call.name);
+        let mut possible: Vec<_> =
+            candidates.iter().filter_map(|it| Some((it, it.positions(call).ok()?))).collect();
+        let arguments: Vec<Expr> = (call.arguments.iter().enumerate())
+            .map(|(at, (_, argument))| {
+                let hint = if let [(only, positions)] = &possible[..] {
+                    only.inputs.get(positions[at])
+                } else {
+                    None
+                };
+                self.value(
+                    argument,
+                    hint.map(|input| &input.ty).filter(|ty| !matches!(ty, Type::Unknown)),
+                )
+            })
+            .collect();
+        let costs = possible
+            .iter()
+            .enumerate()
+            .filter_map(|(at, (it, positions))| Some((it.cost(positions, &arguments)?, at)));
+        let best = costs.min().map(|(_, at)| at).or((possible.len() == 1).then_some(0));
+        let Some((signature, positions)) = best.map(|at| possible.swap_remove(at)) else {
+            self.mismatch(call, &candidates, &arguments);
+            return None;
+        };
+        let mut inputs: Vec<Option<Expr>> =
+            (0..arguments.len().max(signature.inputs.len())).map(|_| None).collect();
+        for (at, argument) in positions.into_iter().zip(arguments) {
+            inputs[at] = Some(self.coerce(
+                argument,
+                signature.inputs.get(at).map_or(&Type::Unknown, |input| &input.ty),
+            ));
+        }
+        let default = |at: usize| match &signature.callee {
+            Callee::Procedure(.., defaults) if let Some(index) = defaults[at] => {
+                let found = self.found(0, index);
+                Expr { kind: ExprKind::Variable(found.slot), ty: found.ty, span: call.span }
+            }
+            _ => constant(Value::Nothing, Type::Unknown, call.span),
+        };
+        let inputs: Vec<Expr> = inputs
+            .into_iter()
+            .enumerate()
+            .map(|(at, input)| input.unwrap_or_else(|| default(at)))
+            .collect();
+        if let Callee::Function(function) = signature.callee
+            && let Some(first) = inputs.first().filter(|first| !matches!(first.ty, Type::Unknown))
+            && let Some(wanted) = function.refuses(&first.ty)
+        {
+            let name = function.name();
+            self.report(Diagnostic::at(
+                first.span,
+                format!("`{name}` takes {wanted}, and this is `{}`", first.ty),
+            ));
+        }
+        Some(Bound { signature: signature.clone(), inputs })
+    }
+
+    fn mismatch(&mut self, call: &ast::Call, candidates: &[Signature], arguments: &[Expr]) {
+        let types: Vec<_> = arguments.iter().map(|argument| argument.ty.to_string()).collect();
+        let general = Diagnostic::at(
+            call.span,
+            format!("`{}` does not take ({})", call.name.text, types.join(", ")),
+        );
+        match candidates {
+            [] => {}
+            [only] => self.report(only.explain(only.positions(call).err().unwrap_or(general))),
+            all => self.report(
+                all.iter().fold(general, |error, it| error.note(format!("there is {}", it.text))),
+            ),
+        }
+    }
+
+    /// A call within an expression.
+    pub(super) fn call_value(&mut self, call: &ast::Call, hint: Option<&Type>) -> Expr {
+        match self.bind(call) {
+            Some(bound) => self.bound_value(bound, call, hint),
+            None => invalid(call.span),
+        }
+    }
+
+    fn bound_value(&mut self, bound: Bound, call: &ast::Call, hint: Option<&Type>) -> Expr {
+        let (name, span) = (&call.name.text, call.span);
+        let [output] = &bound.signature.outputs[..] else {
+            self.wrong_results(&bound.signature, call, 1);
+            return invalid(span);
+        };
+        let ty = match (&output.ty, hint) {
+            (Type::Unknown, Some(wanted)) if wanted.has_leaf(|leaf| !leaf.is_primitive()) => {
+                self.report(Diagnostic::at(
+                    span,
+                    format!("`{name}` reads numbers, strings and booleans, not `{wanted}`"),
+                ));
+                Type::Unknown
+            }
+            (Type::Unknown, Some(wanted)) => wanted.clone(),
+            (Type::Unknown, None) => Type::Text,
+            (ty, _) => ty.clone(),
+        };
+        let in_app = self.app_globals.is_some();
+        match bound.signature.callee {
+            Callee::Function(function) if !matches!(function.body, Body::Write(_)) => {
+                let value =
+                    Expr { kind: ExprKind::Function(function, bound.inputs), ty: ty.clone(), span };
+                if !function.has_effects() || in_app {
+                    return value;
+                }
+                let (target, variable) = self.temporary(&format!("{name}(...)"), ty, span);
+                self.emit_assignment(target, name, value, span);
+                variable
+            }
+            _ if in_app => {
+                let error =
+                    Diagnostic::at(span, format!("`{name}` cannot be called within an app"));
+                self.report(error.help("call it outside, and pass the result as an argument"));
+                invalid(span)
+            }
+            _ => {
+                let (target, variable) = self.temporary(&format!("{name}(...)"), ty, span);
+                self.emit_call(bound, vec![target], name, span);
+                variable
+            }
+        }
+    }
+
+    fn wrong_results(&mut self, signature: &Signature, call: &ast::Call, taken: usize) {
+        let count =
+            |count| if count == 1 { "1 value".to_owned() } else { format!("{count} values") };
+        let message = format!(
+            "`{}` returns {}, and this takes {}",
+            call.name.text,
+            count(signature.outputs.len()),
+            count(taken)
+        );
+        self.report(signature.explain(Diagnostic::at(call.span, message)));
+    }
+
+    /// `target = call`. A procedure writes straight into the target, so its files get the target's names.
+    pub(super) fn assign_call(
+        &mut self,
+        target: Target,
+        label: &str,
+        call: &ast::Call,
+        span: Span,
+    ) {
+        let Some(bound) = self.bind(call) else { return };
+        let makes_target = !matches!(bound.signature.callee, Callee::Function(function) if !matches!(function.body, Body::Write(_)));
+        if makes_target
+            && matches!(&bound.signature.outputs[..], [output] if output.ty.matches(&target.ty))
+        {
+            return self.emit_call(
+                bound,
+                vec![target],
+                &format!("{label} = {}", call.name.text),
+                span,
+            );
+        }
+        let value = self.bound_value(bound, call, Some(&target.ty));
+        let value = self.coerce(value, &target.ty);
+        self.emit_assignment(target, label, value, span);
+    }
+
+    pub(super) fn call_statement(
+        &mut self,
+        results: &[(ast::Expr, Option<ast::Name>)],
+        call: &ast::Call,
+        span: Span,
+    ) {
+        let mut targets: Vec<_> =
+            results.iter().map(|(target, _)| self.whole_target(target)).collect();
+        if let [(only, None)] = results {
+            return self.assign_call(targets.remove(0), root_name(only), call, span);
+        }
+        let Some(bound) = self.bind(call) else { return };
+        let outputs = &bound.signature.outputs;
+        if let (Callee::Function(function), true) =
+            (&bound.signature.callee, results.is_empty() && outputs.len() < 2)
+            && (outputs.is_empty() || matches!(function.body, Body::System))
+        {
+            let value =
+                Expr { kind: ExprKind::Function(function, bound.inputs), ty: Type::Unknown, span };
+            return self.emit(StatementKind::Evaluate(value), span, &call.name.text, Vec::new());
+        }
+        if outputs.len() != results.len() {
+            return self.wrong_results(&bound.signature, call, results.len());
+        }
+        let mut ordered: Vec<Option<Target>> = outputs.iter().map(|_| None).collect();
+        for (position, ((written, label), target)) in results.iter().zip(targets).enumerate() {
+            let named = |label: &ast::Name| {
+                outputs.iter().position(|output| output.name == label.text).ok_or(label.clone())
+            };
+            let error = match label.as_ref().map_or(Ok(position), named) {
+                Err(label) => Diagnostic::at(
+                    label.span,
+                    format!("`{}` has no output `{}`", call.name.text, label.text),
+                )
+                .suggest(&label.text, outputs.iter().map(|output| &output.name)),
+                Ok(at) if !outputs[at].ty.matches(&target.ty) => {
+                    let Parameter { name, ty, .. } = &outputs[at];
+                    Diagnostic::at(
+                        written.span,
+                        format!("this is `{}`, but the output `{name}` is `{ty}`", target.ty),
+                    )
+                }
+                Ok(at) if ordered[at].is_some() => Diagnostic::at(
+                    written.span,
+                    format!("the output `{}` is taken twice", outputs[at].name),
+                ),
+                Ok(at) => {
+                    ordered[at] = Some(target);
+                    continue;
+                }
+            };
+            self.report(bound.signature.explain(error));
+        }
+        let label = format!(
+            "{} = {}",
+            results.first().map_or("", |(first, _)| root_name(first)),
+            call.name.text
+        );
+        self.emit_call(bound, ordered.into_iter().flatten().collect(), &label, span);
+    }
+
+    fn emit_call(&mut self, bound: Bound, mut outputs: Vec<Target>, label: &str, span: Span) {
+        let writes = outputs.iter().flat_map(|target| target.regions.clone()).collect();
+        let kind = match bound.signature.callee {
+            Callee::Procedure(procedure, ..) => {
+                StatementKind::Call { procedure, outputs, inputs: bound.inputs }
+            }
+            Callee::Function(function) => {
+                let Some(target) = outputs.pop() else { return };
+                StatementKind::Write(
+                    target,
+                    Expr { kind: ExprKind::Function(function, bound.inputs), ty: Type::Text, span },
+                )
+            }
+        };
+        self.emit(kind, span, label, writes);
+    }
+}

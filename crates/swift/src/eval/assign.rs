@@ -1,0 +1,154 @@
+//! Writing: finding a statement's targets, and filling them.
+
+use std::rc::Rc;
+
+use super::expression::Later;
+use super::node::{Claim, Node, Shape};
+use super::strand::{Datum, Outcome, Strand};
+use crate::digest::Digest;
+use crate::program::{Expr, ExprKind, Step, Target};
+use crate::value::{AutoKey, Key, Value};
+
+impl<'p> Strand<'p> {
+    /// Finds each target, and trades this strand's claims on whole variables for claims on just those.
+    pub(super) async fn narrow(
+        &self,
+        targets: &'p [Target],
+        id: Digest,
+    ) -> Outcome<Vec<(Node, Vec<Rc<Claim>>)>> {
+        let mut found = Vec::with_capacity(targets.len());
+        for target in targets {
+            let Datum::Node(mut node) = self.frame.get(target.variable).clone() else {
+                unreachable!("inputs are never assigned")
+            };
+            for step in &target.steps {
+                let key = match step {
+                    Step::Append => Key::Auto(Rc::new(AutoKey {
+                        statement: self.state.statement,
+                        iteration: self.frame.iteration,
+                        scope: id,
+                    })),
+                    other => self.key(other).await?,
+                };
+                node = self.add(&node, key)?;
+            }
+            let claims = self.state.claims.borrow();
+            let mut held = claims
+                .iter()
+                .filter(|(region, _)| target.regions.contains(region))
+                .map(|(_, claim)| claim);
+            let claims = if target.steps.is_empty() {
+                held.cloned().collect()
+            } else {
+                Claim::on(&node, held.next())
+            };
+            found.push((node, claims));
+        }
+        self.state.claims.replace(
+            (0..).zip(found.iter().flat_map(|(_, claims)| claims.iter().cloned())).collect(),
+        );
+        Ok(found)
+    }
+
+    pub(super) fn add(&self, node: &Node, key: Key) -> Outcome<Node> {
+        node.add(key).map_err(|conflict| self.conflict(node, conflict))
+    }
+
+    pub(super) fn add_path(&self, node: &Node, path: &[Key]) -> Outcome<Node> {
+        path.iter().try_fold(node.clone(), |node, key| self.add(&node, key.clone()))
+    }
+
+    pub(super) fn reserve(&self, leaf: &Node) -> Outcome {
+        leaf.reserve(self.state.statement).map_err(|conflict| self.conflict(leaf, conflict))
+    }
+
+    pub(super) fn set(&self, leaf: &Node, value: Value) -> Outcome {
+        self.reserve(leaf).map(|()| leaf.set(value))
+    }
+
+    /// A strand to fill one part of `whole`, which this strand holds the claims on.
+    fn delegate(&self, whole: &Node, part: &Node) -> Self {
+        let position = match (whole.shape(), part.key()) {
+            (Shape::Struct(record), Key::Field(name)) => {
+                record.0.field(&name).map_or(0, |(at, _)| at)
+            }
+            _ => 0,
+        };
+        self.helper(Claim::on(
+            part,
+            self.state.claims.borrow().get(position).map(|(_, claim)| claim),
+        ))
+    }
+
+    /// Fills `target` from `expr`. The parts of a literal, or of another variable, arrive one by one.
+    pub(super) async fn assign(&self, target: &Node, expr: &'p Expr) -> Outcome {
+        let ExprKind::Compose(entries) = &expr.kind else {
+            let source = self.datum(expr).await?;
+            return self.copy(target, source, expr).await;
+        };
+        for (step, part) in entries {
+            let node = self.add(target, self.key(step).await?)?;
+            match &part.kind {
+                ExprKind::Constant(value) => self.set(&node, value.clone())?,
+                _ => self.assign_later(target, node, part),
+            }
+        }
+        Ok(())
+    }
+
+    fn assign_later(&self, whole: &Node, part: Node, expr: &'p Expr) {
+        self.delegate(whole, &part).start(async move |strand| strand.assign(&part, expr).await);
+    }
+
+    async fn copy(&self, target: &Node, source: Datum, expr: &'p Expr) -> Outcome {
+        let source = match source {
+            Datum::Node(node) if !matches!(node.shape(), Shape::Leaf) => node,
+            leaf => return self.store(target, self.complete(leaf, expr.span).await?).await,
+        };
+        if let Shape::Struct(record) = source.shape() {
+            return record.1.iter().try_for_each(|field| self.copy_part(target, field, expr));
+        }
+        for position in 0.. {
+            let Some(element) =
+                self.wait(&source, expr.span, |state| source.poll_element(position, state)).await?
+            else {
+                break;
+            };
+            self.copy_part(target, &element, expr)?;
+        }
+        Ok(())
+    }
+
+    fn copy_part(&self, whole: &Node, source: &Node, expr: &'p Expr) -> Outcome {
+        let part = self.add(whole, source.key())?;
+        if let Some(value) = source.peek().filter(|value| !matches!(value, Value::File(_))) {
+            return self.set(&part, value);
+        }
+        let source = Datum::Node(source.clone());
+        self.delegate(whole, &part)
+            .start(async move |strand| strand.copy(&part, source, expr).await);
+        Ok(())
+    }
+
+    async fn store(&self, target: &Node, value: Value) -> Outcome {
+        match value {
+            Value::Nothing => Ok(()),
+            Value::File(_) | Value::Array(_) | Value::Struct(_) => {
+                self.store_slowly(target, value).await
+            }
+            plain => self.set(target, plain),
+        }
+    }
+
+    fn store_slowly<'a>(&'a self, target: &'a Node, value: Value) -> Later<'a, ()> {
+        Box::pin(async move {
+            if let Value::File(file) = value {
+                return self.store_file(target, file).await;
+            }
+            for (key, part) in value.parts() {
+                self.store(&self.add(target, key)?, part).await?;
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,215 @@
+//! Reading: from expressions to the nodes and values they stand for.
+
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+
+use super::node::{Claim, Node, Shape};
+use super::statement::new_variable;
+use super::strand::{Datum, Outcome, Strand, at};
+use crate::diagnostic::Diagnostic;
+use crate::program::{Expr, ExprKind, Step};
+use crate::source::Span;
+use crate::syntax::ast::Operator;
+use crate::types::Type;
+use crate::value::{Key, Value};
+
+/// A range that is stored or passed has all its elements in memory. One that `foreach` walks has not.
+const MAX_STORED_RANGE: usize = 20_000_000;
+
+pub(super) type Later<'a, T> = Pin<Box<dyn Future<Output = Outcome<T>> + 'a>>;
+
+impl<'p> Strand<'p> {
+    /// What `expr` refers to, without waiting for its contents.
+    pub(super) async fn datum(&self, expr: &'p Expr) -> Outcome<Datum> {
+        match &expr.kind {
+            ExprKind::Constant(value) => Ok(Datum::Value(value.clone())),
+            ExprKind::Variable(slot) => Ok(self.frame.get(*slot).clone()),
+            ExprKind::Part(base, step) => self.select(base, step, expr.span).await,
+            _ => self.compute(expr).await.map(Datum::Value),
+        }
+    }
+
+    /// The whole value of `expr`, once every part of it is there.
+    pub(super) async fn value(&self, expr: &'p Expr) -> Outcome<Value> {
+        let datum = self.datum(expr).await?;
+        self.complete(datum, expr.span).await
+    }
+
+    /// Like [`Self::datum`], but never waits: if it would have to, a new strand does.
+    pub(super) fn future(&self, expr: &'p Expr, name: &Rc<str>) -> Datum {
+        // Whatever has an effect was made a statement of its own, so an attempt can be abandoned.
+        if let Poll::Ready(Ok(datum)) =
+            pin!(self.datum(expr)).poll(&mut Context::from_waker(Waker::noop()))
+        {
+            return datum;
+        }
+        self.state.awaited.take();
+        let node = new_variable(&self.shared, name.clone(), &expr.ty, self.frame.id, None);
+        let target = node.clone();
+        self.helper(Claim::on(&node, None))
+            .start(async move |strand| strand.assign(&target, expr).await);
+        Datum::Node(node)
+    }
+
+    pub(super) async fn complete(&self, datum: Datum, span: Span) -> Outcome<Value> {
+        match datum {
+            Datum::Value(value) => Ok(value),
+            Datum::Node(node) if matches!(node.shape(), Shape::Leaf) => {
+                self.wait(&node, span, |state| node.poll_value(state)).await
+            }
+            Datum::Node(node) => self.gather(node, None, span).await,
+        }
+    }
+
+    /// The elements of an array by key, once it has closed.
+    pub(super) async fn elements(&self, array: &Node, span: Span) -> Outcome<Vec<Node>> {
+        self.wait(array, span, |state| array.poll_length(state)).await?;
+        Ok(array.elements())
+    }
+
+    /// The value of a struct or an array; with `column`, of that field of each element.
+    fn gather<'a>(&'a self, node: Node, column: Option<&'a Key>, span: Span) -> Later<'a, Value> {
+        Box::pin(async move {
+            if let Shape::Struct(record) = node.shape() {
+                let mut fields = Vec::with_capacity(record.1.len());
+                for field in &record.1 {
+                    fields.push(self.complete(Datum::Node(field.clone()), span).await?);
+                }
+                return Ok(Value::Struct(Rc::new((record.0.clone(), fields))));
+            }
+            let mut entries = Vec::new();
+            for element in self.elements(&node, span).await? {
+                let wanted =
+                    column.map_or_else(|| element.clone(), |field| element.part(field.clone()));
+                entries.push((element.key(), self.complete(Datum::Node(wanted), span).await?));
+            }
+            Ok(Value::Array(Rc::new(entries)))
+        })
+    }
+
+    pub(super) async fn key(&self, step: &'p Step) -> Outcome<Key> {
+        match step {
+            Step::Key(key) => Ok(self.value(key).await?.key()),
+            Step::Field(key) => Ok(key.clone()),
+            Step::Append => unreachable!("only a target appends"),
+        }
+    }
+
+    fn select<'a>(&'a self, base: &'p Expr, step: &'p Step, span: Span) -> Later<'a, Datum> {
+        Box::pin(async move {
+            match (self.datum(base).await?, self.key(step).await?) {
+                (Datum::Node(node), key) => Ok(Datum::Node(node.part(key))),
+                (Datum::Value(value), key) => match value.part(&key).and_then(Value::given) {
+                    Some(part) => Ok(Datum::Value(part.clone())),
+                    None => Err(Diagnostic::at(
+                        span,
+                        format!("there is no `{key}` in {:.200}", value.summary()),
+                    )
+                    .into()),
+                },
+            }
+        })
+    }
+
+    fn compute<'a>(&'a self, expr: &'p Expr) -> Later<'a, Value> {
+        match &expr.kind {
+            ExprKind::Chain(first, rest) => Box::pin(self.chain(first, rest)),
+            ExprKind::Function(function, arguments) => {
+                Box::pin(self.apply(function, arguments, expr))
+            }
+            ExprKind::Compose(entries) => Box::pin(self.compose(entries, expr)),
+            ExprKind::Column(array, field) => Box::pin(async move {
+                match self.datum(array).await? {
+                    Datum::Node(array) => self.gather(array, Some(field), expr.span).await,
+                    Datum::Value(array) => {
+                        let column = array.entries().iter().filter_map(|(key, item)| {
+                            Some((key.clone(), item.part(field)?.clone()))
+                        });
+                        Ok(Value::Array(Rc::new(column.collect())))
+                    }
+                }
+            }),
+            ExprKind::Range(bounds) => Box::pin(async move {
+                let range = self.range(bounds).await?;
+                if range.len() > MAX_STORED_RANGE {
+                    let error = Diagnostic::at(
+                        expr.span,
+                        format!("this range has more than {MAX_STORED_RANGE} elements"),
+                    );
+                    return Err(error
+                        .help("write it directly in the `foreach`, where it takes no memory")
+                        .into());
+                }
+                Ok(Value::list(range))
+            }),
+            _ => Box::pin(self.value(expr)),
+        }
+    }
+
+    async fn chain(&self, first: &'p Expr, rest: &'p [(Operator, Expr)]) -> Outcome<Value> {
+        let mut result = self.value(first).await?;
+        for (operator, operand) in rest {
+            let is_decided = matches!(
+                (operator, result.is_true()),
+                (Operator::And, false) | (Operator::Or, true)
+            );
+            if !is_decided {
+                result = result
+                    .apply(*operator, &self.value(operand).await?)
+                    .map_err(at(first.span.to(operand.span)))?;
+            }
+        }
+        Ok(result)
+    }
+
+    async fn compose(&self, entries: &'p [(Step, Expr)], expr: &'p Expr) -> Outcome<Value> {
+        let mut parts = Vec::with_capacity(entries.len());
+        for (step, part) in entries {
+            parts.push((self.key(step).await?, self.value(part).await?));
+        }
+        if let Type::Struct(shape) = &expr.ty {
+            return Ok(Value::Struct(Rc::new((
+                shape.clone(),
+                parts.into_iter().map(|(_, field)| field).collect(),
+            ))));
+        }
+        parts.sort_by(|a, b| a.0.cmp(&b.0));
+        match parts.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+            Some(pair) => {
+                Err(Diagnostic::at(expr.span, format!("the key `{}` is given twice", pair[0].0))
+                    .into())
+            }
+            None => Ok(Value::Array(Rc::new(parts))),
+        }
+    }
+
+    pub(super) async fn range(
+        &self,
+        bounds: &'p [Expr; 3],
+    ) -> Outcome<impl ExactSizeIterator<Item = Value> + use<>> {
+        let first = self.value(&bounds[0]).await?;
+        let (last, step) =
+            (self.value(&bounds[1]).await?.float(), self.value(&bounds[2]).await?.float());
+        let is_whole = matches!(first, Value::Int(_));
+        // The slack keeps 0.3 in [0.0:0.3:0.1], where the quotient is a hair under 3.
+        let count =
+            ((last - first.float()) / step + if is_whole { 0.0 } else { 1e-9 }).floor() + 1.0;
+        if step == 0.0 || count.is_nan() || count > f64::from(i32::MAX) {
+            let cause = if step == 0.0 {
+                "a step of zero"
+            } else {
+                "more elements than an `int` can count"
+            };
+            return Err(Diagnostic::at(
+                bounds[0].span.to(bounds[1].span),
+                format!("this range has {cause}"),
+            )
+            .into());
+        }
+        let nth = move |index: i32| first.float() + f64::from(index) * step;
+        Ok((0..count as i32).map(move |index| {
+            if is_whole { Value::Int(nth(index) as i32) } else { Value::Float(nth(index)) }
+        }))
+    }
+}

@@ -1,0 +1,169 @@
+//! The syntax tree. Operator chains and `else if` ladders are flat, so length is not depth.
+
+use crate::source::Span;
+
+#[derive(Default)]
+pub(crate) struct Script {
+    pub(crate) imports: Vec<Name>,
+    pub(crate) types: Vec<TypeDefinition>,
+    pub(crate) procedures: Vec<Procedure>,
+    pub(crate) statements: Vec<Statement>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Name {
+    pub(crate) text: String,
+    pub(crate) span: Span,
+}
+
+#[derive(Clone)]
+pub(crate) struct TypeName {
+    pub(crate) base: Name,
+    /// The key type of each array dimension, outermost first; `None` is `int`.
+    pub(crate) keys: Vec<Option<Name>>,
+}
+
+pub(crate) struct TypeDefinition {
+    pub(crate) name: Name,
+    pub(crate) shape: Shape,
+}
+
+pub(crate) enum Shape {
+    File,
+    Alias(TypeName),
+    Struct(Vec<(TypeName, Name)>),
+}
+
+pub(crate) struct Parameter {
+    pub(crate) ty: TypeName,
+    pub(crate) name: Name,
+    pub(crate) default: Option<Expr>,
+}
+
+pub(crate) struct Procedure {
+    pub(crate) name: Name,
+    pub(crate) outputs: Vec<Parameter>,
+    pub(crate) inputs: Vec<Parameter>,
+    pub(crate) body: Body,
+}
+
+pub(crate) enum Body {
+    Compound(Vec<Statement>),
+    App { commands: Vec<Command>, profile: Vec<(Expr, Expr)> },
+}
+
+pub(crate) struct Command {
+    pub(crate) program: Name,
+    pub(crate) arguments: Vec<Expr>,
+    /// `stdin`, `stdout` and `stderr`.
+    pub(crate) streams: [Option<Expr>; 3],
+}
+
+pub(crate) struct Mapper {
+    pub(crate) name: Name,
+    pub(crate) parameters: Vec<(Name, Expr)>,
+}
+
+pub(crate) struct Declaration {
+    pub(crate) global: bool,
+    pub(crate) ty: TypeName,
+    pub(crate) name: Name,
+    pub(crate) mapper: Option<Mapper>,
+}
+
+pub(crate) struct Statement {
+    pub(crate) kind: StatementKind,
+    pub(crate) span: Span,
+}
+
+pub(crate) enum StatementKind {
+    Declare(Declaration),
+    Assign(Expr, Expr),
+    Append(Expr, Expr),
+    /// Each result is a target and, if bound by name, the output it takes.
+    Call(Vec<(Expr, Option<Name>)>, Call),
+    If(Vec<(Expr, Vec<Statement>)>, Vec<Statement>),
+    Switch(Expr, Vec<(Expr, Vec<Statement>)>, Vec<Statement>),
+    Foreach {
+        item: Name,
+        key: Option<Name>,
+        array: Expr,
+        body: Vec<Statement>,
+    },
+    Iterate {
+        counter: Name,
+        body: Vec<Statement>,
+        until: Expr,
+    },
+}
+
+pub(crate) struct Call {
+    pub(crate) name: Name,
+    pub(crate) arguments: Vec<(Option<Name>, Expr)>,
+    pub(crate) span: Span,
+}
+
+pub(crate) struct Expr {
+    pub(crate) kind: ExprKind,
+    pub(crate) span: Span,
+}
+
+pub(crate) enum ExprKind {
+    Int(i32),
+    Float(f64),
+    Text(String),
+    Bool(bool),
+    Variable(String),
+    Index(Box<Expr>, Box<Expr>),
+    Field(Box<Expr>, Name),
+    Call(Box<Call>),
+    Not(Box<Expr>),
+    Negate(Box<Expr>),
+    Chain(Box<Expr>, Vec<(Operator, Expr)>),
+    List(Vec<Expr>),
+    /// The first value, the last, and the step if there is one.
+    Range(Vec<Expr>),
+    Entries(Vec<(Expr, Expr)>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Operator {
+    Or,
+    And,
+    Equal,
+    NotEqual,
+    Less,
+    Greater,
+    AtMost,
+    AtLeast,
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Quotient,
+    Remainder,
+}
+
+impl Operator {
+    /// Each operator with its spelling and how tightly it binds.
+    pub(crate) const ALL: [(Operator, &str, u8); 14] = [
+        (Self::Or, "||", 0),
+        (Self::And, "&&", 1),
+        (Self::Equal, "==", 2),
+        (Self::NotEqual, "!=", 2),
+        (Self::Less, "<", 3),
+        (Self::Greater, ">", 3),
+        (Self::AtMost, "<=", 3),
+        (Self::AtLeast, ">=", 3),
+        (Self::Add, "+", 4),
+        (Self::Subtract, "-", 4),
+        (Self::Multiply, "*", 5),
+        (Self::Divide, "/", 5),
+        (Self::Quotient, "%/", 5),
+        (Self::Remainder, "%%", 5),
+    ];
+
+    pub(crate) fn spelling(self) -> &'static str {
+        Self::ALL[self as usize].1
+    }
+}

@@ -1,0 +1,146 @@
+//! Tokens.
+
+use crate::diagnostic::Diagnostic;
+use crate::source::{SourceId, Span};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Name,
+    Int,
+    Float,
+    Text,
+    Symbol,
+    End,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Token<'s> {
+    pub(super) kind: Kind,
+    /// The token as written; a string keeps its quotes.
+    pub(super) text: &'s str,
+    pub(super) span: Span,
+}
+
+const PAIRS: [&str; 9] = ["<<", "<=", ">=", "==", "!=", "&&", "||", "%/", "%%"];
+const SINGLES: &str = "(){}[]<>,;:.=+-*/!@";
+
+/// Splits `text`; the last token is always `End`.
+pub(super) fn tokenize<'s>(
+    source: SourceId,
+    text: &'s str,
+    errors: &mut Vec<Diagnostic>,
+) -> Vec<Token<'s>> {
+    let mut tokens = Vec::new();
+    let mut start = 0;
+    while let Some(first) = text[start..].chars().next() {
+        let rest = &text[start..];
+        let (length, result) = scan(rest, first);
+        let span = Span::new(source, start..start + length);
+        match result {
+            Ok(Some(kind)) => tokens.push(Token { kind, text: &rest[..length], span }),
+            Ok(None) => {}
+            Err(message) => errors.push(Diagnostic::at(span, message)),
+        }
+        start += length;
+        if errors.len() > crate::check::MAX_ERRORS {
+            break;
+        }
+    }
+    let end = text.trim_end().len();
+    tokens.push(Token { kind: Kind::End, text: "", span: Span::new(source, end..end) });
+    tokens
+}
+
+/// The length and kind of the token that `rest` starts with; blanks and comments have no kind.
+fn scan(rest: &str, first: char) -> (usize, Result<Option<Kind>, String>) {
+    let until = |stop: fn(char) -> bool| rest.find(stop).unwrap_or(rest.len());
+    if first.is_whitespace() || first == '\u{feff}' {
+        (first.len_utf8(), Ok(None))
+    } else if first == '#' || rest.starts_with("//") {
+        (until(|c| c == '\n'), Ok(None))
+    } else if let Some(comment) = rest.strip_prefix("/*") {
+        match comment.find("*/") {
+            Some(end) => (end + 4, Ok(None)),
+            None => (rest.len(), Err("this comment has no closing `*/`".into())),
+        }
+    } else if first == '"' {
+        match string_length(rest) {
+            Some(length) => (length, Ok(Some(Kind::Text))),
+            None => (rest.len(), Err("this string has no closing quote".into())),
+        }
+    } else if first.is_alphabetic() || first == '_' {
+        (until(|c| !c.is_alphanumeric() && c != '_'), Ok(Some(Kind::Name)))
+    } else if rest.strip_prefix('.').unwrap_or(rest).starts_with(|c: char| c.is_ascii_digit()) {
+        number(rest)
+    } else if PAIRS.iter().any(|pair| rest.starts_with(pair)) {
+        (2, Ok(Some(Kind::Symbol)))
+    } else if SINGLES.contains(first) {
+        (1, Ok(Some(Kind::Symbol)))
+    } else {
+        let hint = match first {
+            '%' => "; the remainder is `%%` and whole-number division is `%/`",
+            '\'' | '“' | '”' => "; strings are written between plain double quotes",
+            '|' | '&' | '$' => "; apps run without a shell, and each argument is a quoted string",
+            _ => "",
+        };
+        (first.len_utf8(), Err(format!("unexpected character `{}`{hint}", first.escape_debug())))
+    }
+}
+
+fn number(rest: &str) -> (usize, Result<Option<Kind>, String>) {
+    let mut previous = ' ';
+    let ends = |c: char| {
+        let sign = matches!(c, '+' | '-') && matches!(previous, 'e' | 'E');
+        previous = c;
+        !(sign || c.is_alphanumeric() || c == '.' || c == '_')
+    };
+    let word = &rest[..rest.find(ends).unwrap_or(rest.len())];
+    let kind = if word.bytes().all(|byte| byte.is_ascii_digit()) {
+        Ok(Some(Kind::Int))
+    } else {
+        word.parse::<f64>().map(|_| Some(Kind::Float)).map_err(|_| "this is not a number".into())
+    };
+    (word.len(), kind)
+}
+
+/// The length, quotes included, of the string literal that `text` starts with.
+pub(crate) fn string_length(text: &str) -> Option<usize> {
+    let mut bytes = text.bytes().enumerate().skip(1);
+    while let Some((at, byte)) = bytes.next() {
+        match byte {
+            b'"' => return Some(at + 1),
+            b'\\' => drop(bytes.next()),
+            _ => {}
+        }
+    }
+    None
+}
+
+/// The value of a string literal, given with its quotes. An unknown escape stands for itself.
+pub(crate) fn unquote(literal: &str) -> String {
+    let mut value = String::with_capacity(literal.len());
+    let mut chars = literal[1..literal.len() - 1].chars();
+    while let Some(c) = chars.next() {
+        if c != '\\' {
+            value.push(c);
+            continue;
+        }
+        match chars.next() {
+            Some('n') => value.push('\n'),
+            Some('r') => value.push('\r'),
+            Some('t') => value.push('\t'),
+            Some('b') => value.push('\u{8}'),
+            Some('f') => value.push('\u{c}'),
+            Some(same @ ('"' | '\'' | '\\')) => value.push(same),
+            other => value.extend(std::iter::once('\\').chain(other)),
+        }
+    }
+    value
+}
+
+/// The string literal whose value is `text`.
+pub(crate) fn quote(text: &str) -> String {
+    let escaped =
+        text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n").replace('\r', "\\r");
+    format!("\"{escaped}\"")
+}

@@ -1,0 +1,13 @@
+//! From text to a syntax tree.
+
+pub(crate) mod ast;
+mod declaration;
+mod expression;
+pub(crate) mod lexer;
+mod parser;
+mod statement;
+
+pub(crate) use parser::parse;
+
+/// How deeply blocks, expressions and types may nest. Every later pass recurses this far.
+pub const MAX_NESTING: usize = 100;

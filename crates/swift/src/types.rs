@@ -1,0 +1,141 @@
+//! The types of the language.
+
+use std::fmt;
+use std::rc::Rc;
+
+use crate::value::Key;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Type {
+    Int,
+    Float,
+    Text,
+    Bool,
+    External,
+    /// The key of an array that is filled by `<<`.
+    Auto,
+    File(Rc<String>),
+    Array(Rc<ArrayType>),
+    Struct(Rc<StructType>),
+    /// Fits everywhere: the elements of `[]`, and whatever an error was already reported for.
+    Unknown,
+}
+
+#[derive(Debug)]
+pub(crate) struct ArrayType {
+    pub(crate) key: Type,
+    pub(crate) item: Type,
+}
+
+#[derive(Debug)]
+pub(crate) struct StructType {
+    pub(crate) name: String,
+    pub(crate) fields: Vec<(Rc<String>, Type)>,
+}
+
+impl StructType {
+    pub(crate) fn field(&self, name: &str) -> Option<(usize, &Type)> {
+        self.fields.iter().position(|(field, _)| **field == name).map(|at| (at, &self.fields[at].1))
+    }
+
+    pub(crate) fn field_names(&self) -> impl Iterator<Item = &str> {
+        self.fields.iter().map(|(name, _)| name.as_str())
+    }
+}
+
+impl Type {
+    pub(crate) fn array(key: Type, item: Type) -> Type {
+        Type::Array(Rc::new(ArrayType { key, item }))
+    }
+
+    pub(crate) fn list(item: Type) -> Type {
+        Type::array(Type::Int, item)
+    }
+
+    /// Whether the two are the same type, as far as is known.
+    pub(crate) fn matches(&self, other: &Type) -> bool {
+        match (self, other) {
+            (Type::Unknown, _) | (_, Type::Unknown) => true,
+            // A nameless file type is that of a written file that is given no variable.
+            (Type::File(a), Type::File(b)) => a == b || a.is_empty() || b.is_empty(),
+            (Type::Array(a), Type::Array(b)) => a.key.matches(&b.key) && a.item.matches(&b.item),
+            (Type::Struct(a), Type::Struct(b)) => Rc::ptr_eq(a, b),
+            _ => std::mem::discriminant(self) == std::mem::discriminant(other),
+        }
+    }
+
+    pub(crate) fn is_primitive(&self) -> bool {
+        matches!(self, Type::Int | Type::Float | Type::Text | Type::Bool | Type::Unknown)
+    }
+
+    pub(crate) fn is_number(&self) -> bool {
+        matches!(self, Type::Int | Type::Float | Type::Unknown)
+    }
+
+    pub(crate) fn is_composite(&self) -> bool {
+        matches!(self, Type::Array(_) | Type::Struct(_))
+    }
+
+    /// Whether any leaf of this type passes `test`.
+    pub(crate) fn has_leaf(&self, test: fn(&Type) -> bool) -> bool {
+        match self {
+            Type::Array(array) => array.item.has_leaf(test),
+            Type::Struct(shape) => shape.fields.iter().any(|(_, field)| field.has_leaf(test)),
+            leaf => test(leaf),
+        }
+    }
+
+    pub(crate) fn has_files(&self) -> bool {
+        self.has_leaf(|leaf| matches!(leaf, Type::File(_) | Type::Unknown))
+    }
+
+    /// Whether `path` leads to a file.
+    pub(crate) fn has_file_at(&self, path: &[Key]) -> bool {
+        match (self, path) {
+            (Type::File(_), []) => true,
+            (Type::Struct(shape), [Key::Field(name), rest @ ..]) => {
+                shape.field(name).is_some_and(|(_, field)| field.has_file_at(rest))
+            }
+            (Type::Array(array), [key, rest @ ..]) => {
+                !matches!(key, Key::Field(_)) && array.item.has_file_at(rest)
+            }
+            _ => false,
+        }
+    }
+
+    /// How deeply the type nests, and how many leaves it has when every array has one element.
+    pub(crate) fn extent(&self) -> (usize, usize) {
+        let parts: Vec<_> = match self {
+            Type::Array(array) => vec![array.item.extent()],
+            Type::Struct(shape) => shape.fields.iter().map(|(_, field)| field.extent()).collect(),
+            _ => return (0, 1),
+        };
+        parts.iter().fold((0, 0), |(depth, leaves), part| (depth.max(part.0 + 1), leaves + part.1))
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (mut base, mut dimensions) = (self, String::new());
+        while let Type::Array(array) = base {
+            match array.key {
+                Type::Int | Type::Unknown => dimensions.push_str("[]"),
+                _ => dimensions.push_str(&format!("[{}]", array.key)),
+            }
+            base = &array.item;
+        }
+        let name = match base {
+            Type::Int => "int",
+            Type::Float => "float",
+            Type::Text => "string",
+            Type::Bool => "boolean",
+            Type::External => "external",
+            Type::Auto => "auto",
+            Type::File(name) if name.is_empty() => "file",
+            Type::File(name) => name,
+            Type::Struct(shape) => &shape.name,
+            Type::Array(_) | Type::Unknown => "any",
+        };
+        write!(out, "{name}{dimensions}")
+    }
+}
