@@ -2,9 +2,11 @@
 
 mod bind;
 mod calibrate;
+mod flow;
 mod predict;
 mod report;
 mod runs;
+mod why;
 
 use std::io;
 use std::process::ExitCode;
@@ -21,6 +23,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Flow(flow::Args),
+    Why(why::Args),
     Bind(bind::Args),
     Calibrate(calibrate::Args),
     Predict(predict::Args),
@@ -30,6 +34,8 @@ enum Command {
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
+        Command::Flow(args) => flow::run(args),
+        Command::Why(args) => why::run(args),
         Command::Bind(args) => bind::run(args),
         Command::Calibrate(args) => calibrate::run(args),
         Command::Predict(args) => predict::run(args),

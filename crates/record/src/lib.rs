@@ -17,5 +17,6 @@ pub use reader::{FORMAT, Record, Section};
 pub use rusqlite;
 pub use writer::Writer;
 
+pub mod flow;
 pub mod job;
 pub mod mpi;

@@ -1,0 +1,298 @@
+//! `swift.conf`: the HOCON format. A substitution sees the environment and what was set above it.
+
+use std::path::Path;
+
+use regatta_swift::{Diagnostic, MAX_NESTING, SourceId, Sources, Span};
+
+use super::tree::{Entry, Tree, Value};
+
+/// Substitutions can double a value or an object with each line.
+const MAX_VALUE: usize = 1 << 20;
+const MAX_SETTINGS: usize = 200_000;
+const MAX_INCLUDE_DEPTH: usize = 16;
+
+type Parsed<T = ()> = Result<T, Box<Diagnostic>>;
+
+struct Parser<'a> {
+    sources: &'a mut Sources,
+    tree: &'a mut Tree,
+    source: SourceId,
+    text: &'a str,
+    at: usize,
+    includes: usize,
+}
+
+/// Adds a file's settings to `tree`.
+pub(super) fn read(sources: &mut Sources, source: SourceId, tree: &mut Tree) -> Parsed {
+    read_into(sources, source, tree, &[], 0)
+}
+
+fn read_into(
+    sources: &mut Sources,
+    source: SourceId,
+    tree: &mut Tree,
+    prefix: &[String],
+    includes: usize,
+) -> Parsed {
+    let text = &sources.text(source).to_owned();
+    let mut parser = Parser { sources, tree, source, text, at: 0, includes };
+    parser.skip(true);
+    if parser.rest().starts_with('{') {
+        parser.object(prefix)?
+    } else {
+        parser.members(prefix)?
+    }
+    parser.skip(true);
+    if parser.rest().is_empty() { Ok(()) } else { parser.fail("this closes nothing") }
+}
+
+impl<'a> Parser<'a> {
+    fn rest(&self) -> &'a str {
+        &self.text[self.at..]
+    }
+
+    fn eat(&mut self, text: &str) -> bool {
+        let found = self.rest().starts_with(text);
+        self.at += if found { text.len() } else { 0 };
+        found
+    }
+
+    fn take_until(&mut self, stop: impl FnMut(char) -> bool) -> &'a str {
+        let rest = self.rest();
+        let taken = &rest[..rest.find(stop).unwrap_or(rest.len())];
+        self.at += taken.len();
+        taken
+    }
+
+    fn since(&self, start: usize) -> Span {
+        Span::new(self.source, start..self.at)
+    }
+
+    fn fail<T>(&self, message: &str) -> Parsed<T> {
+        Err(Box::new(Diagnostic::at(self.since(self.at), message)))
+    }
+
+    /// Skips blanks and comments, and with `lines` also line ends and commas.
+    fn skip(&mut self, lines: bool) {
+        loop {
+            self.take_until(|c| if matches!(c, '\n' | ',') { !lines } else { !c.is_whitespace() });
+            if !self.eat("#") && !self.eat("//") {
+                return;
+            }
+            self.take_until(|c| c == '\n');
+        }
+    }
+
+    fn object(&mut self, prefix: &[String]) -> Parsed {
+        let start = self.at;
+        self.eat("{");
+        let opener = self.since(start);
+        self.tree.set(prefix.to_vec(), Value::Object, Some(opener));
+        self.members(prefix)?;
+        if self.eat("}") {
+            Ok(())
+        } else {
+            Err(Box::new(Diagnostic::at(opener, "this `{` is never closed")))
+        }
+    }
+
+    fn members(&mut self, prefix: &[String]) -> Parsed {
+        loop {
+            self.skip(true);
+            if self.rest().is_empty() || self.rest().starts_with('}') {
+                return Ok(());
+            }
+            let start = self.at;
+            let key = self.key()?;
+            let span = self.since(start);
+            self.skip(false);
+            if key == ["include"] && !self.rest().starts_with([':', '=', '{']) {
+                self.include(prefix)?;
+                continue;
+            }
+            let path = [prefix, &key].concat();
+            if path.len() > MAX_NESTING || self.tree.len() > MAX_SETTINGS {
+                return self.fail(&format!("a configuration nests at most {MAX_NESTING} deep and has at most {MAX_SETTINGS} settings"));
+            }
+            let appends = self.eat("+=");
+            let is_separated = appends || self.eat(":") || self.eat("=");
+            if !is_separated && !self.rest().trim_start().starts_with('{') {
+                return self.fail("expected `:`, `=` or `{` after the key");
+            }
+            self.value(path, span, appends)?;
+        }
+    }
+
+    fn key(&mut self) -> Parsed<Vec<String>> {
+        let mut steps = Vec::new();
+        while steps.is_empty() || self.eat(".") {
+            steps.push(if self.rest().starts_with('"') {
+                self.quoted()?
+            } else {
+                match self.take_until(|c| c.is_whitespace() || ".:=+{}[],#\"$".contains(c)) {
+                    "" => return self.fail("expected a key"),
+                    word => word.into(),
+                }
+            });
+        }
+        Ok(steps)
+    }
+
+    fn quoted(&mut self) -> Parsed<String> {
+        let rest = self.rest();
+        if let Some((text, _)) =
+            rest.strip_prefix("\"\"\"").and_then(|inner| inner.split_once("\"\"\""))
+        {
+            self.at += text.len() + 6;
+            return Ok(text.into());
+        }
+        let mut is_escaped = false;
+        let end = rest[1..].find(|c| {
+            let ends = c == '\n' || (c == '"' && !is_escaped);
+            is_escaped = c == '\\' && !is_escaped;
+            ends
+        });
+        let literal = &rest[..end.map_or(rest.len(), |end| end + 2)];
+        let Ok(text) = serde_json::from_str(&literal.replace('\t', "\\t")) else {
+            return self
+                .fail("this string is not closed, or has a backslash that should be doubled");
+        };
+        self.at += literal.len();
+        Ok(text)
+    }
+
+    fn include(&mut self, prefix: &[String]) -> Parsed {
+        let start = self.at;
+        let wrappers = self.take_until(|c| !c.is_alphabetic() && c != '(').matches('(').count();
+        if !self.rest().starts_with('"') {
+            return self.fail("expected the name of a file, in quotes");
+        }
+        let name = super::legacy::expand(&self.quoted()?);
+        self.eat(&")".repeat(wrappers));
+        // Swift's own distribution file, whose settings are built in.
+        if name.starts_with("${swift.home}") {
+            return Ok(());
+        }
+        let span = self.since(start);
+        if self.includes >= MAX_INCLUDE_DEPTH {
+            return Err(Box::new(Diagnostic::at(
+                span,
+                format!(
+                    "includes nest more than {MAX_INCLUDE_DEPTH} deep; does a file include itself?"
+                ),
+            )));
+        }
+        let beside = Path::new(self.sources.name(self.source)).with_file_name("").join(&name);
+        let path = if beside.exists() { beside } else { name.into() };
+        let source =
+            super::load::add_file(self.sources, &path).map_err(|error| error.label(span, ""))?;
+        read_into(self.sources, source, self.tree, prefix, self.includes + 1)
+    }
+
+    fn value(&mut self, path: Vec<String>, span: Span, appends: bool) -> Parsed {
+        if self.rest().trim_start().starts_with(['{', '[']) {
+            self.take_until(|c| !c.is_whitespace());
+        }
+        self.skip(false);
+        let mut value = None;
+        if self.eat("[") {
+            value = Some(self.list()?);
+        } else if !self.rest().starts_with('{') {
+            let start = self.at;
+            value = self.scalar(&path)?;
+            if self.at == start {
+                return self.fail("expected a value");
+            }
+            if self.text[start..self.at].trim() == "null" {
+                self.tree.remove(&path);
+                return Ok(());
+            }
+        }
+        if self.rest().starts_with('{') {
+            return self.object(&path);
+        }
+        let earlier = self.tree.get(&path).filter(|_| appends).map(|entry| &entry.value);
+        let value = match (earlier, value) {
+            (_, None) => return Ok(()),
+            (Some(Value::List(items)), Some(Value::Text(item))) => {
+                Value::List([&items[..], &[item]].concat())
+            }
+            (_, Some(value)) => value,
+        };
+        self.tree.set(path, value, Some(span));
+        Ok(())
+    }
+
+    fn list(&mut self) -> Parsed<Value> {
+        let (mut items, mut unresolved) = (Vec::new(), None);
+        loop {
+            self.skip(true);
+            if self.eat("]") {
+                return Ok(unresolved.unwrap_or(Value::List(items)));
+            }
+            let start = self.at;
+            match self.scalar(&[])? {
+                _ if self.at == start => return self.fail("expected a plain value or `]`"),
+                Some(Value::Text(item)) => items.push(item),
+                Some(Value::List(more)) if items.len() < MAX_SETTINGS => items.extend(more),
+                other => unresolved = unresolved.or(other),
+            }
+        }
+    }
+
+    /// Strings, bare words and substitutions, joined. A substituted object is copied to `path`.
+    fn scalar(&mut self, path: &[String]) -> Parsed<Option<Value>> {
+        let (mut text, mut other, mut gap) = (None::<String>, None, "");
+        while !self.rest().is_empty()
+            && !self.rest().starts_with(['\n', ',', '}', ']', '{', '[', '#'])
+            && !self.rest().starts_with("//")
+        {
+            let piece = if self.rest().starts_with('"') {
+                Some(Value::Text(self.quoted()?))
+            } else if self.eat("${") {
+                self.substitution(path)?
+            } else {
+                let (start, rest) = (self.at, self.rest());
+                self.at += rest.chars().next().map_or(0, char::len_utf8);
+                self.take_until(|c| c.is_whitespace() || ",{}[]#\"$".contains(c));
+                Some(Value::Text(self.text[start..self.at].into()))
+            };
+            match piece {
+                Some(Value::Text(piece)) => text.get_or_insert_default().extend([gap, &piece]),
+                piece => other = other.or(piece),
+            }
+            if text.as_ref().is_some_and(|text| text.len() > MAX_VALUE) {
+                return self.fail("this value is longer than 1 MiB");
+            }
+            gap = self.take_until(|c| c == '\n' || !c.is_whitespace());
+        }
+        Ok(other.or(text.map(Value::Text)))
+    }
+
+    fn substitution(&mut self, path: &[String]) -> Parsed<Option<Value>> {
+        let is_optional = self.eat("?");
+        let key = self.key()?;
+        if !self.eat("}") {
+            return self.fail("expected `}`");
+        }
+        let name = key.join(".");
+        let copies: Vec<(Vec<String>, Entry)> = self
+            .tree
+            .under(&key)
+            .map(|(rest, entry)| ([path, rest].concat(), entry.clone()))
+            .collect();
+        Ok(match &copies[..] {
+            [(target, only)] if target == path => Some(only.value.clone()),
+            [] => super::legacy::variable(&name)
+                .map(Value::Text)
+                .or_else(|| (!is_optional).then_some(Value::Unresolved(name))),
+            _ if path.is_empty() => return self.fail("a list cannot hold an object"),
+            _ => {
+                copies
+                    .into_iter()
+                    .for_each(|(target, entry)| self.tree.set(target, entry.value, entry.span));
+                None
+            }
+        })
+    }
+}

@@ -1,0 +1,22 @@
+//! Runs Swift workflows: configuration, sites, scheduling, retries, restarts and provenance.
+//!
+//! The engine is one thread that joins two pure cores, the evaluator of `regatta-swift` and the
+//! [`scheduler`], to the [`site`]s, which work on threads of their own and report over a channel.
+//! This crate is internal to regatta and has no stable interface.
+
+pub mod config;
+mod console;
+mod detach;
+mod engine;
+mod files;
+pub mod local;
+mod options;
+mod remote;
+mod restart;
+mod run;
+pub mod scheduler;
+mod signals;
+pub mod site;
+
+pub use options::{HELP, Options};
+pub use run::run;

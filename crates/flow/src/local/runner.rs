@@ -1,0 +1,296 @@
+//! Running one attempt's commands in a directory, on whatever host this is.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Seek};
+use std::os::unix::fs::{FileExt, symlink};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{self, Stdio};
+use std::time::Instant;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::processes::{MARK, Stopper};
+use crate::files::{self, with_parents};
+use crate::site::{Attempt, Command, Failure, FailureKind, Usage};
+
+/// How much of a failed command's last words is kept.
+const TAIL_BYTES: u64 = 2000;
+const TAIL_LINES: usize = 12;
+
+/// Runs attempts one after another, blocking the calling thread.
+pub struct Runner {
+    run: String,
+    regatta: PathBuf,
+    /// Nameless files that take what no redirection does: standard output, then standard error.
+    spools: [File; 2],
+    programs: FxHashMap<(String, OsString), PathBuf>,
+}
+
+fn app_failure(cause: String) -> Failure {
+    Failure::new(FailureKind::App, cause)
+}
+
+impl Runner {
+    /// `regatta` is the binary that starts MPI apps. The spool files are made in `spool_directory`.
+    pub fn new(run: &str, regatta: PathBuf, spool_directory: &Path) -> io::Result<Self> {
+        let spools =
+            [tempfile::tempfile_in(spool_directory)?, tempfile::tempfile_in(spool_directory)?];
+        Ok(Self { run: run.into(), regatta, spools, programs: FxHashMap::default() })
+    }
+
+    /// Links the inputs into `directory`, runs the commands there, and checks the outputs, which stay
+    /// there. Gives the paths that the attempt's scans matched.
+    pub fn run(
+        &mut self,
+        attempt: &Attempt,
+        directory: &Path,
+        stopper: &Stopper,
+        usage: &mut Usage,
+    ) -> Result<Vec<String>, Failure> {
+        let unusable = |cause: io::Error| {
+            Failure::new(
+                FailureKind::Lost,
+                format!("could not be set up in {}: {cause}", directory.display()),
+            )
+        };
+        prepare(attempt, directory).map_err(unusable)?;
+        let started = Instant::now();
+        for (number, command) in attempt.commands.iter().enumerate() {
+            self.spools.iter_mut().try_for_each(empty).map_err(unusable)?;
+            let mut result =
+                self.execute(attempt, command, directory, stopper, usage).map(|()| Vec::new());
+            usage.run_s = started.elapsed().as_secs_f64();
+            let is_last = number + 1 == attempt.commands.len();
+            if is_last {
+                result = result.and_then(|_| collect(attempt, directory));
+            }
+            if is_last || result.is_err() {
+                return result.map_err(|failure| Failure {
+                    command: number,
+                    log: self.last_words(command, directory),
+                    ..failure
+                });
+            }
+        }
+        collect(attempt, directory)
+    }
+
+    /// A path is looked for in the task's directory and then where the flow started; a bare name on `PATH`.
+    fn locate(&mut self, attempt: &Attempt, program: &str, directory: &Path) -> Option<PathBuf> {
+        let is_runnable = |path: &PathBuf| {
+            path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
+        };
+        if program.contains('/') {
+            return [directory.join(program), std::path::absolute(program).ok()?]
+                .into_iter()
+                .find(|path| path.exists());
+        }
+        let own = attempt
+            .environment
+            .iter()
+            .rfind(|(name, _)| name == "PATH")
+            .map(|(_, value)| value.into());
+        let key = (
+            program.to_owned(),
+            own.or_else(|| std::env::var_os("PATH")).unwrap_or_else(|| "/usr/bin:/bin".into()),
+        );
+        if !self.programs.contains_key(&key) {
+            let Some(found) =
+                std::env::split_paths(&key.1).map(|entry| entry.join(program)).find(is_runnable)
+            else {
+                return Some(directory.join(program)).filter(is_runnable);
+            };
+            self.programs.insert(key.clone(), std::path::absolute(found).ok()?);
+        }
+        self.programs.get(&key).cloned()
+    }
+
+    fn streams(&self, command: &Command, directory: &Path) -> Result<[Stdio; 3], String> {
+        let [input, output, error] = &command.streams;
+        let open = |path: &String, how: fn(&Path) -> io::Result<File>| {
+            how(&directory.join(path)).map_err(|cause| format!("could not open `{path}`: {cause}"))
+        };
+        let sink = |path: &Option<String>, spool: &File| match path {
+            Some(path) => open(path, |path| with_parents(path, |path| File::create(path))),
+            None => spool.try_clone().map_err(|cause| format!("could not be started: {cause}")),
+        };
+        let out = sink(output, &self.spools[0])?;
+        let err = if error.is_some() && error == output {
+            sink(&None, &out)?
+        } else {
+            sink(error, &self.spools[1])?
+        };
+        let input = input.as_ref().map(|path| open(path, |path| File::open(path))).transpose()?;
+        Ok([input.map_or_else(Stdio::null, Stdio::from), out.into(), err.into()])
+    }
+
+    fn execute(
+        &mut self,
+        attempt: &Attempt,
+        command: &Command,
+        directory: &Path,
+        stopper: &Stopper,
+        usage: &mut Usage,
+    ) -> Result<(), Failure> {
+        let name = &command.program;
+        let missing = || {
+            format!(
+                "could not start: `{name}` was not found{}",
+                if name.contains('/') { "" } else { " on PATH" }
+            )
+        };
+        let program =
+            self.locate(attempt, name, directory).ok_or_else(|| app_failure(missing()))?;
+        let mark = format!("{}/{}", self.run, attempt.id);
+        let mut words: Vec<OsString> = vec![program.into()];
+        if let Some(ranks) = attempt.ranks {
+            words.splice(
+                0..0,
+                [self.regatta.clone().into(), "run".into(), "-n".into(), ranks.to_string().into()],
+            );
+        }
+        let start = |words: &[OsString]| {
+            let [input, output, error] = self.streams(command, directory).map_err(app_failure)?;
+            let mut process = process::Command::new(&words[0]);
+            process
+                .args(&words[1..])
+                .args(&command.arguments)
+                .current_dir(directory)
+                .process_group(0);
+            if words.len() == 1 {
+                process.arg0(name);
+            }
+            process
+                .envs(attempt.environment.iter().cloned())
+                .env("PWD", directory)
+                .env(MARK, &mark);
+            Ok(stopper.run(process.stdin(input).stdout(output).stderr(error), &mark))
+        };
+        let mut ended = start(&words)?;
+        if ended.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ENOEXEC)) {
+            // A script without `#!` is a shell script, as it is to `execvp`.
+            ended = start(&["/bin/sh".into(), words.remove(0)])?;
+        }
+        let Some((status, used)) =
+            ended.map_err(|cause| app_failure(format!("could not start `{name}`: {cause}")))?
+        else {
+            return Err(Failure::new(FailureKind::Cancelled, "was stopped"));
+        };
+        usage.cpu_s += used.cpu_s;
+        usage.read_bytes += used.read_bytes;
+        usage.write_bytes += used.write_bytes;
+        match (status.code(), status.signal()) {
+            (Some(0), _) => Ok(()),
+            (Some(code), _) => Err(app_failure(format!("exited with status {code}"))),
+            (_, signal) => Err(app_failure(format!(
+                "was killed by {}",
+                crate::signals::name(signal.unwrap_or(0))
+            ))),
+        }
+    }
+
+    fn last_words(&self, command: &Command, directory: &Path) -> String {
+        let redirected = command.streams[2]
+            .as_ref()
+            .map(|path| directory.join(path))
+            .filter(|path| path.is_file());
+        let redirected = redirected.and_then(|path| File::open(path).ok());
+        redirected
+            .iter()
+            .chain(self.spools.iter().rev())
+            .filter_map(|file| tail(file).ok())
+            .find(|text| !text.is_empty())
+            .unwrap_or_default()
+    }
+}
+
+fn empty(spool: &mut File) -> io::Result<()> {
+    if spool.stream_position()? > 0 {
+        spool.set_len(0).and_then(|()| spool.rewind())
+    } else {
+        Ok(())
+    }
+}
+
+fn tail(file: &File) -> io::Result<String> {
+    let length = file.metadata()?.len();
+    let mut bytes = vec![0; length.min(TAIL_BYTES) as usize];
+    file.read_exact_at(&mut bytes, length.saturating_sub(TAIL_BYTES))?;
+    let text = String::from_utf8_lossy(&bytes);
+    let lines: Vec<&str> = text.trim_end().lines().collect();
+    Ok(lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n"))
+}
+
+fn prepare(attempt: &Attempt, directory: &Path) -> io::Result<()> {
+    // The outputs' directories come first, so that none of them can be a link into an input.
+    for (parent, _) in attempt.outputs.iter().filter_map(|path| path.rsplit_once('/')) {
+        fs::create_dir_all(directory.join(parent))?;
+    }
+    for input in &attempt.inputs {
+        match with_parents(&directory.join(&input.path), |link| symlink(&input.source, link)) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                link_entries(&input.source, &directory.join(&input.path), attempt, directory)?
+            }
+            other => other?,
+        }
+    }
+    Ok(())
+}
+
+/// Shows an input directory entry by entry, for when outputs or other inputs lie within it too.
+fn link_entries(
+    source: &Path,
+    existing: &Path,
+    attempt: &Attempt,
+    directory: &Path,
+) -> io::Result<()> {
+    if !source.is_dir() {
+        return Ok(());
+    }
+    for entry in fs::read_dir(source)? {
+        let (entry, is_output) = (entry?, |link: &Path| {
+            attempt.outputs.iter().any(|output| directory.join(output) == link)
+        });
+        let link = existing.join(entry.file_name());
+        if !is_output(&link) && link.symlink_metadata().is_err() {
+            symlink(entry.path(), link)?;
+        }
+    }
+    Ok(())
+}
+
+/// Checks that the outputs are there, and finds the scanned ones.
+fn collect(attempt: &Attempt, directory: &Path) -> Result<Vec<String>, Failure> {
+    let mut found: Vec<String> = attempt
+        .scans
+        .iter()
+        .flat_map(|glob| files::list(directory, glob).unwrap_or_default())
+        .collect();
+    if !found.is_empty() {
+        let known: FxHashSet<&String> =
+            attempt.inputs.iter().map(|input| &input.path).chain(&attempt.outputs).collect();
+        found.retain(|path| !known.contains(path));
+        found.sort_unstable();
+        found.dedup();
+    }
+    for name in attempt.outputs.iter().chain(&found) {
+        let path = directory.join(name);
+        let checked = path.symlink_metadata().and_then(|metadata| {
+            // A link would dangle once it is moved, so it gives way to what it points at.
+            if !metadata.is_symlink() {
+                return Ok(());
+            }
+            let target = fs::canonicalize(&path)?;
+            fs::remove_file(&path).and_then(|()| files::copy(&target, &path))
+        });
+        checked.map_err(|cause| match cause.kind() {
+            ErrorKind::NotFound => {
+                app_failure(format!("exited with status 0, but did not make its output `{name}`"))
+            }
+            _ => app_failure(format!("left an unusable output `{name}`: {cause}")),
+        })?;
+    }
+    Ok(found)
+}

@@ -1,0 +1,189 @@
+//! Swift's command line: flags, then the script, then the script's own arguments.
+
+use std::path::PathBuf;
+
+use regatta_swift::Diagnostic;
+
+use crate::config::{self, GLOBAL_KEYS, IGNORED_KEYS, modern_key};
+
+/// What `-help` prints.
+pub const HELP: &str = "\
+Run a Swift workflow
+
+Usage: regatta flow [FLAGS] SCRIPT [-name=value ...]
+
+What follows the script is for its `arg` function.
+
+Flags:
+  -sites A,B        Run on these sites (local, slurm, condor, pbs and sge need no configuration)
+  -config FILE      Read this instead of ./swift.conf; it may be a swift.properties
+  -resume RUN|LOG   Skip what that run finished; `last` is the latest flow started here
+  -dryrun           Evaluate the script without running any app
+  -typecheck        Only check the script
+  -detach           Go on in the background, also after logout
+  -e SOURCE         Run this text instead of a file
+  -verbose          Print each command as it is submitted
+  -logfile FILE     Copy progress, commands and errors to a file
+  -ui none          Print no progress
+  -listconfig       Print the settings in force
+  -sitelist         Print the sites that are defined
+  -configpath A:B   Read these files instead of the usual ones
+  -KEY VALUE        Any top-level setting, by its new or old name: -executionRetries 2,
+                    -lazy.errors false, -sites.file sites.xml, -tc.file tc.data
+  -help, -version
+
+Exit status: 0 success, 1 usage, 2 the run failed, 3 the script is invalid, 4 it is missing.
+
+Example:
+  regatta flow -sites slurm sweep.swift -steps=1000
+";
+
+const OWN_FLAGS: [&str; 13] = [
+    "config",
+    "resume",
+    "dryrun",
+    "typecheck",
+    "detach",
+    "verbose",
+    "logfile",
+    "ui",
+    "listconfig",
+    "sitelist",
+    "configpath",
+    "help",
+    "version",
+];
+
+/// Flags of Swift/K that change nothing here, and whether each takes a value.
+const IGNORED_FLAGS: [(&str, bool); 8] = [
+    ("runid", true),
+    ("cdm.file", true),
+    ("tui", false),
+    ("monitor", false),
+    ("recompile", false),
+    ("minimallogging", false),
+    ("reducedlogging", false),
+    ("pauseonstart", false),
+];
+
+/// What is to be done instead of a run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Mode {
+    #[default]
+    Run,
+    DryRun,
+    Check,
+    ListConfig,
+    ListSites,
+    Help,
+    Version,
+    /// Internal: see [`crate::local::Guard`].
+    Guard,
+}
+
+/// A parsed command line.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub(crate) mode: Mode,
+    pub(crate) config: config::Request,
+    pub(crate) resume: Option<String>,
+    pub(crate) detaches: bool,
+    pub(crate) is_verbose: bool,
+    pub(crate) hides_progress: bool,
+    pub(crate) log_file: Option<PathBuf>,
+    pub(crate) script: Option<String>,
+    /// The text given to `-e`.
+    pub(crate) source: Option<String>,
+    pub(crate) arguments: Vec<String>,
+    /// The words to repeat when resuming: all but `-resume` and `-detach`.
+    pub(crate) words: Vec<String>,
+}
+
+impl Options {
+    /// Parses what follows `regatta flow` or `swift`.
+    pub fn parse(words: &[String]) -> Result<Self, Box<Diagnostic>> {
+        let (mut options, mut rest) = (Self::default(), words);
+        while let [word, after @ ..] = rest
+            && word.starts_with('-')
+            && options.source.is_none()
+        {
+            let flag = word.trim_start_matches('-');
+            let (flag, attached) =
+                flag.split_once('=').map_or((flag, None), |(flag, value)| (flag, Some(value)));
+            let takes_value =
+                options.apply(flag, attached.or(after.first().map(String::as_str)))?;
+            let used;
+            (used, rest) = rest.split_at(1 + usize::from(takes_value && attached.is_none()));
+            if !["resume", "detach"].contains(&flag.to_lowercase().as_str()) {
+                options.words.extend_from_slice(used);
+            }
+        }
+        options.words.extend_from_slice(rest);
+        let mut rest = rest.iter().cloned();
+        options.script = if options.source.is_none() { rest.next() } else { None };
+        options.arguments = rest.collect();
+        Ok(options)
+    }
+
+    /// Applies one flag, and says whether it took the value that follows.
+    fn apply(&mut self, flag: &str, next: Option<&str>) -> Result<bool, Box<Diagnostic>> {
+        let mut is_taken = false;
+        let mut value = || {
+            is_taken = true;
+            next.map(str::to_owned)
+                .ok_or_else(|| Box::new(Diagnostic::new(format!("`-{flag}` needs a value"))))
+        };
+        match flag.to_lowercase().as_str() {
+            "help" | "h" => self.mode = Mode::Help,
+            "version" => self.mode = Mode::Version,
+            "dryrun" => self.mode = Mode::DryRun,
+            "typecheck" | "compileonly" => self.mode = Mode::Check,
+            "sitelist" => self.mode = Mode::ListSites,
+            "guard" => self.mode = Mode::Guard,
+            "listconfig" => {
+                self.mode = Mode::ListConfig;
+                is_taken = matches!(next, Some("files" | "full"));
+            }
+            "detach" => self.detaches = true,
+            "verbose" | "v" | "debug" | "d" => self.is_verbose = true,
+            "resume" => self.resume = Some(value()?),
+            "e" => self.source = Some(value()?),
+            "config" | "properties" => self.config.file = Some(value()?.into()),
+            "configpath" => {
+                self.config.search_path = Some(value()?.split(':').map(PathBuf::from).collect())
+            }
+            "logfile" => self.log_file = Some(value()?.into()),
+            "ui" => self.hides_progress = value()? == "none",
+            other
+                if let Some((_, takes_value)) =
+                    IGNORED_FLAGS.iter().find(|(name, _)| *name == other) =>
+            {
+                takes_value.then(value).transpose()?;
+            }
+            _ => {
+                let key = setting(flag)?;
+                let is_switch =
+                    ["lazyErrors", "keepSiteDir"].contains(&key) || key.ends_with("Enabled");
+                let is_bare = is_switch && next.is_none_or(|next| next.contains(['.', '-', '/']));
+                self.config
+                    .overrides
+                    .push((key.into(), if is_bare { "true".into() } else { value()? }));
+            }
+        }
+        Ok(is_taken)
+    }
+}
+
+/// The configuration key that a flag sets.
+fn setting(flag: &str) -> Result<&'static str, Box<Diagnostic>> {
+    let modern =
+        GLOBAL_KEYS.iter().chain(IGNORED_KEYS).copied().find(|key| key.eq_ignore_ascii_case(flag));
+    modern_key(flag).or(modern).ok_or_else(|| {
+        let known = OWN_FLAGS.iter().chain(GLOBAL_KEYS).map(|name| format!("-{name}"));
+        let error = Diagnostic::new(format!("there is no flag `-{flag}`"))
+            .suggest(&format!("-{flag}"), known);
+        Box::new(error.note(
+            "the script's own arguments come after its name; `regatta flow -help` lists the flags",
+        ))
+    })
+}

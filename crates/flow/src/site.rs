@@ -1,0 +1,226 @@
+//! The interface between the engine and a place where tasks run.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, fs, io};
+
+pub use regatta_swift::{Command, Glob};
+use serde::{Deserialize, Serialize};
+
+use crate::config::Config;
+
+/// One try at one task on one site. Unique within a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct AttemptId(pub u64);
+
+impl fmt::Display for AttemptId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(out)
+    }
+}
+
+/// Runs attempts. No method but `close` may block: a site works on threads of its own, and tells
+/// the engine what happens through its [`Reporter`].
+pub trait Site {
+    /// How many attempts to give it at once when the configuration does not say.
+    fn default_parallelism(&self) -> usize;
+
+    /// Takes an attempt, for which it must report exactly one [`Event::Ended`].
+    fn submit(&mut self, attempt: Attempt);
+
+    /// Stops an attempt, queued or running. One that has already ended is ignored.
+    fn cancel(&mut self, attempt: AttemptId);
+
+    /// Stops everything it still has and leaves nothing behind. Nobody listens to events any more.
+    fn close(self: Box<Self>);
+}
+
+/// What a site is given when it is opened.
+#[derive(Clone)]
+pub struct Context {
+    /// The run's id.
+    pub run: String,
+    /// The run that this one resumes, whose batch jobs may still be queued.
+    pub resumed: Option<String>,
+    /// The settings that are not the site's own.
+    pub config: Arc<Config>,
+    /// A directory of this run's on the file system where the outputs go. It is removed at the end.
+    pub landing_root: PathBuf,
+    /// The `regatta` binary.
+    pub executable: PathBuf,
+    /// Where its events go.
+    pub reporter: Reporter,
+}
+
+/// Everything needed to run a task once. Paths are relative to the attempt's own, new directory.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    /// Names it in events.
+    pub id: AttemptId,
+    /// The app's name in the script.
+    pub app: String,
+    /// Run in turn until one fails. Each `program` is already the site's executable.
+    pub commands: Vec<Command>,
+    /// Added to the site's environment.
+    pub environment: Vec<(String, String)>,
+    /// No two share a path.
+    pub inputs: Vec<Input>,
+    /// Each must exist afterwards.
+    pub outputs: Vec<String>,
+    /// Whatever matches is an output too.
+    pub scans: Vec<Glob>,
+    /// The expected upper bound. The engine cancels an attempt that runs for twice as long.
+    pub walltime: Option<Duration>,
+    /// How many MPI ranks each command has, if the app is an MPI program.
+    pub ranks: Option<u32>,
+    /// The app's `options` and `profile` settings, such as `jobQueue`.
+    pub options: BTreeMap<String, String>,
+}
+
+/// A file that an attempt reads.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Input {
+    /// Its absolute path on the engine's host. A URL has been downloaded by now.
+    pub source: PathBuf,
+    /// Where the commands expect it.
+    pub path: String,
+    /// Its length.
+    pub bytes: u64,
+    /// Changes when the file does, so it can name a copy in a site's cache.
+    pub version: u64,
+}
+
+/// What a site reports. Only `Started` and `Ended` are required.
+#[derive(Debug)]
+pub enum Event {
+    /// The batch system or pool has accepted the attempt.
+    Queued(AttemptId),
+    /// Files were moved for it.
+    Staged { attempt: AttemptId, direction: Direction, bytes: u64, took: Duration },
+    /// It has left the queue. `worker` names the slot or pilot, for timelines.
+    Started { attempt: AttemptId, host: String, worker: String },
+    /// It is over. Success means that every output lies in the landing.
+    Ended { attempt: AttemptId, result: Result<Landing, Failure>, usage: Usage },
+    /// A pilot or batch job that holds `cores` has changed state.
+    Pilot { name: String, cores: u32, state: PilotState },
+    /// Something the user should know.
+    Warning(String),
+    /// The site cannot run anything more, for this reason. It must still end the attempts it has.
+    Down(String),
+}
+
+/// Which way files went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// To the site.
+    In,
+    /// Back from it.
+    Out,
+}
+
+/// The life of a pilot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PilotState {
+    /// Asked for.
+    Requested,
+    /// Holding its cores.
+    Started,
+    /// Gone.
+    Ended,
+}
+
+/// Why an attempt gave no outputs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    /// Who is to blame.
+    pub kind: FailureKind,
+    /// A clause that follows the app's name: "exited with status 3".
+    pub cause: String,
+    /// Which of the commands failed.
+    pub command: usize,
+    /// The end of its standard error, or of its output if that is all there is.
+    pub log: String,
+}
+
+/// Decides what a failure costs the task and the site.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FailureKind {
+    /// The app failed, or was out of memory or time. This uses up one of `executionRetries`.
+    App,
+    /// The site lost it: a dead worker or node, a refused submission, a failed transfer. This is
+    /// retried a few times whatever `executionRetries` says.
+    Lost,
+    /// [`Site::cancel`] stopped it.
+    Cancelled,
+}
+
+impl Failure {
+    /// A failure with no log.
+    pub fn new(kind: FailureKind, cause: impl Into<String>) -> Self {
+        Self { kind, cause: cause.into(), command: 0, log: String::new() }
+    }
+}
+
+/// What an attempt's commands used, descendants included. Zero where it could not be counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    /// From the start of the first command to the end of the last.
+    pub run_s: f64,
+    /// User and system time.
+    pub cpu_s: f64,
+    /// Through any descriptor.
+    pub read_bytes: u64,
+    /// Through any descriptor.
+    pub write_bytes: u64,
+}
+
+/// A directory on the engine's host that holds an attempt's outputs at their paths. The engine moves
+/// them to their mapped names if it keeps this result. Dropping it removes the directory.
+#[derive(Debug)]
+pub struct Landing {
+    directory: PathBuf,
+    /// The paths that the attempt's scans matched.
+    pub found: Vec<String>,
+    /// Leaves the directory in place, for `keepSiteDir`.
+    pub is_kept: bool,
+}
+
+impl Landing {
+    /// Makes the directory, and those above it.
+    pub fn create(directory: PathBuf) -> io::Result<Self> {
+        fs::create_dir_all(&directory)?;
+        Ok(Self { directory, found: Vec::new(), is_kept: false })
+    }
+
+    /// Where it is.
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+}
+
+impl Drop for Landing {
+    fn drop(&mut self) {
+        // What cannot be removed now goes with the run's whole directory.
+        if !self.is_kept && fs::remove_dir(&self.directory).is_err() {
+            let _ = fs::remove_dir_all(&self.directory);
+        }
+    }
+}
+
+/// Carries a site's events to the engine, from any thread.
+#[derive(Clone)]
+pub struct Reporter(Arc<dyn Fn(Event) + Send + Sync>);
+
+impl Reporter {
+    /// A reporter that calls `deliver`, which must not block.
+    pub fn new(deliver: impl Fn(Event) + Send + Sync + 'static) -> Self {
+        Self(Arc::new(deliver))
+    }
+
+    /// Sends one event.
+    pub fn report(&self, event: Event) {
+        (self.0)(event);
+    }
+}
