@@ -6,6 +6,8 @@ mod flow;
 mod predict;
 mod report;
 mod runs;
+mod top;
+mod watch;
 mod why;
 
 use std::io;
@@ -30,6 +32,8 @@ enum Command {
     Predict(predict::Args),
     Runs(runs::Args),
     Report(report::Args),
+    Watch(watch::Args),
+    Top(top::Args),
 }
 
 fn main() -> ExitCode {
@@ -41,6 +45,8 @@ fn main() -> ExitCode {
         Command::Predict(args) => predict::run(args),
         Command::Runs(args) => runs::run(args),
         Command::Report(args) => report::run(args),
+        Command::Watch(args) => watch::run(args),
+        Command::Top(args) => top::run(args),
     };
     result.unwrap_or_else(|error| {
         if is_closed_pipe(&error) {

@@ -18,5 +18,7 @@ pub use rusqlite;
 pub use writer::Writer;
 
 pub mod flow;
+pub mod io;
 pub mod job;
 pub mod mpi;
+pub mod profile;

@@ -37,8 +37,8 @@ impl Report {
 
     pub(crate) fn blank(header: Header) -> Self {
         let wall = header.wall_s.map(|wall| Figure::new("Wall time", wall, Unit::Seconds));
-        let absent =
-            ["ranks", "log", "io", "mpi", "tasks"].map(|key| (key.to_owned(), Value::Null));
+        let absent = ["ranks", "log", "io", "profile", "mpi", "tasks"]
+            .map(|key| (key.to_owned(), Value::Null));
         Self {
             header,
             findings: Vec::new(),

@@ -1,6 +1,9 @@
 //! One file for each part of a record. Its `add` does nothing for a run that lacks the part.
 
+mod io;
+mod io_findings;
 mod mpi;
+mod profile;
 mod ranks;
 
 use regatta_record::{Error, Record};
@@ -12,6 +15,8 @@ type Section = fn(&Record, &mut Report) -> Result<(), Error>;
 /// In the order of the page.
 #[rustfmt::skip]
 pub(crate) const ALL: &[Section] = &[
+    io::add,
+    profile::add,
     ranks::add,
     mpi::add,
 ];

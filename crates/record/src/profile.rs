@@ -1,0 +1,41 @@
+//! Where a run spent its CPU time.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Section;
+use crate::io::keep_heaviest;
+
+/// Sampled call stacks.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Profile {
+    /// Samples in a second of CPU time.
+    pub hertz: u32,
+    /// Samples by stack: function names from the program's inwards, joined by newlines.
+    pub stacks: BTreeMap<String, u64>,
+}
+
+impl Section for Profile {
+    const NAME: &'static str = "profile";
+}
+
+impl Profile {
+    /// The stack that stands for all those too rare to keep.
+    const RARE: &'static str = "[rare stacks]";
+
+    pub fn samples(&self) -> u64 {
+        self.stacks.values().sum()
+    }
+
+    /// Adds samples. With over twice `most` stacks, all but the commonest `most` become one.
+    pub fn add(&mut self, stack: String, samples: u64, most: usize) {
+        *self.stacks.entry(stack).or_default() += samples;
+        if self.stacks.len() > 2 * most {
+            let before = self.samples();
+            keep_heaviest(&mut self.stacks, most, |&samples| samples);
+            let lost = before - self.samples();
+            *self.stacks.entry(Self::RARE.into()).or_default() += lost;
+        }
+    }
+}
