@@ -26,8 +26,8 @@ pub struct NodeJob<'a> {
 pub struct Setup {
     /// Variables to set. `LD_PRELOAD` and `LD_AUDIT` are joined with their present value.
     pub env: Vec<(OsString, OsString)>,
-    /// An open `cgroup.procs`, which each rank joins before it executes its program.
-    pub cgroup: Option<OwnedFd>,
+    /// A file to which each rank writes one byte, `0`, between its fork and its program.
+    pub ticket: Option<OwnedFd>,
     /// Pairs of a program and the file to execute in its place, with `argv[0]` unchanged.
     pub replace: Vec<(PathBuf, PathBuf)>,
     /// What the user should know. An observer that cannot work says so here; the job still runs.
@@ -45,3 +45,6 @@ pub trait Observer: Send {
     /// Called when every rank and descendant is gone. The result travels to the launcher.
     fn finish(self: Box<Self>) -> serde_json::Value;
 }
+
+/// Makes a node's observers from the text that the launcher put in the job's specification.
+pub type Observers = fn(&str) -> Vec<Box<dyn Observer>>;

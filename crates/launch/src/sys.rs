@@ -1,0 +1,208 @@
+//! The calls that have no safe wrapper.
+
+use std::ffi::CString;
+use std::io;
+use std::mem::{MaybeUninit, zeroed};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::os::fd::RawFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::ptr::null_mut;
+use std::time::Duration;
+
+use crate::message::{Exit, Usage};
+
+/// A set of signals.
+pub(crate) struct Signals(libc::sigset_t);
+
+impl Signals {
+    pub(crate) fn of(signals: impl IntoIterator<Item = i32>) -> Self {
+        // SAFETY: all zeroes is the empty set, and `sigaddset` only writes to it.
+        unsafe {
+            let mut set = zeroed();
+            for signal in signals {
+                libc::sigaddset(&mut set, signal);
+            }
+            Self(set)
+        }
+    }
+
+    pub(crate) fn block(&self, blocked: bool) {
+        let how = if blocked { libc::SIG_BLOCK } else { libc::SIG_UNBLOCK };
+        // SAFETY: the set is initialised, and the old mask is not asked for.
+        unsafe { libc::pthread_sigmask(how, &self.0, null_mut()) };
+    }
+
+    /// Waits for one of them, which must be blocked.
+    pub(crate) fn wait(&self) -> i32 {
+        // SAFETY: the set is initialised, and no details are asked for.
+        unsafe { libc::sigwaitinfo(&self.0, null_mut()) }
+    }
+}
+
+pub(crate) fn is_ignored(signal: i32) -> bool {
+    // SAFETY: a null new action only reads the present one, into memory that we own.
+    unsafe {
+        let mut action: libc::sigaction = zeroed();
+        libc::sigaction(signal, null_mut(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+pub(crate) fn restore_default(signal: i32) {
+    // SAFETY: the default action runs no code of ours.
+    unsafe { libc::signal(signal, libc::SIG_DFL) };
+}
+
+/// Signals a process, or with a negative number a process group.
+pub(crate) fn kill(target: i32, signal: i32) {
+    // SAFETY: it takes no pointer. A process that is already gone is no error to us.
+    unsafe { libc::kill(target, signal) };
+}
+
+/// Gives the child's pid in the parent, and none in the child. There must be no other thread.
+pub(crate) fn fork() -> io::Result<Option<i32>> {
+    // SAFETY: with one thread, the child is a whole and consistent copy.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        pid => Ok(Some(pid).filter(|&pid| pid != 0)),
+    }
+}
+
+/// A child of this thread that has ended and can still be inspected. Other threads' children are
+/// left to them. It fails if there is no child at all.
+pub(crate) fn ended_child() -> io::Result<Option<i32>> {
+    let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WNOTHREAD;
+    // SAFETY: the call fills in the zeroed structure, whose pid stays zero if nobody has ended.
+    unsafe {
+        let mut info: libc::siginfo_t = zeroed();
+        if libc::waitid(libc::P_ALL, 0, &mut info, options) != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(Some(info.si_pid()).filter(|&pid| pid != 0))
+    }
+}
+
+/// Collects a child, if it has ended.
+pub(crate) fn reap(pid: i32) -> Option<(Exit, Usage)> {
+    let (mut status, mut usage) = (0, MaybeUninit::<libc::rusage>::zeroed());
+    // SAFETY: both pointers are to our own memory, and zeroes are a valid `rusage`.
+    let usage = unsafe {
+        (libc::wait4(pid, &mut status, libc::WNOHANG, usage.as_mut_ptr()) == pid)
+            .then(|| usage.assume_init())?
+    };
+    let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    let exit = if libc::WIFSIGNALED(status) {
+        Exit::Signal(libc::WTERMSIG(status))
+    } else {
+        Exit::Code(libc::WEXITSTATUS(status))
+    };
+    let peak_memory_bytes = usage.ru_maxrss as u64 * 1024;
+    Some((
+        exit,
+        Usage {
+            user: time(usage.ru_utime),
+            system: time(usage.ru_stime),
+            peak_memory_bytes,
+            ..Usage::default()
+        },
+    ))
+}
+
+/// The soft limits that a rank inherits from the user's shell.
+pub(crate) fn limits() -> Vec<(u32, u64)> {
+    use libc::*;
+    let read = |resource| {
+        let mut limit = rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: the pointer is to our own structure.
+        (unsafe { getrlimit(resource, &mut limit) } == 0).then_some((resource, limit.rlim_cur))
+    };
+    let kinds = [
+        RLIMIT_CORE,
+        RLIMIT_CPU,
+        RLIMIT_DATA,
+        RLIMIT_FSIZE,
+        RLIMIT_MEMLOCK,
+        RLIMIT_NOFILE,
+        RLIMIT_STACK,
+        RLIMIT_AS,
+    ];
+    kinds.into_iter().filter_map(read).collect()
+}
+
+/// What a rank does to itself between fork and exec.
+pub(crate) struct Preparation {
+    pub(crate) limits: Vec<(u32, u64)>,
+    pub(crate) umask: u32,
+    /// A processor mask; empty to stay unbound.
+    pub(crate) affinity: Vec<u64>,
+    /// A descriptor to keep open, and those to write a byte to.
+    pub(crate) inherited: RawFd,
+    pub(crate) tickets: Vec<RawFd>,
+}
+
+impl Preparation {
+    pub(crate) fn attach(self, command: &mut Command) {
+        // SAFETY: the closure allocates nothing and makes only system calls, on its own data.
+        unsafe {
+            command.pre_exec(move || {
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                libc::umask(self.umask);
+                for &(resource, wanted) in &self.limits {
+                    let mut limit = zeroed();
+                    libc::getrlimit(resource, &mut limit);
+                    limit.rlim_cur = wanted.min(limit.rlim_max);
+                    libc::setrlimit(resource, &limit);
+                }
+                let mask = &self.affinity[..];
+                if !mask.is_empty()
+                    && libc::sched_setaffinity(0, size_of_val(mask), mask.as_ptr().cast()) != 0
+                {
+                    return Err(io::Error::last_os_error());
+                }
+                libc::fcntl(self.inherited, libc::F_SETFD, 0);
+                for &ticket in &self.tickets {
+                    libc::write(ticket, c"0".as_ptr().cast(), 1);
+                }
+                Ok(())
+            });
+        }
+    }
+}
+
+pub(crate) fn syslog(priority: i32, text: &str) {
+    let text = CString::new(text.replace('\0', " ")).unwrap_or_default();
+    // SAFETY: the format takes the one string that it is given.
+    unsafe { libc::syslog(libc::LOG_USER | priority, c"%s".as_ptr(), text.as_ptr()) };
+}
+
+/// The addresses by which other hosts might reach this one.
+pub(crate) fn interface_addresses() -> Vec<IpAddr> {
+    let (mut list, mut addresses) = (null_mut(), Vec::new());
+    // SAFETY: the list is the C library's, is read by each entry's family, and is freed once.
+    unsafe {
+        if libc::getifaddrs(&mut list) != 0 {
+            return addresses;
+        }
+        for entry in std::iter::successors(list.as_ref(), |entry| entry.ifa_next.as_ref()) {
+            match entry.ifa_addr.as_ref().map(|address| i32::from(address.sa_family)) {
+                _ if entry.ifa_flags & libc::IFF_UP as u32 == 0 => {}
+                Some(libc::AF_INET) => {
+                    let address = entry.ifa_addr.cast::<libc::sockaddr_in>().read_unaligned();
+                    addresses.push(Ipv4Addr::from(u32::from_be(address.sin_addr.s_addr)).into());
+                }
+                Some(libc::AF_INET6) => {
+                    let address = entry.ifa_addr.cast::<libc::sockaddr_in6>().read_unaligned();
+                    let address = Ipv6Addr::from(address.sin6_addr.s6_addr);
+                    addresses.extend(
+                        (!address.is_unicast_link_local()).then_some(IpAddr::from(address)),
+                    );
+                }
+                _ => {}
+            }
+        }
+        libc::freeifaddrs(list);
+    }
+    addresses.retain(|address| !address.is_loopback());
+    addresses
+}
