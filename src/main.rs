@@ -1,16 +1,26 @@
 //! The `regatta` command line. Each command has a file that parses its flags and prints its result.
 
+mod agent;
 mod bind;
 mod calibrate;
+mod cluster;
 mod flow;
+mod live;
+mod observe;
+mod pool;
 mod predict;
+mod ps;
 mod report;
+mod run;
 mod runs;
+mod signal;
 mod top;
 mod watch;
 mod why;
 
-use std::io;
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -27,6 +37,13 @@ struct Cli {
 enum Command {
     Flow(flow::Args),
     Why(why::Args),
+    Run(Box<run::Args>),
+    Pool(pool::Args),
+    Ps(ps::Args),
+    Signal(signal::Args),
+    Preempt(signal::PreemptArgs),
+    #[command(hide = true)]
+    Agent(agent::Args),
     Bind(bind::Args),
     Calibrate(calibrate::Args),
     Predict(predict::Args),
@@ -36,10 +53,31 @@ enum Command {
     Top(top::Args),
 }
 
+/// Reads the command line. Called through a link with another tool's name, it is that tool's.
+fn command() -> Command {
+    let words = Vec::from_iter(std::env::args_os());
+    let name = words.first().and_then(|name| Path::new(name).file_name()?.to_str());
+    let run = |words: &[OsString]| Command::Run(Box::new(run::Args::read(words)));
+    match (name, words.get(1).and_then(|word| word.to_str())) {
+        (Some("mpirun" | "mpiexec"), _) => run(&words[1..]),
+        (_, Some("run")) => run(&words[2..]),
+        (Some("swift"), _) => {
+            Cli::parse_from(["regatta".into(), "flow".into()].iter().chain(&words[1..])).command
+        }
+        _ => Cli::parse().command,
+    }
+}
+
 fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+    let result = match command() {
         Command::Flow(args) => flow::run(args),
         Command::Why(args) => why::run(args),
+        Command::Run(args) => run::run(*args),
+        Command::Pool(args) => pool::run(args),
+        Command::Ps(args) => ps::run(args),
+        Command::Signal(args) => signal::run(args),
+        Command::Preempt(args) => signal::preempt(args),
+        Command::Agent(args) => agent::run(args),
         Command::Bind(args) => bind::run(args),
         Command::Calibrate(args) => calibrate::run(args),
         Command::Predict(args) => predict::run(args),
@@ -52,7 +90,7 @@ fn main() -> ExitCode {
         if is_closed_pipe(&error) {
             return ExitCode::SUCCESS;
         }
-        eprintln!("error: {error:#}");
+        say(&format!("error: {error:#}"));
         ExitCode::FAILURE
     })
 }
@@ -62,4 +100,14 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
     let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
     let kind = kind.or_else(|| error.downcast_ref::<serde_json::Error>()?.io_error_kind());
     kind == Some(io::ErrorKind::BrokenPipe)
+}
+
+/// Writes a line to standard error. Unlike `eprintln!`, it survives a closed pipe.
+fn say(line: &str) {
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// Users' text on one line, with nothing in it that a terminal would obey.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
 }

@@ -32,7 +32,8 @@ impl Tracer {
         let file = File::from(rustix::fs::memfd_create("regatta-recorder", MemfdFlags::CLOEXEC)?);
         let file = self.in_memory.insert(file);
         file.write_all(LIBRARY)?;
-        Ok(format!("/proc/{}/fd/{}", std::process::id(), std::os::fd::AsRawFd::as_raw_fd(file)).into())
+        Ok(format!("/proc/{}/fd/{}", std::process::id(), std::os::fd::AsRawFd::as_raw_fd(file))
+            .into())
     }
 }
 
@@ -44,16 +45,23 @@ impl Observer for Tracer {
             Ok(library) => {
                 setup.env.push(("LD_PRELOAD".into(), library.into()));
                 setup.env.push((FOLDER_VARIABLE.into(), self.folder.clone().into()));
-                setup.env.extend(job.oversubscribed.then(|| (CROWDED_VARIABLE.into(), OsString::from("1"))));
+                setup.env.extend(
+                    job.oversubscribed.then(|| (CROWDED_VARIABLE.into(), OsString::from("1"))),
+                );
             }
-            Err(cause) => setup.warnings.push(format!("cannot trace in {}: {cause}", job.dir.display())),
+            Err(cause) => {
+                setup.warnings.push(format!("cannot trace in {}: {cause}", job.dir.display()))
+            }
         }
         setup
     }
 
     fn finish(self: Box<Self>) -> serde_json::Value {
         // A file that cannot be compressed is still a trace.
-        native::files(&self.folder).unwrap_or_default().par_iter().for_each(|file| drop(native::seal(file)));
+        native::files(&self.folder)
+            .unwrap_or_default()
+            .par_iter()
+            .for_each(|file| drop(native::seal(file)));
         serde_json::Value::Null
     }
 }
@@ -64,17 +72,26 @@ pub(crate) fn section(files: &Path) -> anyhow::Result<Mpi> {
     anyhow::ensure!(native::files(files).is_ok_and(|files| !files.is_empty()), none);
     let trace = native::read(files)?;
     let (summary, seconds) = (trace.summary(), |nanos: u64| nanos as f64 / 1e9);
-    let parallel = |call: &CallTotal| call.name.starts_with("MPI_") || call.name.starts_with("shmem_");
-    let call = |CallTotal { name, count, bytes, nanos, .. }| Call { name, count, bytes, time_s: seconds(nanos) };
+    let parallel =
+        |call: &CallTotal| call.name.starts_with("MPI_") || call.name.starts_with("shmem_");
+    let call = |CallTotal { name, count, bytes, nanos, .. }| Call {
+        name,
+        count,
+        bytes,
+        time_s: seconds(nanos),
+    };
     let cells = summary.matrix.into_iter();
-    let percentages = |row: &Vec<f32>| row.iter().map(|share| (share * 100.0).round() as u8).collect();
+    let percentages =
+        |row: &Vec<f32>| row.iter().map(|share| (share * 100.0).round() as u8).collect();
     Ok(Mpi {
         calls: summary.calls.into_iter().filter(parallel).map(call).collect(),
         span_s: seconds(summary.nanos),
         compute_s: summary.compute.into_iter().map(seconds).collect(),
         complete: trace.programs.iter().all(|program| !program.cut_short),
         ranks_per_row: summary.ranks_per_row,
-        matrix: cells.map(|((from, to), t)| Traffic { from, to, messages: t.messages, bytes: t.bytes }).collect(),
+        matrix: cells
+            .map(|((from, to), t)| Traffic { from, to, messages: t.messages, bytes: t.bytes })
+            .collect(),
         timeline: summary.timeline.iter().map(percentages).collect(),
     })
 }

@@ -1,0 +1,62 @@
+//! `regatta run`: starts a job and keeps its record.
+
+mod args;
+mod job;
+mod record;
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+use regatta_launch::session::Outcome;
+use regatta_launch::{Console, Guard, Launcher, attend};
+use regatta_record::Home;
+
+pub(crate) use args::{Args, seconds};
+
+use crate::{live, observe};
+use record::Recording;
+
+pub(crate) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
+    let (mut spec, cluster) = job::plan(&mut args)?;
+    let home = Home::from_env();
+    let pool = args.pool.as_deref().map(|name| live::pool(&home, name)).transpose()?;
+    // The guard forks, so it comes before the record's thread.
+    let guard = Guard::raise()?;
+    let cargo = Vec::new();
+    let front = guard.front();
+    let (launcher, _guard) = match cluster {
+        Some(cluster) => {
+            (Some(Launcher::new(guard, cluster).context("opening the launcher's port")?), None)
+        }
+        None => (None, Some(guard)),
+    };
+    let contact = launcher
+        .as_ref()
+        .map(|launcher| launcher.contact().clone())
+        .or(pool)
+        .context("no launcher")?;
+    let recording = Recording::start(&home, &args, &contact);
+    spec.run = recording.writer.id().to_string();
+    let (keeper, tag_output) = (recording.clone(), args.tag_output);
+    let client = move |channel| Console::new(channel, keeper, tag_output, front).run(spec, cargo);
+    let ended = match launcher {
+        Some(launcher) => {
+            launcher.run(false, observe::make, client).context("starting the launcher")
+        }
+        None => attend(&contact, client).context("reaching the pool"),
+    };
+    let failed =
+        |code, failure| (Outcome { code, failure, ..Outcome::default() }, recording.clone());
+    let (outcome, recording) = match ended {
+        Ok(Some(ended)) => ended,
+        // A signal ended the run while nobody was reading its output.
+        Ok(None) => failed(128 + rustix::process::Signal::TERM.as_raw(), None),
+        Err(error) => failed(1, Some(format!("{error:#}"))),
+    };
+    if let Some(failure) = &outcome.failure {
+        crate::say(&format!("error: {failure}"));
+    }
+    let code = ExitCode::from(outcome.code as u8);
+    recording.finish(&home, &args.observe, outcome);
+    Ok(code)
+}
