@@ -8,34 +8,33 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use crate::atomic::{FileId, Opened, folder_of};
 use crate::elf::Elf;
-use crate::files::{Disk, Listed, Probe};
+use crate::files::{Disk, Listed, Object, Probe};
 use crate::loader::{Load, Node, Reason, ancestry};
 
 /// The libraries that are sure to be loaded with a file and to answer to their names.
 pub(super) struct Loaded<'a> {
     disk: &'a Disk,
-    sonames: FxHashMap<FileId, &'a OsStr>,
+    ids: FxHashSet<FileId>,
     /// The folders above those that hold the file and its libraries.
     prefixes: FxHashSet<&'a Path>,
 }
 
 impl<'a> Loaded<'a> {
     pub(super) fn new(disk: &'a Disk, nodes: impl Iterator<Item = &'a Node>) -> Self {
-        let mut loaded =
-            Self { disk, sonames: FxHashMap::default(), prefixes: FxHashSet::default() };
+        let mut loaded = Self { disk, ids: FxHashSet::default(), prefixes: FxHashSet::default() };
         for node in nodes {
-            loaded.sonames.extend(node.id().zip(node.soname()));
+            loaded.ids.extend(node.id().filter(|_| node.soname().is_some()));
             loaded.prefixes.extend(node.path.as_ref().and_then(|path| path.ancestors().nth(2)));
         }
         loaded
     }
 
     pub(super) fn holds(&self, node: &Node) -> bool {
-        node.id().is_some_and(|id| self.sonames.contains_key(&id))
+        node.id().is_some_and(|id| self.ids.contains(&id))
     }
 
     /// Whether no search of `folder` could add anything to the process.
@@ -50,7 +49,7 @@ impl<'a> Loaded<'a> {
         let mut libraries = 0;
         for entry in listing.iter() {
             match self.disk.probe(&folder.join(&entry.name)) {
-                Probe::Found(object) if self.covers(object.id, entry) => libraries += 1,
+                Probe::Found(object) if self.covers(&object, entry) => libraries += 1,
                 Probe::Found(_) | Probe::Absent(_) => return false,
                 Probe::Unusable { .. } if entry.name == "glibc-hwcaps" => return false,
                 Probe::Unusable { .. } => {}
@@ -62,12 +61,12 @@ impl<'a> Loaded<'a> {
 
     /// `libz.so.1` is covered by its soname, and nobody opens `libz.so.1.2.13` by name. But
     /// programs do open `libz.so`.
-    fn covers(&self, id: FileId, entry: &Listed) -> bool {
-        self.sonames.get(&id).is_some_and(|soname| {
+    fn covers(&self, object: &Object, entry: &Listed) -> bool {
+        // A library that `--soname` has named by its path answers to no plain name.
+        let soname = object.names.soname.as_ref().filter(|name| !name.as_bytes().contains(&b'/'));
+        soname.filter(|_| self.ids.contains(&object.id)).is_some_and(|soname| {
             *soname == entry.name
-                || (!entry.is_link
-                    && !soname.as_bytes().starts_with(entry.name.as_bytes())
-                    && !soname.as_bytes().contains(&b'/'))
+                || (!entry.is_link && !soname.as_bytes().starts_with(entry.name.as_bytes()))
         })
     }
 }
