@@ -24,18 +24,19 @@ def make_store(store: Path) -> Path:
     return program
 
 
-def patchelf(file: Path) -> None:
-    """Makes a file's needs absolute: one `ldd` to find them, and patchelf to read and write."""
+def patchelf_arguments(file: Path) -> Words:
+    """What makes a file's needs absolute. patchelf cannot find libraries, so `ldd` does."""
     found = dict(re.findall(r"(\S+) => (/\S+)", run(["ldd", file])))
     needed = [name for name in run(["patchelf", "--print-needed", file]).split() if name in found]
-    if needed:
-        run(["patchelf", *(w for n in needed for w in ("--replace-needed", n, found[n])), file])
+    return [*(word for name in needed for word in ("--replace-needed", name, found[name])), file]
 
 
 def patchelf_store(store: Path) -> None:
     files = [path for path in store.glob("*/[bl]i[nb]/*") if not path.is_symlink()]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(patchelf, files))
+        # patchelf writes in place, so every `ldd` must be over before it starts.
+        commands = [["patchelf", *words] for words in pool.map(patchelf_arguments, files)]
+        list(pool.map(run, commands))
 
 
 def calls(words: Words, scratch: Path, env: Mapping[str, str] | None = None, only: str = "all") -> int:
