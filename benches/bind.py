@@ -39,7 +39,9 @@ def patchelf_store(store: Path) -> None:
         list(pool.map(run, commands))
 
 
-def calls(words: Words, scratch: Path, env: Mapping[str, str] | None = None, only: str = "all") -> int:
+def calls(
+    words: Words, scratch: Path, env: Mapping[str, str] | None = None, only: str = "all"
+) -> int:
     run(["strace", "-o", scratch / "trace", "-e", f"trace={only}", *words], scratch, env)
     return len((scratch / "trace").read_text().splitlines())
 

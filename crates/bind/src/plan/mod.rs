@@ -16,6 +16,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 pub(crate) use rebind::absolute;
 use rebind::{Decision, Rebind, Usage};
+use rustc_hash::FxHashSet;
 pub(crate) use subject::{Subject, original};
 
 use crate::atomic::{Opened, Stamp};
@@ -196,25 +197,51 @@ impl<'a> Planner<'a> {
         let decisions: Vec<_> = (loaded.par_iter())
             .map(|(subject, load)| Rebind { subject, load, options, disk, stores, usage }.decide())
             .collect();
-        let mut bound = View::of(disk);
-        for ((subject, _), decision) in loaded.iter().zip(&decisions) {
-            if let Ok(Decision { names, .. }) = decision {
-                let object = Object { names: names.clone(), ..Object::clone(&subject.original) };
+        let mut decided = Vec::new();
+        for ((subject, load), decision) in loaded.iter().zip(decisions) {
+            match decision {
+                Ok(decision) => decided.push((*subject, load, decision)),
+                Err(cause) => plan.refused.push(cause.at(&subject.path)),
+            }
+        }
+        plan.bindings = self.settle(decided, &mut plan.refused);
+        Ok(plan)
+    }
+
+    /// Rehearses the decisions together. A program that they would harm is left as it is, and so
+    /// are its libraries; the rest is then rehearsed again.
+    fn settle(
+        &self,
+        mut decided: Vec<(&Subject, &Load, Decision)>,
+        refused: &mut Vec<Error>,
+    ) -> Vec<Binding> {
+        loop {
+            let mut bound = View::of(self.unbound.disk);
+            for (subject, _, decision) in &decided {
+                let object =
+                    Object { names: decision.names.clone(), ..Object::clone(&subject.original) };
                 bound.overlay.insert(object.id, Arc::new(object));
             }
-        }
-        let bindings: Vec<_> = (loaded.par_iter().zip(decisions))
-            .map(|((subject, load), decision)| {
-                decision.and_then(|it| self.rehearse(subject, load, it, &bound)).at(&subject.path)
-            })
-            .collect();
-        for binding in bindings {
-            match binding {
-                Ok(binding) => plan.bindings.push(binding),
-                Err(error) => plan.refused.push(error),
+            let results: Vec<_> = (decided.par_iter())
+                .map(|(subject, load, decision)| {
+                    self.rehearse(subject, load, decision.clone(), &bound)
+                })
+                .collect();
+            let (mut bindings, mut spared) = (Vec::new(), FxHashSet::default());
+            for ((subject, load, _), result) in decided.iter().zip(results) {
+                match result {
+                    Ok(binding) => bindings.push(binding),
+                    Err(cause) => {
+                        refused.push(cause.at(&subject.path));
+                        spared.extend(load.nodes.iter().filter_map(Node::id));
+                    }
+                }
             }
+            if spared.is_empty() {
+                return bindings;
+            }
+            decided.retain(|(subject, ..)| !spared.contains(&subject.original.id));
         }
-        Ok(plan)
     }
 
     fn check_replacements(&self, loaded: &[(&Subject, Load)]) -> Result<(), Error> {

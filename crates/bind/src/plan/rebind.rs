@@ -33,7 +33,7 @@ pub(super) struct Rebind<'a> {
 }
 
 /// A file's new names, and what to tell the user about them.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Decision {
     pub(super) names: Names,
     pub(super) choices: Choices,
@@ -130,13 +130,16 @@ impl Rebind<'_> {
         decision: &mut Decision,
     ) {
         let used = self.usage.get(&(self.subject.original.id, position));
-        let is_fallback = own.is_missing() || matches!(own.reason, Reason::Cache | Reason::Default);
+        // On musl a need that is left alone would not match the file that others load by path.
+        let defers = self.load.loader.is_musl
+            || own.is_missing()
+            || matches!(own.reason, Reason::Cache | Reason::Default);
         let path = match used.map_or(&[][..], Vec::as_slice) {
             [] if own.is_missing() => return decision.leave(&own.name, "it was not found"),
             [] => decision.pin(own, None),
             [theirs] if theirs.id() == own.id() => decision.pin(own, None),
             _ if own.reason == Reason::Pinned(Source::Replaced) => decision.pin(own, None),
-            [theirs] if is_fallback && exclusion(theirs, patterns).is_none() => {
+            [theirs] if defers && exclusion(theirs, patterns).is_none() => {
                 decision.pin(theirs, Some(Source::Context))
             }
             _ => return decision.leave(&own.name, "it depends on the program which one is loaded"),
