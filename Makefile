@@ -4,7 +4,7 @@ PYTHON_BIN := $(REGATTA_TOOLS)/python/bin
 export REGATTA_TOOLS
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: build demo test lint bench
+.PHONY: build demo test test-long lint bench
 
 build:
 	scripts/setup build
@@ -36,3 +36,8 @@ bench:
 	scripts/setup build demo test bench
 	cargo build --release --locked
 	$(PYTHON_BIN)/python benches/run.py $(ONLY)
+
+# Checks that take minutes: the tests marked `ignore`.
+test-long:
+	scripts/setup build demo test bench
+	cargo test --workspace --locked --no-fail-fast -- --ignored
