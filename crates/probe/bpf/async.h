@@ -54,6 +54,19 @@ __noinline int expect_aio(struct call *request, u64 address)
 	return true;
 }
 
+/* Older kernels take a map's value only from the stack, hence the copy. */
+__noinline int remember_aio(const struct call *request, u64 address)
+{
+	if (!request)
+		return 0;
+
+	struct request_key key = aio_key(address);
+	struct call copy = *request;
+
+	copy.mnt = copy.file = 0;
+	return bpf_map_update_elem(&requests, &key, &copy, 0);
+}
+
 /*
  * Notes a submitted request. A program may reap it from user space, unseen. It is then counted at
  * its expected size, when its iocb is used again or, by user space, when its owner ends.
@@ -81,9 +94,7 @@ __noinline int aio_submitted(struct call *request, u64 pointer)
 	request->op = NAME_ONLY;
 	count(request);
 	request->op = op;
-	request->mnt = request->file = 0;
-	bpf_map_update_elem(&requests, &key, request, 0);
-	return 0;
+	return remember_aio(request, address);
 }
 
 __noinline int aio_reaped(u64 address)

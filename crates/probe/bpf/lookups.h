@@ -39,15 +39,14 @@ static __always_inline bool aim_at_prefix(struct call *call, struct path_key *pa
 	return true;
 }
 
-__noinline int note_missing(const struct path_key *path)
+static __always_inline void note_missing(const struct path_key *path)
 {
-	u64 *times = path ? bpf_map_lookup_elem(&missing, path) ?: insert(&missing, path) : 0;
+	u64 *times = bpf_map_lookup_elem(&missing, path) ?: insert(&missing, path);
 
 	if (times)
 		ADD(*times, 1);
 	else
 		dropped(DROP_PATH);
-	return 0;
 }
 
 /* Aims a call at the mount of a folder's descriptor, or of the working folder. */
@@ -114,9 +113,10 @@ __noinline int count_opened(struct call *call, u64 file)
 
 	struct opened_key key = { call->job, call->account, call->inode,
 				  BPF_CORE_READ((struct file *)file, f_inode, i_sb, s_dev) };
+	u64 mount = call->mount;
 
 	if (call->inode)
-		bpf_map_update_elem(&opened, &key, &call->mount, 0);
+		bpf_map_update_elem(&opened, &key, &mount, 0);
 	if (thread && call->inode) {
 		call->searched = thread->searched;
 		thread->searched = 0;
