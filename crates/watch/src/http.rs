@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
@@ -188,17 +189,18 @@ fn cpu_profile(monitor: &Monitor, query: &str) -> Response {
     deprecated,
     reason = "the post-quantum provider that rustls prefers takes minutes to build"
 )]
+pub(crate) fn crypto() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
 fn tls_config(chain: &Path, key: &Path) -> Result<Arc<ServerConfig>, ExporterError> {
     let certificates =
         CertificateDer::pem_file_iter(chain).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let certificates = certificates.map_err(in_file(chain))?;
     let secret = PrivateKeyDer::from_pem_file(key).map_err(in_file(key))?;
-    let config =
-        ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
-            .with_safe_default_protocol_versions()
-            .and_then(|builder| {
-                builder.with_no_client_auth().with_single_cert(certificates, secret)
-            });
+    let config = ServerConfig::builder_with_provider(crypto())
+        .with_safe_default_protocol_versions()
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(certificates, secret));
     config.map(Arc::new).map_err(in_file(chain))
 }
 

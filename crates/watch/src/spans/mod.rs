@@ -3,12 +3,14 @@
 mod encode;
 
 use std::collections::VecDeque;
+use std::ffi::{OsStr, OsString};
 use std::str::FromStr;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
-use std::{env, fmt, fs, io, thread};
+use std::{fmt, fs, io, thread};
 
 use regatta_probe::MpiCall;
+use serde::{Deserialize, Serialize};
 use ureq::http::Uri;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 
@@ -25,7 +27,7 @@ const PAUSE: Duration = Duration::from_secs(1);
 const LAST_CALL: Duration = Duration::from_secs(2);
 
 /// Where spans go: an OTLP/HTTP endpoint, or Zipkin's if the URL ends in `/api/v2/spans`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Collector(String);
 
 impl FromStr for Collector {
@@ -91,6 +93,7 @@ struct Queue {
 pub struct SpanExport {
     shared: Arc<(Mutex<Queue>, Condvar)>,
     collector: Collector,
+    headers: Vec<(String, String)>,
     trace: Trace,
     started: u64,
 }
@@ -100,9 +103,18 @@ fn now() -> u64 {
 }
 
 impl SpanExport {
-    pub fn start(collector: Collector, trace: Trace) -> io::Result<Self> {
-        let agent = agent()?;
-        let export = Self { shared: Arc::default(), collector, trace, started: now() };
+    /// `env` is the job's environment, which may hold OpenTelemetry's headers and certificate.
+    pub fn start(
+        collector: Collector,
+        trace: Trace,
+        env: &[(OsString, OsString)],
+    ) -> io::Result<Self> {
+        let variable =
+            |name: &str| env.iter().find(|pair| pair.0 == name).map(|pair| pair.1.as_os_str());
+        let agent = agent(variable("OTEL_EXPORTER_OTLP_CERTIFICATE"))?;
+        let headers =
+            headers(&variable("OTEL_EXPORTER_OTLP_HEADERS").unwrap_or_default().to_string_lossy());
+        let export = Self { shared: Arc::default(), collector, headers, trace, started: now() };
         let sender = export.clone();
         thread::Builder::new().name("spans".into()).spawn(move || sender.send_all(&agent))?;
         Ok(export)
@@ -179,22 +191,25 @@ impl SpanExport {
             ("application/x-protobuf", encode::otlp(&self.trace, spans))
         };
         let mut request = agent.post(&self.collector.0).content_type(kind);
-        for pair in env::var("OTEL_EXPORTER_OTLP_HEADERS").unwrap_or_default().split(',') {
-            // The values are percent-encoded, but a plus sign is itself.
-            for (name, value) in
-                form_urlencoded::parse(pair.replace('+', "%2B").replace('&', "%26").as_bytes())
-            {
-                request = request.header(name.trim(), value.trim());
-            }
+        for (name, value) in &self.headers {
+            request = request.header(name, value);
         }
         request.send(&body[..])?.body_mut().read_to_vec().map(drop)
     }
 }
 
-fn agent() -> io::Result<ureq::Agent> {
-    let mut tls = TlsConfig::builder();
-    if let Some(path) = env::var_os("OTEL_EXPORTER_OTLP_CERTIFICATE") {
-        let pem = fs::read(&path)
+/// Reads `name=value,name=value`. The values are percent-encoded, but a plus sign is itself.
+fn headers(list: &str) -> Vec<(String, String)> {
+    let query = list.replace('+', "%2B").replace('&', "%26").replace(',', "&");
+    form_urlencoded::parse(query.as_bytes())
+        .map(|(name, value)| (name.trim().into(), value.trim().into()))
+        .collect()
+}
+
+fn agent(certificate: Option<&OsStr>) -> io::Result<ureq::Agent> {
+    let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(crate::http::crypto());
+    if let Some(path) = certificate {
+        let pem = fs::read(path)
             .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
         tls = tls.root_certs(RootCerts::from(parse_pem(&pem).filter_map(|item| match item {
             Ok(PemItem::Certificate(certificate)) => Some(certificate),
