@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
-use regatta_record::Home;
+use regatta_record::{Home, RunId};
 use regatta_report::{Comparison, Page, Report};
 
 /// Show what happened in a run, and what to fix
@@ -65,6 +65,21 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 const PAGE: &str = "report.html";
+
+/// Writes the page of a run that has just ended, and says a few lines of it.
+pub(crate) fn after_run(home: &Home, run: &RunId) {
+    let tell = || -> anyhow::Result<()> {
+        let report = Report::of(&home.open(run)?)?;
+        crate::say(&report.summary().join("\n"));
+        let path = home.dir(run).join(PAGE);
+        save(&report.page(), &path)?;
+        crate::say(&format!("  page: {}", path.display()));
+        Ok(())
+    };
+    if let Err(error) = tell() {
+        crate::say(&format!("warning: {error:#}"));
+    }
+}
 
 /// Writes a page whole or not at all. What is no regular file, such as a pipe, is written in place.
 pub(crate) fn save(page: &Page, path: &Path) -> anyhow::Result<()> {

@@ -1,9 +1,11 @@
 //! The observers that `regatta run` can put on each node, and what becomes of their results.
 
+mod io;
 mod trace;
 
 use regatta_launch::{NodeJob, Observer, Setup};
 use regatta_record::{Home, RunId, Writer};
+use regatta_watch::{Collector, Trace};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -17,12 +19,21 @@ pub(crate) struct Options {
     /// Record the job's MPI calls, for the report and for `regatta predict`
     #[arg(long)]
     trace: bool,
+    /// Sample the job's CPU stacks, and put a flame graph in the report
+    #[arg(long)]
+    profile: bool,
+    /// Send MPI calls as spans to this OTLP/HTTP collector, or to Zipkin's /api/v2/spans
+    #[arg(long, value_name = "URL")]
+    otlp: Option<Collector>,
 }
 
 /// Makes one node's observers. Each one's result comes back under its name.
 pub(crate) fn make(encoded: &str) -> Vec<Box<dyn Observer>> {
     let options: Options = serde_json::from_str(encoded).unwrap_or_default();
     let mut observers: Vec<(&'static str, Box<dyn Observer>)> = Vec::new();
+    if options.report || options.profile || options.otlp.is_some() {
+        observers.push(("io", Box::new(io::Probe::new(options.profile, options.otlp.clone()))));
+    }
     if options.trace {
         observers.push(("trace", Box::new(trace::Tracer::default())));
     }
@@ -43,7 +54,7 @@ impl Options {
                 .filter_map(|text| serde_json::from_str::<(String, Value)>(text).ok());
             named.filter(|(own, _)| own == name).map(|(_, result)| result).collect()
         };
-        let _ = results;
+        io::record(writer, results("io"));
         // Once the folder answers, every file has been written to it.
         if let Some(folder) = self.trace.then(|| writer.folder().ok()).flatten() {
             match trace::section(&folder.join("files")) {
@@ -55,7 +66,12 @@ impl Options {
 
     /// Tells the user what was found, once the record is published.
     pub(crate) fn after_run(&self, home: &Home, run: &RunId) {
-        let _ = (home, run);
+        if self.report || self.profile {
+            crate::report::after_run(home, run);
+        }
+        if let Some(collector) = &self.otlp {
+            crate::say(&format!("trace {} at {collector}", Trace::id(run.as_str())));
+        }
     }
 }
 
