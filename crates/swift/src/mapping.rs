@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::file::Instance;
 use crate::glob::{Glob, join};
-use crate::library::tables::{convert, fields, parse_path};
+use crate::library::tables::{
+    cells, column_positions, convert, delimiters_of, fields, parse_path, table_lines,
+};
 use crate::types::Type;
 use crate::value::{Key, Value};
 
@@ -269,16 +271,21 @@ impl CsvLayout {
         let Type::Struct(shape) = &array.item else {
             return Err(format!("`{}` is not a struct", array.item));
         };
-        let mut lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
+        let (mut lines, mut delimiters) = (table_lines(text), self.delimiters.as_str());
         let columns = match &self.header {
-            Some(delimiters) => fields(lines.next().map_or("", |(_, line)| line), delimiters)?,
+            Some(usual) => {
+                let header = lines.next().map_or("", |(_, line)| line);
+                let found = delimiters_of(header, usual);
+                delimiters = if found == usual { delimiters } else { found };
+                fields(header, found)?
+            }
             None => (1..=shape.fields.len()).map(|number| format!("column{number}")).collect(),
         };
-        let positions = crate::library::tables::column_positions(shape, &columns)?;
+        let positions = column_positions(shape, &columns)?;
         let (mut table, mut values) = (Table::new(), Vec::new());
         for (row, (number, line)) in (0..).zip(lines.skip(self.skip)) {
             let located = |cause| format!("line {number}: {cause}");
-            let cells = fields(line, &self.delimiters).map_err(located)?;
+            let cells = cells(line, delimiters, columns.len()).map_err(located)?;
             if cells.len() < columns.len() || (self.header.is_some() && cells.len() > columns.len())
             {
                 return Err(located(format!(

@@ -50,6 +50,47 @@ pub(crate) fn fields(line: &str, delimiters: &str) -> Computed<Vec<String>> {
     }
 }
 
+/// The cells of a row of a table with `columns` columns.
+///
+/// Delimiters in a row count as one, as in Swift/K. If that leaves too few cells, the row may be a
+/// spreadsheet's, where each comma, semicolon or tab ends a cell, even an empty one.
+pub(crate) fn cells(line: &str, delimiters: &str, columns: usize) -> Computed<Vec<String>> {
+    let merged = fields(line, delimiters)?;
+    if merged.len() == columns {
+        return Ok(merged);
+    }
+    for mark in delimiters.chars().filter(|mark| *mark != ' ') {
+        let mut is_quoted = false;
+        let pieces = line.split(|c| {
+            is_quoted ^= c == '"';
+            c == mark && !is_quoted
+        });
+        let strict = pieces
+            .map(|piece| Ok(fields(piece, "")?.concat()))
+            .collect::<Computed<Vec<_>>>()
+            .unwrap_or_default();
+        if strict.len() == columns {
+            return Ok(strict);
+        }
+    }
+    Ok(merged)
+}
+
+/// The lines of a table, by number, without those that hold nothing but delimiters.
+pub(crate) fn table_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    numbered_lines(text)
+        .filter(|(_, line)| line.contains(|c: char| !c.is_whitespace() && !",;".contains(c)))
+}
+
+/// What separates a table's columns. A spreadsheet's export may use commas or semicolons where
+/// `usual` has none, and no field's name can hold those.
+pub(crate) fn delimiters_of<'a>(header: &str, usual: &'a str) -> &'a str {
+    [",", ";"]
+        .into_iter()
+        .find(|mark| !usual.contains(mark) && header.contains(mark))
+        .unwrap_or(usual)
+}
+
 /// The column that holds each field of a struct. Other columns are ignored.
 pub(crate) fn column_positions(shape: &StructType, columns: &[String]) -> Computed<Vec<usize>> {
     let position = |field: &str| {
@@ -74,16 +115,13 @@ fn numbered_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
 }
 
 fn read_rows(shape: &Rc<StructType>, text: &str, delimiters: &str) -> Computed<Vec<Value>> {
-    let mut lines = numbered_lines(text);
+    let mut lines = table_lines(text);
     let header = lines.next().ok_or("the file is empty; expected a header of field names")?.1;
-    // A spreadsheet's export separates with commas or semicolons, which no field name can hold.
-    let exported =
-        [",", ";"].into_iter().find(|mark| delimiters == BLANKS && header.contains(mark));
-    let delimiters = exported.unwrap_or(delimiters);
+    let delimiters = delimiters_of(header, delimiters);
     let columns = fields(header, delimiters)?;
     let positions = column_positions(shape, &columns)?;
     let row = |line: &str| {
-        let cells = fields(line, delimiters)?;
+        let cells = cells(line, delimiters, columns.len())?;
         if cells.len() != columns.len() {
             return Err(format!("expected {} columns, found {}", columns.len(), cells.len()));
         }
