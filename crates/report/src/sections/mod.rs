@@ -1,5 +1,6 @@
 //! One file for each part of a record. Its `add` does nothing for a run that lacks the part.
 
+mod flow;
 mod io;
 mod io_findings;
 mod mpi;
@@ -18,5 +19,6 @@ pub(crate) const ALL: &[Section] = &[
     io::add,
     profile::add,
     ranks::add,
+    flow::add,
     mpi::add,
 ];

@@ -1,0 +1,274 @@
+//! A workflow: its tasks over time, its apps, its sites and its failures.
+
+mod findings;
+mod totals;
+
+use maud::{Markup, Render, html};
+use regatta_record::flow::Flow;
+use regatta_record::rusqlite::{self, Connection};
+use regatta_record::{Error, Record};
+use serde_json::json;
+use totals::{SLICES, Sums, Totals, spread};
+
+use crate::chart::{Axis, Columns, Mark, Plot, Timeline};
+use crate::{Cell, Report, Table, Unit, beside, note};
+
+/// The sites and apps that get a colour or a chart of their own, the busiest first.
+const MAX_CHARTED: usize = 8;
+/// Attempts listed one by one, failures first.
+const MAX_LISTED: usize = 500;
+
+pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
+    let Some(flow) = record.get::<Flow>()? else { return Ok(()) };
+    let Flow { done, failed, retried, skipped, .. } = flow;
+    report.json.insert(
+        "tasks".into(),
+        json!({"done": done, "failed": failed, "retried": retried, "skipped": skipped}),
+    );
+    report.lines.push(format!(
+        "tasks: {done} done, {failed} failed, {retried} retried, {skipped} already done"
+    ));
+    report.figure("Tasks done", done as f64, Unit::Count);
+    report.figure("Tasks failed", failed as f64, Unit::Count);
+    report.figure("Retries", retried as f64, Unit::Count);
+    if !flow.errors.is_empty() {
+        report.panel("Failures", html! { @for error in &flow.errors { pre { (format!("{:.4000}", error.trim_end())) } } });
+    }
+    let totals = record.query(Totals::of)?;
+    if totals.apps.is_empty() {
+        return Ok(());
+    }
+    let pilots = record.query(|db| pilots(db, totals.span_s))?;
+    report.figure("Task rate", done as f64 / totals.span_s, Unit::PerSecond);
+    report.findings.extend(findings::all(&flow, &totals, !pilots.is_empty()));
+    report.panel(
+        "Over time",
+        beside([completions(&totals).render(), cores(&totals, &pilots).render()]),
+    );
+    report.panel("Apps", html! { (apps(&totals)) (durations(&totals)) (note("Reads and writes count every descriptor, pipes included.")) });
+    let loads = record.query(|db| {
+        charted_sites(&totals)
+            .map(|(name, _)| load(db, name, totals.span_s))
+            .collect::<Result<Vec<_>, _>>()
+    })?;
+    report.panel("Sites", html! { (sites(&totals)) (overheads(&totals, &pilots)) @for pair in loads.chunks(2) { (beside(pair.to_vec())) } });
+    report.panel("Workers", workers(&totals));
+    report.panel("Attempts", record.query(|db| attempts(db, &totals))?);
+    Ok(())
+}
+
+fn charted_sites(totals: &Totals) -> impl Iterator<Item = (&str, &totals::SiteTotals)> {
+    let mut sites: Vec<_> = totals.sites.iter().map(|(name, site)| (name.as_str(), site)).collect();
+    sites.sort_by_key(|(_, site)| std::cmp::Reverse(site.sums.attempts));
+    sites.into_iter().take(MAX_CHARTED)
+}
+
+fn over_time(title: impl Into<String>) -> Plot {
+    Plot::new(title, Axis::new(Unit::Seconds), Axis::new(Unit::Count))
+}
+
+fn completions(totals: &Totals) -> Plot {
+    charted_sites(totals).fold(over_time("Tasks completed"), |plot, (name, site)| {
+        let sums = site.finished.iter().scan(0.0, |sum, count| {
+            *sum += count;
+            Some(*sum)
+        });
+        plot.series(
+            name,
+            Mark::Line,
+            (0..).map(|at| f64::from(at) * totals.slice_s()).zip([0.0].into_iter().chain(sums)),
+        )
+    })
+}
+
+/// A pilot that started: its site, its cores, and when it held them.
+type Pilot = (String, f64, f64, f64);
+
+fn pilots(db: &Connection, span_s: f64) -> rusqlite::Result<Vec<Pilot>> {
+    let mut query = db.prepare("SELECT site, cores, started, coalesce(ended, max(started, ?)) FROM flow_pilot WHERE started IS NOT NULL")?;
+    query.query_map([span_s], |row| row.try_into())?.collect()
+}
+
+fn cores(totals: &Totals, pilots: &[Pilot]) -> Plot {
+    let slice_s = totals.slice_s();
+    let points = |slices: &[f64]| {
+        (0..).map(|at| (f64::from(at) + 0.5) * slice_s).zip(slices.to_vec()).collect::<Vec<_>>()
+    };
+    let running: Vec<f64> = (0..SLICES)
+        .map(|at| totals.sites.values().filter_map(|site| site.running.get(at)).sum())
+        .collect();
+    let plot = Plot::new("Cores in use", Axis::new(Unit::Seconds), Axis::new(Unit::Number));
+    let plot = plot.series("tasks running", Mark::Area, points(&running)).series(
+        "CPU busy",
+        Mark::Line,
+        points(&totals.cpu),
+    );
+    let mut held = Vec::new();
+    pilots.iter().for_each(|(_, cores, start, end)| {
+        spread(&mut held, start / slice_s, end / slice_s, *cores)
+    });
+    if held.is_empty() { plot } else { plot.series("held by pilots", Mark::Dashed, points(&held)) }
+}
+
+fn apps(totals: &Totals) -> Table {
+    let row = |(name, sums): (&String, &Sums)| {
+        [
+            Cell::Code(name.clone()),
+            Cell::count(sums.done),
+            Cell::count(sums.failed),
+            Cell::seconds(sums.quantile(0.5)),
+            Cell::seconds(sums.quantile(1.0)),
+            Cell::Bar(sums.run_s, Unit::Seconds),
+            Cell::seconds(sums.cpu_s),
+            Cell::bytes(sums.io_bytes[0]),
+            Cell::bytes(sums.io_bytes[1]),
+        ]
+    };
+    Table::new([
+        "App", "Done", "Failed", "Median", "Longest", "Run time", "CPU time", "Read", "Written",
+    ])
+    .rows(totals.apps.iter().map(row))
+}
+
+/// A histogram with buckets that end at 1, 2 and 5 of each power of ten.
+fn durations(totals: &Totals) -> Columns {
+    let all = || totals.apps.values().filter(|sums| sums.done > 0);
+    let (least, most) = (
+        all().map(|sums| sums.quantile(0.0)).fold(f64::MAX, f64::min),
+        all().map(|sums| sums.quantile(1.0)).fold(0.0, f64::max),
+    );
+    let mut edges: Vec<f64> = (-3..7)
+        .flat_map(|power| [1.0, 2.0, 5.0].map(|step| step * 10f64.powi(power)))
+        .filter(|edge| *edge >= least)
+        .collect();
+    edges.truncate(edges.partition_point(|edge| *edge < most) + 1);
+    let columns = Columns::new(
+        "Task durations, up to",
+        Unit::Count,
+        edges.iter().map(|edge| Unit::Seconds.format(*edge)),
+    )
+    .stacked();
+    let mut busiest: Vec<_> = totals.apps.iter().collect();
+    busiest.sort_by_key(|(_, sums)| std::cmp::Reverse(sums.done));
+    busiest.into_iter().take(MAX_CHARTED).fold(columns, |columns, (name, sums)| {
+        let within = edges
+            .iter()
+            .map(|edge| sums.durations.partition_point(|duration| f64::from(*duration) <= *edge));
+        columns.series(
+            name,
+            within.scan(0, |before, count| Some((count - std::mem::replace(before, count)) as f64)),
+        )
+    })
+}
+
+fn sites(totals: &Totals) -> Table {
+    let rows = totals.sites.iter().map(|(name, site)| {
+        let Sums {
+            attempts,
+            done,
+            failed,
+            lost,
+            staged: [(in_bytes, in_s), (out_bytes, out_s)],
+            ..
+        } = site.sums;
+        [
+            Cell::Code(name.clone()),
+            Cell::Bar(done as f64, Unit::Count),
+            Cell::count(failed),
+            Cell::count(lost),
+            Cell::count(attempts - done - failed - lost),
+            Cell::bytes(in_bytes),
+            Cell::seconds(in_s),
+            Cell::bytes(out_bytes),
+            Cell::seconds(out_s),
+        ]
+    });
+    Table::new([
+        "Site",
+        "Done",
+        "Failed",
+        "Lost",
+        "Withdrawn",
+        "Staged in",
+        "In time",
+        "Staged out",
+        "Out time",
+    ])
+    .rows(rows)
+}
+
+/// Node time is the core time that pilots held or, on a site without them, that tasks did.
+fn overheads(totals: &Totals, pilots: &[Pilot]) -> Table {
+    let rows = totals.sites.iter().map(|(name, totals::SiteTotals { sums, .. })| {
+        let held = pilots
+            .iter()
+            .filter(|pilot| pilot.0 == *name)
+            .map(|(_, cores, start, end)| cores * (end - start))
+            .reduce(|a, b| a + b);
+        let node_s = held.unwrap_or(sums.turnaround_s - sums.submission_s - sums.queue_s);
+        let mean = |total: f64| Cell::seconds(total / sums.started.max(1) as f64);
+        let used = Cell::Number(sums.cpu_s / node_s.max(1e-9), Unit::Share);
+        [
+            Cell::Code(name.clone()),
+            mean(sums.submission_s),
+            mean(sums.queue_s),
+            Cell::seconds(node_s),
+            Cell::seconds(sums.cpu_s),
+            used,
+        ]
+    });
+    Table::new(["Site", "Mean submission", "Mean queue", "Node time", "CPU time", "Used"])
+        .rows(rows)
+}
+
+fn load(db: &Connection, site: &str, span_s: f64) -> rusqlite::Result<Markup> {
+    let mut query =
+        db.prepare_cached("SELECT at, permitted, actual FROM flow_load WHERE site = ?")?;
+    let mut samples: Vec<(f64, f64, f64)> =
+        query.query_map([site], |row| row.try_into())?.collect::<Result<_, _>>()?;
+    samples
+        .extend(samples.last().map(|&(at, permitted, actual)| (at.max(span_s), permitted, actual)));
+    let permitted = samples
+        .iter()
+        .enumerate()
+        .flat_map(|(at, now)| [(now.0, samples[at.saturating_sub(1)].1), (now.0, now.1)]);
+    let plot = over_time(format!("Load on {site}")).series(
+        "actual",
+        Mark::Steps,
+        samples.iter().map(|it| (it.0, it.2)),
+    );
+    Ok(plot.series("permitted", Mark::Dashed, permitted).render())
+}
+
+fn workers(totals: &Totals) -> Markup {
+    let timelines =
+        charted_sites(totals).filter(|(_, site)| !site.lanes.is_empty()).map(|(name, site)| {
+            let mut lanes: Vec<_> = site.lanes.iter().collect();
+            lanes.sort_by_key(|(worker, _)| worker.len());
+            let timeline = Timeline::new(format!("Workers of {name}"), ["succeeded", "did not"]);
+            lanes.into_iter().fold(timeline, |timeline, (worker, lane)| {
+                timeline.lane(worker, lane.iter().copied())
+            })
+        });
+    html! { @for timeline in timelines { (timeline) } }
+}
+
+fn attempts(db: &Connection, totals: &Totals) -> rusqlite::Result<Markup> {
+    let mut query = db.prepare(&format!(
+        "SELECT task, app, site, host, outcome, submitted, run_s, log FROM flow_attempt ORDER BY log = '', rowid LIMIT {MAX_LISTED}"
+    ))?;
+    let rows = query.query_map([], |row| {
+        let (task, app, site, host, outcome, submitted, run_s, log): (i64, _, _, _, String, _, _, String) = row.try_into()?;
+        let outcome = html! { @if log.is_empty() { (outcome) } @else { details { summary { (outcome) } pre { (format!("{log:.1000}")) } } } };
+        let [app, site, host] = [app, site, host].map(Cell::Code);
+        Ok([Cell::count(task.unsigned_abs()), app, site, host, Cell::seconds(submitted), Cell::seconds(run_s), Cell::Markup(outcome)])
+    })?;
+    let table = Table::new(["Task", "App", "Site", "Host", "Submitted", "Ran for", "Outcome"])
+        .rows(rows.collect::<Result<Vec<_>, _>>()?);
+    let count: u64 = totals.apps.values().map(|sums| sums.attempts).sum();
+    let rest = format!(
+        "These are {MAX_LISTED} of {}, failures first. The record's table `flow_attempt` has them all.",
+        Unit::Count.of(count)
+    );
+    Ok(html! { (table) @if count > MAX_LISTED as u64 { (note(rest)) } })
+}

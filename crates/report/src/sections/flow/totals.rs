@@ -1,0 +1,196 @@
+//! One pass over a flow's attempts, into sums whose size does not grow with their number.
+
+use std::collections::BTreeMap;
+
+use regatta_record::rusqlite::{Connection, Result, Row};
+
+use crate::chart::Interval;
+
+/// Slices of the run's time.
+pub(super) const SLICES: usize = 300;
+/// Workers beyond these are left out of the timeline.
+const MAX_LANES: usize = 2000;
+
+/// What some attempts add up to.
+#[derive(Default)]
+pub(super) struct Sums {
+    pub(super) attempts: u64,
+    pub(super) done: u64,
+    /// By the app's doing, its walltime included.
+    pub(super) failed: u64,
+    pub(super) expired: u64,
+    pub(super) lost: u64,
+    pub(super) started: u64,
+    pub(super) run_s: f64,
+    pub(super) cpu_s: f64,
+    /// From being given to the site until its queue accepted it, and from then until it started.
+    pub(super) submission_s: f64,
+    pub(super) queue_s: f64,
+    /// From being given to the site until its result was back.
+    pub(super) turnaround_s: f64,
+    pub(super) io_bytes: [u64; 2],
+    pub(super) staged: [(u64, f64); 2],
+    pub(super) walltime_s: Option<f64>,
+    /// Of the attempts that succeeded, sorted.
+    pub(super) durations: Vec<f32>,
+}
+
+impl Sums {
+    pub(super) fn quantile(&self, share: f64) -> f64 {
+        let at = (self.durations.len().saturating_sub(1) as f64 * share).round() as usize;
+        self.durations.get(at).map_or(0.0, |duration| f64::from(*duration))
+    }
+
+    /// The share of its finished attempts that failed or were lost.
+    pub(super) fn failure_share(&self) -> f64 {
+        (self.failed + self.lost) as f64 / (self.done + self.failed + self.lost).max(1) as f64
+    }
+
+    fn add(&mut self, it: &Attempt) {
+        self.attempts += 1;
+        self.done += u64::from(it.outcome == "done");
+        self.failed += u64::from(matches!(it.outcome, "failed" | "expired"));
+        self.expired += u64::from(it.outcome == "expired");
+        self.lost += u64::from(it.outcome == "lost");
+        self.durations.extend((it.outcome == "done").then_some(it.run_s as f32));
+        self.walltime_s = self.walltime_s.into_iter().chain(it.walltime_s).reduce(f64::max);
+        self.run_s += it.run_s;
+        self.cpu_s += it.cpu_s;
+        for way in 0..2 {
+            self.io_bytes[way] += it.io_bytes[way];
+            self.staged[way] =
+                (self.staged[way].0 + it.staged[way].0, self.staged[way].1 + it.staged[way].1);
+        }
+        if let Some(started) = it.started {
+            let queued = it.queued.unwrap_or(it.submitted).min(started);
+            self.started += 1;
+            self.submission_s += queued - it.submitted;
+            self.queue_s += started - queued;
+            self.turnaround_s += it.ended - it.submitted;
+        }
+    }
+}
+
+struct Attempt<'r> {
+    app: &'r str,
+    site: &'r str,
+    worker: &'r str,
+    outcome: &'r str,
+    submitted: f64,
+    queued: Option<f64>,
+    started: Option<f64>,
+    ended: f64,
+    run_s: f64,
+    cpu_s: f64,
+    walltime_s: Option<f64>,
+    io_bytes: [u64; 2],
+    staged: [(u64, f64); 2],
+}
+
+const COLUMNS: &str = "app, site, worker, outcome, submitted, queued, started, ended, run_s, cpu_s, walltime_s, \
+                       read_bytes, write_bytes, in_bytes, in_s, out_bytes, out_s";
+
+impl<'r> Attempt<'r> {
+    fn read(row: &'r Row) -> Result<Self> {
+        let text = |at| row.get_ref(at).map(|value| value.as_str().unwrap_or_default());
+        let bytes = |at| row.get::<_, i64>(at).map(i64::unsigned_abs);
+        Ok(Self {
+            app: text(0)?,
+            site: text(1)?,
+            worker: text(2)?,
+            outcome: text(3)?,
+            submitted: row.get(4)?,
+            queued: row.get(5)?,
+            started: row.get(6)?,
+            ended: row.get(7)?,
+            run_s: row.get(8)?,
+            cpu_s: row.get(9)?,
+            walltime_s: row.get(10)?,
+            io_bytes: [bytes(11)?, bytes(12)?],
+            staged: [(bytes(13)?, row.get(14)?), (bytes(15)?, row.get(16)?)],
+        })
+    }
+}
+
+/// One site's sums, and its course over time.
+#[derive(Default)]
+pub(super) struct SiteTotals {
+    pub(super) sums: Sums,
+    /// Tasks that finished in each slice.
+    pub(super) finished: Vec<f64>,
+    /// The mean number of attempts running in each slice.
+    pub(super) running: Vec<f64>,
+    /// Each worker's stretches of success (kind 0) and failure (kind 1).
+    pub(super) lanes: BTreeMap<String, Vec<Interval>>,
+}
+
+#[derive(Default)]
+pub(super) struct Totals {
+    pub(super) span_s: f64,
+    pub(super) apps: BTreeMap<String, Sums>,
+    pub(super) sites: BTreeMap<String, SiteTotals>,
+    /// The mean number of cores' worth of CPU time in each slice.
+    pub(super) cpu: Vec<f64>,
+}
+
+/// Finds an entry without allocating its key unless it is new.
+fn entry<'m, T: Default>(map: &'m mut BTreeMap<String, T>, key: &str) -> &'m mut T {
+    if !map.contains_key(key) {
+        map.insert(key.into(), T::default());
+    }
+    map.get_mut(key).expect("it was just added")
+}
+
+/// Adds `height` to the slices from `start` to `end`, in proportion to how much of each that covers.
+pub(super) fn spread(slices: &mut Vec<f64>, start: f64, end: f64, height: f64) {
+    slices.resize(SLICES, 0.0);
+    for (at, slice) in slices.iter_mut().enumerate().take(end.ceil() as usize).skip(start as usize)
+    {
+        *slice += height * (end.min(at as f64 + 1.0) - start.max(at as f64));
+    }
+}
+
+impl Totals {
+    pub(super) fn of(db: &Connection) -> Result<Self> {
+        let span_s: Option<f64> =
+            db.query_row("SELECT max(ended) FROM flow_attempt", [], |row| row.get(0))?;
+        let mut totals = Self { span_s: span_s.unwrap_or(0.0).max(1e-6), ..Self::default() };
+        let mut query = db.prepare(&format!("SELECT {COLUMNS} FROM flow_attempt"))?;
+        let mut rows = query.query([])?;
+        while let Some(row) = rows.next()? {
+            totals.add(&Attempt::read(row)?);
+        }
+        let all =
+            totals.apps.values_mut().chain(totals.sites.values_mut().map(|site| &mut site.sums));
+        all.for_each(|sums| sums.durations.sort_unstable_by(f32::total_cmp));
+        Ok(totals)
+    }
+
+    pub(super) fn slice_s(&self) -> f64 {
+        self.span_s / SLICES as f64
+    }
+
+    fn add(&mut self, it: &Attempt) {
+        let slice_s = self.slice_s();
+        entry(&mut self.apps, it.app).add(it);
+        let site = entry(&mut self.sites, it.site);
+        site.sums.add(it);
+        site.finished.resize(SLICES, 0.0);
+        site.finished[((it.ended / slice_s) as usize).min(SLICES - 1)] +=
+            f64::from(u8::from(it.outcome == "done"));
+        let Some(start) = it.started.filter(|start| *start < it.ended) else { return };
+        spread(&mut site.running, start / slice_s, it.ended / slice_s, 1.0);
+        spread(&mut self.cpu, start / slice_s, it.ended / slice_s, it.cpu_s / (it.ended - start));
+        if site.lanes.len() < MAX_LANES || site.lanes.contains_key(it.worker) {
+            let (lane, kind) =
+                (entry(&mut site.lanes, it.worker), usize::from(it.outcome != "done"));
+            match lane
+                .last_mut()
+                .filter(|last| last.kind == kind && start - last.end < slice_s / 10.0)
+            {
+                Some(last) => (last.start, last.end) = (last.start.min(start), it.ended),
+                None => lane.push(Interval { start, end: it.ended, kind }),
+            }
+        }
+    }
+}
