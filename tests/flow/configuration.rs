@@ -1,0 +1,98 @@
+use super::*;
+
+const GREET: &str = r#"app (file o) greet() { greeter "-c" "echo $WORD $OTHER; pwd" stdout=@o; } file o <"out"> = greet();"#;
+
+/// As Windows saves it.
+fn untidy(text: &str) -> String {
+    format!("\u{feff}\r\n{}\r\n", text.replace('\n', " \r\n\r\n\t"))
+}
+
+#[test]
+fn swift_conf_merges_includes_and_substitutes() {
+    let conf = "include \"base.conf\" # shared\nsites: [mine]\nsite.mine {\nworkDirectory: ${env.HOME}\"/work\"\n\
+                app.greeter { executable = /bin/sh, env.WORD: hello there }\n}\nsite.unused.scratch: ${env.NOT_SET}";
+    for conf in [conf.to_owned(), untidy(conf)] {
+        let scratch = project(GREET);
+        scratch.write(
+            "base.conf",
+            "site { mine { execution { type: \"local\" }, app.ALL.env { WORD: no, OTHER: you } } }",
+        );
+        scratch.write("swift.conf", conf);
+        flow(&scratch, "main.swift").ok();
+        let out = scratch.read("out");
+        assert!(out.starts_with("hello there you\n") && out.contains("/work/"), "{out}");
+        flow(&scratch, "-sitelist").ok().prints("mine\n");
+        flow(&scratch, "-listconfig").ok().prints("site.mine.app.greeter.executable: \"/bin/sh\"");
+    }
+}
+
+#[test]
+fn the_old_files_work_together() {
+    let sites = "<?xml version=\"1.0\"?>\n<config xmlns=\"urn:sites\">\n<pool handle=\"box\">\n<execution provider=\"local\"/>\n\
+                 <gridftp url=\"local://localhost\"/>\n<workdirectory>{env.HOME}/old</workdirectory>\n\
+                 <profile namespace=\"karajan\" key=\"jobThrottle\">0.03</profile>\n<profile namespace=\"env\" key=\"OTHER\">you</profile>\n</pool>\n</config>";
+    let catalogue = "# site app path\nbox\tgreeter  /bin/sh INSTALLED INTEL32::LINUX ENV::WORD=\"hi; there\";GLOBUS::maxwalltime=\"5\"";
+    for save in [str::to_owned, untidy] {
+        let scratch = project(GREET);
+        scratch.write("pools.xml", save(sites));
+        scratch.write("apps", save(catalogue));
+        scratch
+            .write("cf", save("sites.file=pools.xml\nsitedir.keep = true\nstatus.mode=provider"));
+        assert!(
+            !flow(&scratch, "-config cf -tc.file apps main.swift").ok().stderr.contains("warning")
+        );
+        assert!(
+            scratch.read("out").starts_with("hi; there you\n")
+                && scratch.path("old").read_dir().unwrap().count() == 1
+        );
+        scratch.write("apps", "box greeeter /bin/sh");
+        flow(&scratch, "-sites.file pools.xml -tc.file apps main.swift")
+            .run()
+            .exits(2)
+            .says("did you mean `greeeter`?");
+    }
+}
+
+#[test]
+fn bad_settings_are_located() {
+    for (name, text, expected) in [
+        ("swift.conf", "\nexecutionRetries: many", "swift.conf:2:1"),
+        ("swift.conf", "sites: [locl]", "did you mean `local`?"),
+        ("swift.conf", "site.local {\n", "never closed"),
+        ("swift.conf", "site.local.scratch: ${env.NOT_SET}", "`${env.NOT_SET}` is not set"),
+        ("swift.conf", "include \"swift.conf\"", "include itself"),
+        ("swift.conf", "site.local.app.ALL.maxWallTime: soon", "must be a time"),
+        ("swift.conf", &"a {".repeat(100_000), "nests at most"),
+        ("swift.conf", &format!("a: xx\n{}", "a: ${a}${a}\n".repeat(40)), "longer than 1 MiB"),
+        (
+            "sites.xml",
+            "<config>\n<pool handle=\"a\"><execution provider=\"gt2\"/></pool></config>",
+            "GRAM is retired",
+        ),
+        ("sites.xml", "<config>\n<pool></config>", "sites.xml:2:1"),
+        ("sites.xml", &"<a>".repeat(100_000), "nested more than"),
+        ("tc.data", "localhost cat", "expected a site, an app's name and its path"),
+    ] {
+        let scratch = project("");
+        scratch.write(name, text);
+        flow(&scratch, "main.swift").run().exits(1).says(expected);
+    }
+    let scratch = project("");
+    scratch.write("swift.conf", "site.local.maxParalelTasks: 3");
+    flow(&scratch, "main.swift").ok().says("did you mean `maxParallelTasks`?");
+}
+
+#[test]
+fn as_many_apps_run_at_once_as_the_site_allows() {
+    // None of the five ends before all have started.
+    let scratch = project(
+        r#"foreach i in [1:5] { file f = sh("echo >> ~/in; until test $(wc -l < ~/in) = 5; do sleep 0.02; done; touch $1"); }"#,
+    );
+    scratch.write("swift.conf", "site.local.maxParallelTasks: 5");
+    flow(&scratch, "main.swift").ok();
+    let scratch = project(
+        r#"foreach i in [1:5] { file f = sh("mkdir ~/lock && sleep 0.02 && rmdir ~/lock && touch $1"); }"#,
+    );
+    scratch.write("swift.conf", "site.local.maxParallelTasks: 1");
+    flow(&scratch, "main.swift").ok();
+}

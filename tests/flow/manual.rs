@@ -1,0 +1,33 @@
+use regatta_testkit::root_dir;
+
+use super::*;
+
+/// The fenced blocks of a page that are in `language`.
+pub(crate) fn blocks(page: &str, language: &str) -> Vec<String> {
+    let text = std::fs::read_to_string(root_dir().join("docs").join(page)).unwrap();
+    let fenced = text.split("```").skip(1).step_by(2);
+    fenced.filter_map(|block| Some(block.strip_prefix(&format!("{language}\n"))?.into())).collect()
+}
+
+/// A shell that runs `lines` with the binary under test as `regatta`.
+pub(crate) fn shell(scratch: &Scratch, lines: &str) -> std::process::Command {
+    let bin = scratch.binary().parent().unwrap().display();
+    let mut shell = scratch.command("sh");
+    shell.env("PATH", format!("{bin}:{}", std::env::var("PATH").unwrap()));
+    shell.env("HOME", scratch.dir()).args(["-ec", lines]);
+    shell
+}
+
+#[test]
+fn the_commands_in_the_manual_work() {
+    let scratch = scratch!();
+    scratch.write("words.swift", &blocks("flow.md", "swift")[0]);
+    scratch.write("swift.conf", &blocks("flow.md", "hocon")[0]);
+    scratch.write("a.txt", "one two");
+    scratch.write("b.txt", "three");
+    let lines = [blocks("flow.md", "sh"), blocks("from-swift.md", "sh")].concat().concat();
+    let done = shell(&scratch, &lines).ok().prints("b.txt (an input)");
+    assert!(!done.stderr.contains("warning"), "{}", done.stderr);
+    assert_eq!(scratch.read("counts.out"), "2\n1\n");
+    assert_eq!(report(&scratch)["tasks"]["skipped"], 3);
+}
