@@ -2,6 +2,7 @@
 
 mod agent;
 mod bind;
+mod cache;
 mod calibrate;
 mod cluster;
 mod flow;
@@ -47,6 +48,7 @@ enum Command {
     Bind(bind::Args),
     Calibrate(calibrate::Args),
     Predict(predict::Args),
+    Cache(cache::Args),
     Runs(runs::Args),
     Report(report::Args),
     Watch(watch::Args),
@@ -80,6 +82,7 @@ fn main() -> ExitCode {
         Command::Agent(args) => agent::run(args),
         Command::Bind(args) => bind::run(args),
         Command::Calibrate(args) => calibrate::run(args),
+        Command::Cache(args) => cache::run(args),
         Command::Predict(args) => predict::run(args),
         Command::Runs(args) => runs::run(args),
         Command::Report(args) => report::run(args),

@@ -2,7 +2,7 @@
 
 mod page;
 mod sweep;
-mod text;
+pub(crate) mod text;
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
@@ -65,9 +65,9 @@ pub(crate) struct Args {
 }
 
 /// A dotted key of a machine file, and its value.
-type Setting = (String, String);
+pub(crate) type Setting = (String, String);
 
-fn setting(text: &str) -> Result<Setting, String> {
+pub(crate) fn setting(text: &str) -> Result<Setting, String> {
     let (key, value) = text.split_once('=').ok_or("write KEY=VALUE, such as node.cores=4")?;
     Ok((key.trim().to_owned(), value.trim().to_owned()))
 }
@@ -167,7 +167,7 @@ fn show(args: &Args, trace: &Trace, mut document: Value, lines: &[String]) -> io
 }
 
 /// The machine of that name, or else the file.
-fn machine_file(name: &str) -> anyhow::Result<MachineFile> {
+pub(crate) fn machine_file(name: &str) -> anyhow::Result<MachineFile> {
     if let Some(built_in) = MachineFile::built_in(name) {
         return Ok(built_in);
     } else if !Path::new(name).exists() {

@@ -93,7 +93,7 @@ pub(super) fn unmodelled(calls: &[CallTotal]) -> Vec<String> {
 }
 
 /// Lines up the cells of `rows` in columns.
-pub(super) fn table(rows: &[Vec<String>]) -> Vec<String> {
+pub(crate) fn table(rows: &[Vec<String>]) -> Vec<String> {
     let width = |column: usize| {
         rows.iter().filter_map(|row| row.get(column)).map(|c| c.chars().count()).max()
     };

@@ -6,6 +6,7 @@
 //!
 //! Internal to regatta: this API may change in any release.
 
+pub mod cache;
 pub mod collective;
 mod fpga;
 pub mod machine;

@@ -32,6 +32,7 @@ pub struct Machine {
     pub fpga: Option<Fpga>,
     #[serde(rename = "kernel", deserialize_with = "file::one_or_many")]
     pub kernels: Vec<Kernel>,
+    pub cache: Cache,
 }
 
 /// One kind of node.
@@ -289,4 +290,65 @@ pub struct Kernel {
     /// Whether the output stays on the fabric, to be the next kernel's input.
     #[serde(default)]
     pub keep: bool,
+}
+
+/// A core's caches. Only `regatta cache` uses them.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cache {
+    pub line: Bytes,
+    pub l1: CacheLevel,
+    pub l2: CacheLevel,
+    pub l3: CacheLevel,
+    /// The latency of an access that misses every level, and of one that goes round them.
+    pub memory_cycles: u32,
+    pub uncached_cycles: u32,
+    /// How many misses can be under way at once.
+    pub overlap: u32,
+    /// How many instructions can issue past an unfinished load.
+    pub window: u32,
+}
+
+/// One level of cache. A size of 0 leaves the second or third out.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CacheLevel {
+    pub size: Option<Bytes>,
+    pub ways: Option<u32>,
+    pub cycles: Option<u32>,
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        let [l1, l2, l3] = [CacheLevel::default(); 3];
+        Self {
+            line: Bytes(64),
+            l1,
+            l2,
+            l3,
+            memory_cycles: 250,
+            uncached_cycles: 200,
+            overlap: 10,
+            window: 128,
+        }
+    }
+}
+
+impl Cache {
+    /// The bytes, ways and latency of each level that there is.
+    pub fn levels(&self) -> impl Iterator<Item = (u64, u32, u32)> {
+        let defaults = [(32 << 10, 8, 4), (1 << 20, 16, 14), (8 << 20, 16, 50)];
+        let filled = |(level, (size, ways, cycles)): (CacheLevel, _)| {
+            (
+                level.size.map_or(size, |size| size.0),
+                level.ways.unwrap_or(ways),
+                level.cycles.unwrap_or(cycles),
+            )
+        };
+        [self.l1, self.l2, self.l3]
+            .into_iter()
+            .zip(defaults)
+            .map(filled)
+            .filter(|level| level.0 > 0)
+    }
 }

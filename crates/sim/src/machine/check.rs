@@ -1,6 +1,6 @@
 //! What a machine file must satisfy beyond the types of its keys.
 
-use super::{Machine, Network, Protocol, Topology};
+use super::{Cache, Machine, Network, Protocol, Topology};
 
 /// The most nodes that a machine may have.
 const MAX_NODES: u64 = 1 << 24;
@@ -81,7 +81,31 @@ impl Machine {
             let fits = kernel.area.is_none_or(|area| (0.001..=1.0).contains(&area));
             require(fits, "kernel.area", "is a share of one fabric, from 0.001 to 1")?;
         }
-        Ok(())
+        self.cache.check()
+    }
+}
+
+impl Cache {
+    fn check(&self) -> Result<(), Fault> {
+        let line = self.line.0;
+        require(
+            line.is_power_of_two() && (16..=4096).contains(&line),
+            "cache.line",
+            "must be a power of two from 16 B to 4 KiB",
+        )?;
+        require(self.l1.size.is_none_or(|size| size.0 > 0), "cache.l1.size", "must not be 0")?;
+        for (size, ways, _) in self.levels() {
+            let whole = (1..=1024).contains(&ways)
+                && size.is_multiple_of(line * u64::from(ways))
+                && size <= 1 << 30;
+            require(
+                whole,
+                "cache",
+                &format!("a level of {size} bytes must be whole sets of {ways} lines, up to 1 GiB"),
+            )?;
+        }
+        require((1..=1024).contains(&self.overlap), "cache.overlap", "must be from 1 to 1024")?;
+        require(self.window > 0, "cache.window", "must be at least 1")
     }
 }
 
