@@ -72,6 +72,9 @@ impl Options {
         if let Some(collector) = &self.otlp {
             crate::say(&format!("trace {} at {collector}", Trace::id(run.as_str())));
         }
+        if self.trace {
+            trace::after_run(home, run);
+        }
     }
 }
 

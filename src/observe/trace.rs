@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 use regatta_launch::{NodeJob, Observer, Setup};
 use regatta_record::mpi::{Call, Mpi, Traffic};
+use regatta_record::{Home, RunId};
 use regatta_recorder::{CROWDED_VARIABLE, FOLDER_VARIABLE, LIBRARY};
 use regatta_trace::{CallTotal, native};
 use rustix::fs::{MemfdFlags, StatVfsMountFlags};
@@ -94,4 +95,11 @@ pub(crate) fn section(files: &Path) -> anyhow::Result<Mpi> {
             .collect(),
         timeline: summary.timeline.iter().map(percentages).collect(),
     })
+}
+
+/// Says what to try next, if the run left a trace.
+pub(crate) fn after_run(home: &Home, run: &RunId) {
+    if native::files(&home.dir(run).join("files")).is_ok_and(|files| !files.is_empty()) {
+        crate::say(&format!("traced; try: regatta predict {run} --machine infiniband-edr"));
+    }
 }
