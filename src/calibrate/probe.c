@@ -7,9 +7,9 @@
 #include <string.h>
 #include <time.h>
 
-enum { DATA, WORD, MOST = 64 << 20, SAMPLES = 201 };
+enum { DATA, WORD, PIECE, MOST = 64 << 20, SAMPLES = 201 };
 
-static int rank, peer;
+static int rank, peer, medium;
 static char *out, *in;
 static const char *link_name;
 
@@ -48,15 +48,26 @@ static void work(double seconds)
         continue;
 }
 
-/* The median of an experiment, which both ranks run and rank 0 times. */
-static double median(double (*experiment)(int bytes, double pause), int bytes, double pause, int count)
+/* Something that both ranks do and rank 0 times. */
+typedef double experiment(int bytes, double pause);
+
+/* The time at position `place` among `count` tries, shortest first. */
+static double ranked(experiment *run, int bytes, double pause, int count, int place)
 {
     double samples[SAMPLES];
     for (int i = 0; i < count; i++)
-        samples[i] = experiment(bytes, pause);
+        samples[i] = run(bytes, pause);
     qsort(samples, count, sizeof *samples, by_value);
-    return agreed(samples[count / 2]);
+    return agreed(samples[place]);
 }
+
+static double median(experiment *run, int bytes, double pause, int count)
+{
+    return ranked(run, bytes, pause, count, count / 2);
+}
+
+/* Few long transfers go undisturbed, and a disturbance only ever slows one. */
+static double fastest(experiment *run, int bytes, int count) { return ranked(run, bytes, 0, count, 0); }
 
 /* A message and an empty reply. */
 static double round_trip(int bytes, double pause)
@@ -101,16 +112,21 @@ static double receiving(int bytes, double pause)
     return MPI_Wtime() - start;
 }
 
-/* A message each way at once, in pieces of a size that programs exchange. */
+/* Data both ways at once, in pieces that need no handshake, so that only the link can hold it up. */
 static double exchange(int bytes, double pause)
 {
-    int piece = bytes < 1 << 20 ? bytes : 1 << 20;
+    int pieces = bytes / medium;
+    MPI_Request *requests = malloc(2 * pieces * sizeof *requests);
+    for (int i = 0; i < pieces; i++)
+        MPI_Irecv(in + i * medium, medium, MPI_BYTE, peer, PIECE, MPI_COMM_WORLD, &requests[i]);
     round_trip(0, pause);
     double start = MPI_Wtime();
-    for (int done = 0; done < bytes; done += piece)
-        MPI_Sendrecv(out + done, piece, MPI_BYTE, peer, DATA, in + done, piece, MPI_BYTE, peer, DATA,
-                     MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    for (int i = 0; i < pieces; i++)
+        MPI_Isend(out + i * medium, medium, MPI_BYTE, peer, PIECE, MPI_COMM_WORLD, &requests[pieces + i]);
+    for (int i = 0; i < 2 * pieces; i++)
+        MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
     round_trip(0, 0);
+    free(requests);
     return MPI_Wtime() - start;
 }
 
@@ -162,16 +178,19 @@ static void measure(const char *name)
 {
     link_name = name;
     median(round_trip, 0, 0, SAMPLES);
-    int large = 64 << 10;
-    while (large < MOST && median(round_trip, large, 0, 3) < 0.08)
+    int large = 512 << 10;
+    while (large < MOST && fastest(round_trip, large, 3) < 0.01)
         large *= 2;
-    double before = ip_bytes(), stream = median(round_trip, large, 0, 7), per_byte = stream / large;
-    report("over_ip", ip_bytes() - before > 6.0 * large);
+    double before = ip_bytes(), stream = fastest(round_trip, large, 25), per_byte = stream / large;
+    report("over_ip", ip_bytes() - before > 20.0 * large);
     report("large", large);
     report("large_trip", stream);
-    report("large_send", median(sending, large, 0, 3));
-    report("large_exchange", median(exchange, large, 0, 7));
-    int eager = eager_limit(per_byte), medium = eager < 32 << 10 ? eager : 32 << 10;
+    report("large_send", fastest(sending, large, 5));
+    int eager = eager_limit(per_byte);
+    for (medium = 32 << 10; medium > eager && medium > 1024;)
+        medium /= 2;
+    int both = large < 1024 * medium ? large : 1024 * medium;
+    report("large_exchange", fastest(exchange, both, 25) * large / both);
     /* The pause lets a shaped link's bucket fill, and a message arrive. */
     double pause = 200e-6 + 1.5 * medium * per_byte;
     report("eager_limit", eager);
