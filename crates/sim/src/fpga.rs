@@ -36,6 +36,11 @@ impl Fabric {
         Self { node, ..Self::default() }
     }
 
+    /// How many units are configured.
+    pub(crate) fn units(&self) -> usize {
+        self.units.len()
+    }
+
     /// Runs `work` as early as can be, on a unit that is there or on a new one. Returns its end.
     pub(crate) fn run(&mut self, fpga: &Fpga, now: Time, work: Work) -> Time {
         self.expected = self.expected.saturating_sub(1);

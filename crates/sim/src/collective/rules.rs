@@ -145,8 +145,7 @@ fn simgrid(kind: Collective, members: u32, bytes: u64) -> Algorithm {
     match kind {
         Collective::Bcast => Binomial,
         Collective::Allreduce | Collective::ReduceScatter => TwoStage,
-        Collective::Alltoall if bytes < 200 && members > 12 => Bruck,
-        Collective::Alltoall if bytes >= 3000 => Pairwise,
+        Collective::Alltoall => choose(Library::Openmpi, kind, members, bytes),
         _ => Linear,
     }
 }

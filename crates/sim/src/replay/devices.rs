@@ -220,8 +220,10 @@ impl Engine<'_> {
         let own = all.partition_point(|f| f.node < node)..all.partition_point(|f| f.node <= node);
         let candidates = if own.is_empty() { 0..all.len() } else { own };
         let end = |index: usize| fpga.map(|fpga| all[index].clone().run(fpga, self.now, work));
-        // Among equals, the one that the fewest ranks are already sending input to.
-        candidates.min_by_key(|&index| (end(index), all[index].expected)).unwrap_or(0)
+        // Among equals, the one that the fewest ranks are already sending input to, and then
+        // the emptiest, so that no unit is displaced while another fabric has room.
+        let order = |&index: &usize| (end(index), all[index].expected, all[index].units());
+        candidates.min_by_key(order).unwrap_or(0)
     }
 
     fn load(&mut self, id: u32, work: Work, first: bool, last: bool) {
