@@ -1,5 +1,5 @@
 /* Makes every kind of call that the recorder models, on four ranks, and checks that the recorder
- * left the results alone. tests/trace.rs knows what this sends. */
+ * left the results alone. ../recording.rs knows what this sends. */
 #include <assert.h>
 #include <mpi.h>
 #include <stdio.h>

@@ -1,9 +1,17 @@
 /* busy ROUNDS [hang]: uses 10 ms of processor time between barriers. With `hang`, every rank then
- * waits for a message that nobody sends. */
+ * waits for a message that nobody sends, and says so once it has spun in that call. */
 #include <mpi.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/time.h>
 #include <time.h>
+#include <unistd.h>
+
+static void say_hung(int signal)
+{
+    write(1, "hung\n", 5);
+}
 
 int main(int argc, char **argv)
 {
@@ -18,8 +26,11 @@ int main(int argc, char **argv)
         printf("%d to go\n", round - 1);
         fflush(stdout);
     }
-    if (argc > 2)
+    if (argc > 2) {
+        signal(SIGVTALRM, say_hung);
+        setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_usec = 50000}, NULL);
         MPI_Recv(NULL, 0, MPI_BYTE, (rank + 1) % ranks, 42, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
     MPI_Finalize();
     return 0;
 }
