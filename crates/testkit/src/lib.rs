@@ -5,10 +5,12 @@
 
 mod needs;
 mod process;
+mod rigs;
 mod scratch;
 
 pub use needs::{have, have_root, root_dir, skip, tool, which};
 pub use process::{Finished, Run, Running, eventually, is_alive};
+pub use rigs::{Slurm, TwoHosts};
 pub use scratch::Scratch;
 
 /// A new [`Scratch`] for the `regatta` binary under test.
