@@ -1,5 +1,6 @@
 //! The observers that `regatta run` can put on each node, and what becomes of their results.
 
+mod bind;
 mod io;
 mod trace;
 
@@ -25,12 +26,18 @@ pub(crate) struct Options {
     /// Send MPI calls as spans to this OTLP/HTTP collector, or to Zipkin's /api/v2/spans
     #[arg(long, value_name = "URL")]
     otlp: Option<Collector>,
+    /// Spare this run the search for libraries and Python modules, changing no file
+    #[arg(long)]
+    bind: bool,
 }
 
 /// Makes one node's observers. Each one's result comes back under its name.
 pub(crate) fn make(encoded: &str) -> Vec<Box<dyn Observer>> {
     let options: Options = serde_json::from_str(encoded).unwrap_or_default();
     let mut observers: Vec<(&'static str, Box<dyn Observer>)> = Vec::new();
+    if options.bind {
+        observers.push(("bind", Box::new(bind::Binder)));
+    }
     if options.report || options.profile || options.otlp.is_some() {
         observers.push(("io", Box::new(io::Probe::new(options.profile, options.otlp.clone()))));
     }

@@ -104,7 +104,7 @@ fn examine(path: &Path, environment: &Environment) -> Result<Check> {
 
 /// How binding the file again would differ, leaving aside today's environment.
 fn drift(disk: &Disk, subject: &Subject, earlier: &Choices) -> Vec<String> {
-    let Ok(fresh) = plan_one(disk, subject, &Options::default()) else { return Vec::new() };
+    let Ok(fresh) = plan_one(disk, subject, &Options::default(), &[]) else { return Vec::new() };
     let mut stale = Vec::new();
     for (name, path) in fresh.pins() {
         let (shown, found) = (name.display(), path.display());

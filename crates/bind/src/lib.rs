@@ -12,15 +12,17 @@ mod error;
 mod files;
 mod loader;
 mod plan;
+mod portable;
 pub mod python;
 mod targets;
 mod undo;
 
 pub use check::{Check, Library, check, closure};
-pub use copy::{BoundCopy, bound_copy, mirror, relink};
+pub use copy::{BoundCopy, bound_copy};
 pub use elf::exercise;
 pub use error::{Cause, Error};
 pub use loader::Environment;
 pub use plan::{Binding, Lookups, Options, Plan, plan};
+pub use portable::{Portable, portable_copy};
 pub use targets::{Target, Targets};
 pub use undo::undo;

@@ -2,12 +2,14 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{
+    DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink,
+};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use crate::message::Stock;
-use crate::spec::{Digest, Preloaded};
+use crate::spec::{Digest, JobSpec};
 
 /// A file that no job has asked for in this long is removed when a new one arrives.
 const UNUSED: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -87,12 +89,12 @@ impl Cache {
 
     /// Gives cached files their names in `dir`. The links are hard ones, because the loader would
     /// follow a symbolic one to find a program's `$ORIGIN`.
-    pub(crate) fn lay_out(&self, files: &[Preloaded], dir: &Path) -> io::Result<()> {
-        for file in files {
+    pub(crate) fn lay_out(&self, spec: &JobSpec, dir: &Path) -> io::Result<()> {
+        for file in &spec.preloaded {
             let path = dir.join(&file.name);
             fs::create_dir_all(path.parent().unwrap_or(dir))?;
             fs::hard_link(self.dir.join(name(&file.digest)), path)?;
         }
-        Ok(())
+        spec.preloaded_links.iter().try_for_each(|(name, target)| symlink(target, dir.join(name)))
     }
 }

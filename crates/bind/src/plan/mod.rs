@@ -19,6 +19,8 @@ use rebind::{Decision, Rebind, Usage};
 use rustc_hash::FxHashSet;
 pub(crate) use subject::{Subject, original};
 
+pub(crate) use exclude::Exclusion;
+
 use crate::atomic::{Opened, Stamp};
 use crate::elf::journal::{Choices, Pin, Source};
 use crate::elf::{Names, edit};
@@ -147,8 +149,9 @@ pub(crate) fn plan_one(
     disk: &Disk,
     subject: &Subject,
     options: &Options,
+    stores: &[PathBuf],
 ) -> Result<Binding, Error> {
-    let mut plan = Planner::new(disk, std::slice::from_ref(subject), options)?.plan(&[])?;
+    let mut plan = Planner::new(disk, std::slice::from_ref(subject), options)?.plan(stores)?;
     plan.bindings.pop().ok_or_else(|| plan.refused.remove(0))
 }
 
