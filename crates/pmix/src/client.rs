@@ -18,7 +18,7 @@ use crate::{
 type Result<T> = std::result::Result<T, Status>;
 
 /// The release of libpmix whose forms of request we use.
-const VERSION: &str = "5.0.8";
+pub(crate) const VERSION: &str = "5.0.8";
 
 /// Tags below this are for messages that nobody asked for.
 const FIRST_TAG: u32 = 101;
@@ -169,13 +169,8 @@ impl Client {
 
     /// Hands the server what was put.
     pub fn commit(&self) -> Result<()> {
-        let values =
-            Blob(Writer::new().key_values(&std::mem::take(&mut *lock(&self.uncommitted))).finish());
-        let mut commit = request(command::COMMIT);
-        for scope in [SCOPE_LOCAL, SCOPE_REMOTE].iter().filter(|_| !values.0.is_empty()) {
-            commit.field(scope).field(&PLAIN_BUFFER).item(&values);
-        }
-        self.perform(&mut commit)
+        let fresh = std::mem::take(&mut *lock(&self.uncommitted));
+        self.perform(&mut commit_request(&fresh))
     }
 
     /// A value of a process or, with a wildcard rank, of a job. It waits until the process has
@@ -187,24 +182,18 @@ impl Client {
         // No process commits the standard's own keys, so there is nothing to wait for.
         let at_once = key.starts_with("pmix.").then(|| Info::new(keys::IMMEDIATE, true));
         let directives = Vec::from_iter(directives.iter().cloned().chain(at_once));
-        let mut get = request(command::GET);
-        self.call(
-            get.field(&proc.nspace).field(&proc.rank).list(&directives).field(key),
-            |reader| {
-                for Blob(bytes) in reader.remaining()? {
-                    let mut values = Reader::new(&bytes);
-                    if values.field::<Proc>()? == *proc
-                        && let Some(KeyValue(found)) = values
-                            .remaining::<KeyValue>()?
-                            .into_iter()
-                            .find(|pair| pair.0.key == key)
-                    {
-                        return Ok(found.value);
-                    }
+        self.call(&mut get_request(proc, key, &directives), |reader| {
+            for Blob(bytes) in reader.remaining()? {
+                let mut values = Reader::new(&bytes);
+                if values.field::<Proc>()? == *proc
+                    && let Some(KeyValue(found)) =
+                        values.remaining::<KeyValue>()?.into_iter().find(|pair| pair.0.key == key)
+                {
+                    return Ok(found.value);
                 }
-                Err(Status::NOT_FOUND)
-            },
-        )
+            }
+            Err(Status::NOT_FOUND)
+        })
     }
 
     /// Waits until all of `procs` have called it. [`keys::COLLECT_DATA`] spreads their data too.
@@ -332,7 +321,22 @@ impl Drop for Client {
     }
 }
 
-fn request(command: u8) -> Writer {
+pub(crate) fn commit_request(infos: &[Info]) -> Writer {
+    let (mut commit, values) =
+        (request(command::COMMIT), Blob(Writer::new().key_values(infos).finish()));
+    for scope in [SCOPE_LOCAL, SCOPE_REMOTE].iter().filter(|_| !infos.is_empty()) {
+        commit.field(scope).field(&PLAIN_BUFFER).item(&values);
+    }
+    commit
+}
+
+pub(crate) fn get_request(proc: &Proc, key: &str, directives: &[Info]) -> Writer {
+    let mut get = request(command::GET);
+    get.field(&proc.nspace).field(&proc.rank).list(directives).field(key);
+    get
+}
+
+pub(crate) fn request(command: u8) -> Writer {
     let mut writer = Writer::new();
     writer.field(&command);
     writer

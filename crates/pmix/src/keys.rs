@@ -27,6 +27,7 @@ keys! {
     HOSTNAME = "pmix.hname";
     NODEID = "pmix.nodeid";
     LOCAL_PEERS = "pmix.lpeers";
+    LOCAL_PROCS = "pmix.lprocs";
     LOCAL_SIZE = "pmix.local.size";
     NODE_SIZE = "pmix.node.size";
     LOCALLDR = "pmix.lldr";

@@ -11,6 +11,9 @@ mod dispatch;
 mod events;
 mod job;
 mod pmi1;
+pub mod requests;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;

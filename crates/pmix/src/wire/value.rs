@@ -270,8 +270,11 @@ mod tests {
 
     #[test]
     fn endless_nesting_is_refused() {
-        for level in [&[ARRAY as u8, 1][..], &[VALUE as u8], &[28, 0]] {
-            let bytes = [&[level[0]], &level.repeat(100_000)[..]].concat();
+        let (array, keyed_value) = (ARRAY as u8, 28);
+        for (start, level) in
+            [(&[array][..], &[array, 1][..]), (&[], &[VALUE as u8]), (&[], &[keyed_value, 0])]
+        {
+            let bytes = [start, &level.repeat(100_000)].concat();
             assert!(Reader::new(&bytes).item::<Value>().is_err());
         }
     }
