@@ -29,6 +29,16 @@ pub(crate) fn pool(home: &Home, name: &str) -> anyhow::Result<Contact> {
     })
 }
 
+/// Resolves a run's name. The last run may be so new that it has a contact and no record yet.
+pub(crate) fn find(home: &Home, name: &str) -> anyhow::Result<RunId> {
+    let is_new =
+        |run: &RunId| home.header(run).is_err() && home.dir(run).join(CONTACT_FILE).exists();
+    match home.runs()?.pop() {
+        Some(newest) if name == "last" && is_new(&newest) => Ok(newest),
+        _ => Ok(home.find(name)?),
+    }
+}
+
 /// A run's contact, if the run has not ended in good order.
 pub(crate) fn run(home: &Home, run: &RunId) -> anyhow::Result<Option<Contact>> {
     read(&home.dir(run).join(CONTACT_FILE))

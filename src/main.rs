@@ -5,6 +5,7 @@ mod bind;
 mod cache;
 mod calibrate;
 mod cluster;
+mod doctor;
 mod flow;
 mod live;
 mod observe;
@@ -45,6 +46,9 @@ enum Command {
     Preempt(signal::PreemptArgs),
     #[command(hide = true)]
     Agent(agent::Args),
+    #[command(hide = true)]
+    Rank(run::foreign::Args),
+    Doctor(doctor::Args),
     Bind(bind::Args),
     Calibrate(calibrate::Args),
     Predict(predict::Args),
@@ -80,6 +84,8 @@ fn main() -> ExitCode {
         Command::Signal(args) => signal::run(args),
         Command::Preempt(args) => signal::preempt(args),
         Command::Agent(args) => agent::run(args),
+        Command::Rank(args) => run::foreign::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Bind(args) => bind::run(args),
         Command::Calibrate(args) => calibrate::run(args),
         Command::Cache(args) => cache::run(args),

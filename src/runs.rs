@@ -2,35 +2,111 @@
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
+use std::time::{Duration, SystemTime};
 
-use regatta_record::{Header, Home, State};
+use rayon::prelude::*;
+use regatta_record::{Header, Home, RunId, State, flow};
+use serde_json::json;
 
 /// List the recorded runs, oldest first
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  regatta runs | tail")]
+#[command(after_help = "Examples:\n  regatta runs | tail\n  regatta runs prune --keep 100")]
+#[command(args_conflicts_with_subcommands = true)]
 pub(crate) struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
 }
 
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Delete old records, but for live and resumable runs and those that made a file that still exists
+    #[command(after_help = "Example:\n  regatta runs prune --keep 0 --dry-run")]
+    Prune {
+        /// Keep this many of the newest runs too
+        #[arg(long, value_name = "N", default_value_t = 10)]
+        keep: usize,
+        /// List the runs that would be deleted
+        #[arg(long)]
+        dry_run: bool,
+    },
+}
+
+/// A folder with no record yet is a run that is just starting, unless it is older than this.
+const STARTING: Duration = Duration::from_secs(3600);
+
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let home = Home::from_env();
-    let headers: Vec<Header> =
-        home.runs()?.iter().filter_map(|run| home.header(run).ok()).collect();
-    let mut out = BufWriter::new(io::stdout().lock());
-    if args.json {
-        serde_json::to_writer(&mut out, &headers)?;
-    } else {
-        for header in &headers {
-            let status = match header.state() {
-                State::Live => "live".to_owned(),
-                State::Killed => "killed".to_owned(),
-                State::Exited(code) => format!("exit {code}"),
-            };
-            writeln!(out, "{}  {status:8}  {}", header.run, header.command.join(" "))?;
-        }
+    let (home, mut out) = (Home::from_env(), BufWriter::new(io::stdout().lock()));
+    match args.action {
+        Some(Action::Prune { keep, dry_run }) => prune(&home, keep, dry_run, &mut out)?,
+        None => list(&home, args.json, &mut out)?,
     }
     out.flush()?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn list(home: &Home, json: bool, out: &mut impl Write) -> anyhow::Result<()> {
+    let headers: Vec<Header> =
+        home.runs()?.par_iter().filter_map(|run| home.header(run).ok()).collect();
+    if json {
+        return Ok(writeln!(out, "{}", json!(Vec::from_iter(headers.iter().map(run_json))))?);
+    } else if headers.is_empty() {
+        crate::say(&format!("no runs are recorded in {}", home.root().display()));
+    }
+    for header in &headers {
+        let status =
+            header.exit_code.map_or(state(header).to_owned(), |code| format!("exit {code}"));
+        let time = header.wall_s.map_or(String::new(), |seconds| format!("{seconds:.1} s"));
+        writeln!(
+            out,
+            "{}  {status:8}  {time:>9}  {}",
+            header.run,
+            crate::printable(&header.command.join(" "))
+        )?;
+    }
+    Ok(())
+}
+
+fn state(header: &Header) -> &'static str {
+    match header.state() {
+        State::Live => "live",
+        State::Killed => "killed",
+        State::Exited(_) => "ended",
+    }
+}
+
+fn run_json(header: &Header) -> serde_json::Value {
+    json!({
+        "run": header.run,
+        "kind": header.kind,
+        "command": header.command,
+        "state": state(header),
+        "started": header.started,
+        "exit_code": header.exit_code,
+        "wall_s": header.wall_s,
+    })
+}
+
+fn prune(home: &Home, keep: usize, dry_run: bool, out: &mut impl Write) -> anyhow::Result<()> {
+    let (mut runs, needed) = (home.runs()?, flow::runs_to_keep(home)?);
+    let total = runs.len();
+    runs.truncate(total.saturating_sub(keep));
+    runs.retain(|run| !needed.contains(run) && is_over(home, run));
+    for run in &runs {
+        if dry_run { writeln!(out, "{run}")? } else { home.remove(run)? }
+    }
+    let verb = if dry_run { "would delete" } else { "deleted" };
+    crate::say(&format!("{verb} {} of {total} runs", runs.len()));
+    Ok(())
+}
+
+fn is_over(home: &Home, run: &RunId) -> bool {
+    let age =
+        || SystemTime::now().duration_since(home.dir(run).metadata().ok()?.modified().ok()?).ok();
+    home.header(run).map_or_else(
+        |_| age().is_some_and(|age| age > STARTING),
+        |header| header.state() != State::Live,
+    )
 }

@@ -42,7 +42,7 @@ pub(crate) fn preempt(args: PreemptArgs) -> anyhow::Result<ExitCode> {
 
 fn act(name: &str, request: impl FnOnce(String) -> Request) -> anyhow::Result<ExitCode> {
     let home = Home::from_env();
-    let run = home.find(name)?;
+    let run = live::find(&home, name)?;
     let contact = live::run(&home, &run)?
         .with_context(|| format!("run {run} is not running; `regatta ps` lists those that are"))?;
     crate::say(&live::command(&contact, &request(run.to_string()))?);

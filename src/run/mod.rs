@@ -1,7 +1,9 @@
 //! `regatta run`: starts a job and keeps its record.
 
 mod args;
+pub(crate) mod foreign;
 mod job;
+mod preload;
 mod record;
 
 use std::process::ExitCode;
@@ -22,7 +24,7 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let pool = args.pool.as_deref().map(|name| live::pool(&home, name)).transpose()?;
     // The guard forks, so it comes before the record's thread.
     let guard = Guard::raise()?;
-    let cargo = Vec::new();
+    let cargo = preload::cargo(&args, &mut spec, guard.folder())?;
     let front = guard.front();
     let (launcher, _guard) = match cluster {
         Some(cluster) => {
@@ -37,6 +39,7 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         .context("no launcher")?;
     let recording = Recording::start(&home, &args, &contact);
     spec.run = recording.writer.id().to_string();
+    let ledger = foreign::adapt(&mut spec, &recording.writer);
     let (keeper, tag_output) = (recording.clone(), args.tag_output);
     let client = move |channel| Console::new(channel, keeper, tag_output, front).run(spec, cargo);
     let ended = match launcher {
@@ -47,12 +50,15 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     };
     let failed =
         |code, failure| (Outcome { code, failure, ..Outcome::default() }, recording.clone());
-    let (outcome, recording) = match ended {
+    let (mut outcome, recording) = match ended {
         Ok(Some(ended)) => ended,
         // A signal ended the run while nobody was reading its output.
         Ok(None) => failed(128 + rustix::process::Signal::TERM.as_raw(), None),
         Err(error) => failed(1, Some(format!("{error:#}"))),
     };
+    if let Some(ledger) = ledger {
+        foreign::collect(&ledger, &mut outcome);
+    }
     if let Some(failure) = &outcome.failure {
         crate::say(&format!("error: {failure}"));
     }

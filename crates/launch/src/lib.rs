@@ -20,6 +20,9 @@ pub mod placement;
 pub mod session;
 mod shell;
 mod signals;
+#[cfg(test)]
+mod simulation;
+pub mod solo;
 mod spec;
 mod sys;
 mod topology;

@@ -81,6 +81,8 @@ pub struct JobSpec {
     pub timeout: Option<Duration>,
     pub endpoints: Option<PortPool>,
     pub preloaded: Vec<Preloaded>,
+    /// Symbolic links to put among those files, as names and targets.
+    pub preloaded_links: Vec<(OsString, OsString)>,
     /// What each node's observers are made from. Empty for none.
     pub observe: String,
 }

@@ -54,6 +54,11 @@ pub(crate) fn restore_default(signal: i32) {
     unsafe { libc::signal(signal, libc::SIG_DFL) };
 }
 
+pub(crate) fn ignore(signal: i32) {
+    // SAFETY: ignoring runs no code of ours.
+    unsafe { libc::signal(signal, libc::SIG_IGN) };
+}
+
 /// Signals a process, or with a negative number a process group.
 pub(crate) fn kill(target: i32, signal: i32) {
     // SAFETY: it takes no pointer. A process that is already gone is no error to us.
@@ -81,6 +86,16 @@ pub(crate) fn ended_child() -> io::Result<Option<i32>> {
         }
         Ok(Some(info.si_pid()).filter(|&pid| pid != 0))
     }
+}
+
+/// Collects a child that has ended, with its I/O counters, which go with it.
+pub(crate) fn reap_rank(pid: i32) -> Option<(Exit, Usage)> {
+    let text = std::fs::read_to_string(format!("/proc/{pid}/io")).unwrap_or_default();
+    let counter = |name| text.lines().find_map(|line| line.strip_prefix(name)?.parse().ok());
+    let io = (|| {
+        Some([counter("rchar: ")?, counter("wchar: ")?, counter("syscr: ")?, counter("syscw: ")?])
+    })();
+    reap(pid).map(|(exit, usage)| (exit, Usage { io, ..usage }))
 }
 
 /// Collects a child, if it has ended.
@@ -131,13 +146,14 @@ pub(crate) fn limits() -> Vec<(u32, u64)> {
 }
 
 /// What a rank does to itself between fork and exec.
+#[derive(Default)]
 pub(crate) struct Preparation {
     pub(crate) limits: Vec<(u32, u64)>,
-    pub(crate) umask: u32,
+    pub(crate) umask: Option<u32>,
     /// A processor mask; empty to stay unbound.
     pub(crate) affinity: Vec<u64>,
     /// A descriptor to keep open, and those to write a byte to.
-    pub(crate) inherited: RawFd,
+    pub(crate) inherited: Option<RawFd>,
     pub(crate) tickets: Vec<RawFd>,
 }
 
@@ -147,7 +163,7 @@ impl Preparation {
         unsafe {
             command.pre_exec(move || {
                 libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-                libc::umask(self.umask);
+                self.umask.map(|mask| libc::umask(mask));
                 for &(resource, wanted) in &self.limits {
                     let mut limit = zeroed();
                     libc::getrlimit(resource, &mut limit);
@@ -160,7 +176,7 @@ impl Preparation {
                 {
                     return Err(io::Error::last_os_error());
                 }
-                libc::fcntl(self.inherited, libc::F_SETFD, 0);
+                self.inherited.map(|fd| libc::fcntl(fd, libc::F_SETFD, 0));
                 for &ticket in &self.tickets {
                     libc::write(ticket, c"0".as_ptr().cast(), 1);
                 }

@@ -73,6 +73,8 @@ impl Description {
             infos.extend([Info::new(keys::LOCAL_PEERS, peers), Info::new(keys::LOCALLDR, leader)]);
         }
         if node == self.me {
+            let procs = Vec::from_iter(ranks.iter().map(|&rank| self.launch.proc(rank)));
+            infos.extend((!procs.is_empty()).then(|| Info::new(keys::LOCAL_PROCS, procs)));
             infos.push(Info::new(
                 keys::NODE_OVERSUBSCRIBED,
                 self.details.is_oversubscribed(ranks.len()),

@@ -57,6 +57,11 @@ impl Guard {
         Ok(guard)
     }
 
+    /// A private, node-local folder for this run.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     /// The pid that the user knows the launcher by.
     pub fn front(&self) -> u32 {
         self.front

@@ -201,7 +201,7 @@ impl Shell {
             .collect();
         job.observers = observers;
         for setup in &setups {
-            plan.adopt(setup);
+            plan.programs.values_mut().for_each(|program| program.adopt(setup));
             setup
                 .warnings
                 .iter()
@@ -271,8 +271,8 @@ impl Shell {
             .flatten()
             .for_each(|&cpu| affinity[cpu as usize / 64] |= 1 << (cpu % 64));
         let (limits, inherited, tickets) =
-            (spec.limits.clone(), their_pmi.as_raw_fd(), tickets.to_vec());
-        sys::Preparation { limits, umask: spec.umask, affinity, inherited, tickets }
+            (spec.limits.clone(), Some(their_pmi.as_raw_fd()), tickets.to_vec());
+        sys::Preparation { limits, umask: Some(spec.umask), affinity, inherited, tickets }
             .attach(&mut command);
         pmi.set_nonblocking(true)?;
         let pmi = tokio::net::UnixStream::from_std(pmi)?;
@@ -295,15 +295,14 @@ impl Shell {
     /// Collects every child that has ended: ranks, starters, and orphans that we inherited.
     pub(super) fn reap(&mut self) {
         while let Ok(Some(pid)) = sys::ended_child() {
-            let io = io_counters(pid);
-            let Some((exit, mut usage)) = sys::reap(pid) else { return };
+            let Some((exit, mut usage)) = sys::reap_rank(pid) else { return };
             self.starter_ended(pid, exit);
             let owner = self
                 .jobs
                 .iter_mut()
                 .find_map(|(&id, job)| Some((id, job.running.remove(&pid)?, job)));
             let Some((id, (rank, began), job)) = owner else { continue };
-            (usage.wall, usage.io) = (began.elapsed(), io);
+            usage.wall = began.elapsed();
             job.ends.push(RankEnd { rank, exit, usage });
             // Through the queue, so that it comes after the job's start and the rank's last request.
             self.inbox.send(Input::Agent(Event::Exited(id, rank, exit)));
@@ -351,11 +350,4 @@ impl Shell {
             outlet.report(JobReport::Finished { ends, observed });
         });
     }
-}
-
-/// What an ended process and the descendants that it waited for read and wrote.
-fn io_counters(pid: i32) -> Option<[u64; 4]> {
-    let text = fs::read_to_string(format!("/proc/{pid}/io")).ok()?;
-    let counter = |name| text.lines().find_map(|line| line.strip_prefix(name)?.parse().ok());
-    Some([counter("rchar: ")?, counter("wchar: ")?, counter("syscr: ")?, counter("syscw: ")?])
 }

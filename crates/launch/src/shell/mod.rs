@@ -24,7 +24,7 @@ use tokio::time::{Instant, timeout_at};
 pub use entry::{Channel, Cluster, Launcher, attend, run_agent};
 pub use guard::Guard;
 pub(crate) use guard::stat_fields;
-pub(crate) use ranks::find_program;
+pub(crate) use ranks::{Program, find_program};
 
 use crate::agent::{Action, Agent, Event, NodeDetails};
 use crate::head::{self, ClientId, Granted, SchedulerCall};

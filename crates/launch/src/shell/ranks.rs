@@ -50,9 +50,33 @@ const GPU_LISTS: [(Vendor, &str); 3] = [
 ];
 
 /// One program as this node will start it.
-pub(super) struct Program {
-    pub(super) path: PathBuf,
-    pub(super) env: Environment,
+pub(crate) struct Program {
+    pub(crate) path: PathBuf,
+    pub(crate) env: Environment,
+}
+
+impl Program {
+    /// Takes on what an observer asks for.
+    pub(crate) fn adopt(&mut self, setup: &Setup) {
+        for (name, value) in &setup.env {
+            let present = self.env.entry(name.clone()).or_default();
+            let joins = (name == "LD_PRELOAD" || name == "LD_AUDIT") && !present.is_empty();
+            *present = if joins {
+                [present.as_os_str(), value].join(OsStr::new(":"))
+            } else {
+                value.clone()
+            };
+        }
+        if let Some((_, stand_in)) = setup.replace.iter().find(|(path, _)| *path == self.path) {
+            self.path = stand_in.clone();
+        }
+    }
+
+    pub(crate) fn command(&self, argv: &[OsString]) -> Command {
+        let mut command = Command::new(&self.path);
+        command.arg0(&argv[0]).args(&argv[1..]).env_clear().envs(&self.env);
+        command
+    }
 }
 
 /// A node's share of a job, ready to start.
@@ -92,8 +116,7 @@ impl Plan {
         let bindings = bindings.map_err(|reason| not_started(1, reason))?;
         let (folder, cache) = (details.job_folder(launch.job), Cache::beside(&details.folder));
         let files = folder.join("files");
-        let prepared =
-            std::fs::create_dir(&folder).and_then(|()| cache.lay_out(&spec.preloaded, &files));
+        let prepared = std::fs::create_dir(&folder).and_then(|()| cache.lay_out(spec, &files));
         prepared.map_err(|error| not_started(1, format!("{}: {error}", folder.display())))?;
 
         let mut programs = BTreeMap::new();
@@ -140,26 +163,6 @@ impl Plan {
         Ok(Self { ranks, programs, bindings, gpus })
     }
 
-    /// Takes on what an observer asks for.
-    pub(super) fn adopt(&mut self, setup: &Setup) {
-        for program in self.programs.values_mut() {
-            for (name, value) in &setup.env {
-                let present = program.env.entry(name.clone()).or_default();
-                let joins = (name == "LD_PRELOAD" || name == "LD_AUDIT") && !present.is_empty();
-                *present = if joins {
-                    [present.as_os_str(), value].join(OsStr::new(":"))
-                } else {
-                    value.clone()
-                };
-            }
-            if let Some((_, stand_in)) =
-                setup.replace.iter().find(|(path, _)| *path == program.path)
-            {
-                program.path = stand_in.clone();
-            }
-        }
-    }
-
     /// The command of the rank at a position, without its streams.
     pub(super) fn command(
         &self,
@@ -172,9 +175,8 @@ impl Plan {
         let rank = self.ranks[position];
         let index = launch.app_of(rank).0;
         let (app, program) = (&launch.spec.apps[index], &self.programs[&index]);
-        let mut command = Command::new(&program.path);
-        command.arg0(&app.argv[0]).args(&app.argv[1..]).current_dir(&app.cwd).process_group(0);
-        command.env_clear().envs(&program.env).envs(self.gpus[position].clone());
+        let mut command = program.command(&app.argv);
+        command.current_dir(&app.cwd).process_group(0).envs(self.gpus[position].clone());
         if launch.spec.foreign_launcher {
             return command;
         }
