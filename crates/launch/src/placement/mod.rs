@@ -6,6 +6,8 @@ mod files;
 mod layout;
 mod policy;
 mod spread;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use binding::{bind, describe, nearest_gpus};
 pub use files::{FileError, parse_hostfile, parse_hosts, parse_rankfile};

@@ -1,0 +1,233 @@
+//! The real agents, head and PMIx servers on a simulated network, with scripted ranks.
+
+mod faults;
+mod memory;
+mod ranks;
+mod scale;
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use regatta_batch::allocation::{Host, Starter};
+use regatta_batch::hostlist::HostList;
+use regatta_pmix::engine::Connection;
+
+use crate::agent::{Action, Agent, Event, NodeDetails};
+use crate::head::{ClientId, Head, Input};
+use crate::message::{Message, Order, Welcome};
+use crate::session::{Notice, Outcome, Request};
+use crate::topology::Topology;
+use crate::tree::{NodeId, Tree};
+use crate::{AppSpec, JobSpec, link};
+use ranks::{Exchange, Ranks};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+enum Stimulus {
+    Start(Welcome),
+    Event(Event),
+    Reply(Connection, Vec<u8>),
+}
+
+#[derive(Default)]
+struct Node {
+    agent: Option<Box<Agent>>,
+    has_ended: bool,
+    is_stalled: bool,
+    inbox: VecDeque<Stimulus>,
+    ranks: Ranks,
+    /// The bytes that it sent and received.
+    traffic: usize,
+}
+
+struct Cluster {
+    tree: Tree,
+    details: Arc<NodeDetails>,
+    exchange: Exchange,
+    nodes: Vec<Node>,
+    /// A node is listed once for each stimulus that waits for it.
+    due: Vec<NodeId>,
+    /// The nodes whose links to their parents silently drop everything.
+    cut: BTreeSet<NodeId>,
+    random: fastrand::Rng,
+    now: Duration,
+    outcome: Option<Outcome>,
+    meter: Meter,
+}
+
+#[derive(Default)]
+struct Meter {
+    launch_bytes: usize,
+    /// How many requests for a remote node's data arrived there.
+    remote_gets: usize,
+    /// The sizes of shared messages by address. Holding them keeps the addresses theirs.
+    sizes: HashMap<usize, (Message, usize)>,
+}
+
+impl Meter {
+    fn size(&mut self, message: &Message) -> usize {
+        let measure = || link::encode(message).unwrap().0.len();
+        let address = match message {
+            Message::Broadcast(order) => Arc::as_ptr(order) as usize,
+            Message::Release(release) => Arc::as_ptr(release) as usize,
+            _ => return measure(),
+        };
+        let size = self.sizes.entry(address).or_insert_with(|| (message.clone(), measure())).1;
+        if matches!(message, Message::Broadcast(order) if matches!(**order, Order::Launch(_))) {
+            self.launch_bytes = size;
+        }
+        size
+    }
+}
+
+impl Cluster {
+    /// Submits a job whose ranks fill the nodes evenly. The seed orders what happens at once.
+    fn new(tree: Tree, ranks: u32, exchange: Exchange, seed: u64) -> Self {
+        let name = |node: u32| format!("node{node:05}");
+        let slots = |node| ranks / tree.founders + u32::from(node < ranks % tree.founders);
+        let member = |node| (NodeId(node), Host { name: name(node), slots: Some(slots(node)) });
+        let welcome = Welcome {
+            name: "simulated".to_owned(),
+            tree,
+            hosts: Arc::new(HostList::from_iter((0..tree.founders).map(name))),
+            starter: Starter::Pbs,
+            command: Vec::new(),
+            patience: PATIENCE,
+        };
+        let members = (0..tree.founders).map(member).collect();
+        let head = Head::new(&welcome, members, JobSpec::default(), false);
+        let topology = Topology::read(Path::new("/nonexistent"), &(0..64).collect());
+        let mut cluster = Self {
+            tree,
+            details: Arc::new(NodeDetails::new(topology, "/tmp".into())),
+            exchange,
+            nodes: (0..tree.founders).map(|_| Node::default()).collect(),
+            due: Vec::new(),
+            cut: BTreeSet::new(),
+            random: fastrand::Rng::with_seed(seed),
+            now: Duration::ZERO,
+            outcome: None,
+            meter: Meter::default(),
+        };
+        let root = Agent::new(NodeId::ROOT, welcome, cluster.details.clone(), Some(head));
+        cluster.nodes[0].agent = Some(Box::new(root));
+        let submit = Input::Request(ClientId::OWNER, Request::Submit(Box::new(job(exchange))));
+        cluster.post(NodeId::ROOT, Stimulus::Event(Event::Head(submit)));
+        cluster
+    }
+
+    fn node(&mut self, id: NodeId) -> &mut Node {
+        &mut self.nodes[id.0 as usize]
+    }
+
+    fn post(&mut self, to: NodeId, stimulus: Stimulus) {
+        self.node(to).inbox.push_back(stimulus);
+        self.due.push(to);
+    }
+
+    /// Passes something over a link, unless that is cut.
+    fn carry(&mut self, from: NodeId, to: NodeId, stimulus: Stimulus) {
+        if !self.cut.contains(&from.max(to)) {
+            self.post(to, stimulus);
+        }
+    }
+
+    /// Lets one node take one stimulus, and says whether any was waiting.
+    fn step(&mut self) -> bool {
+        if self.due.is_empty() {
+            return false;
+        }
+        let id = self.due.swap_remove(self.random.usize(..self.due.len()));
+        let node = &mut self.nodes[id.0 as usize];
+        match (node.inbox.pop_front_if(|_| !node.is_stalled), &mut node.agent) {
+            (Some(Stimulus::Start(welcome)), _) if !node.has_ended => {
+                node.agent = Some(Box::new(Agent::new(id, welcome, self.details.clone(), None)));
+            }
+            (Some(Stimulus::Event(event)), Some(agent)) => agent.handle(event),
+            (Some(Stimulus::Reply(to, bytes)), Some(agent)) => node.ranks.hear(agent, to, &bytes),
+            _ => {}
+        }
+        self.act(id);
+        true
+    }
+
+    fn act(&mut self, id: NodeId) {
+        while let Some(action) = self.node(id).agent.as_mut().and_then(|agent| agent.poll()) {
+            match action {
+                Action::Send(to, message) => self.send(id, to, message),
+                Action::Start(children, welcome) => {
+                    let start = |child| self.carry(id, child, Stimulus::Start(welcome.clone()));
+                    children.into_iter().for_each(start);
+                }
+                Action::Disconnect(other) => self.hang_up(id, other),
+                Action::Perform(order) => {
+                    let Node { agent, ranks, .. } = &mut self.nodes[id.0 as usize];
+                    ranks.perform(agent.as_mut().unwrap(), id, &order, self.exchange);
+                }
+                Action::Write(to, bytes) => self.post(id, Stimulus::Reply(to, bytes)),
+                Action::Tell(_, Notice::Ended(outcome)) => _ = self.outcome.get_or_insert(outcome),
+                Action::Exit => self.end(id),
+                _ => {}
+            }
+        }
+    }
+
+    fn send(&mut self, from: NodeId, to: NodeId, message: Message) {
+        let size = self.meter.size(&message);
+        self.node(from).traffic += size;
+        self.node(to).traffic += size;
+        if let Message::To(target, order) = &message {
+            self.meter.remote_gets +=
+                usize::from(*target == to && matches!(**order, Order::Subscribe { .. }));
+        }
+        self.carry(from, to, Stimulus::Event(Event::Message(from, message)));
+    }
+
+    fn hang_up(&mut self, from: NodeId, to: NodeId) {
+        self.carry(from, to, Stimulus::Event(Event::Lost(from, "its agent ended".to_owned())));
+    }
+
+    /// Ends an agent. Its guard ends its ranks, and its links close.
+    fn end(&mut self, id: NodeId) {
+        (self.node(id).agent, self.node(id).has_ended) = (None, true);
+        for neighbour in self.tree.children(id).chain(self.tree.parent(id)) {
+            self.hang_up(id, neighbour);
+        }
+    }
+
+    /// Runs until no agent that is awake has anything to do or to wait for.
+    fn run(&mut self) {
+        loop {
+            while self.step() {}
+            let awake = |node: &&Node| !node.is_stalled;
+            let deadlines =
+                self.nodes.iter().filter(awake).filter_map(|node| node.agent.as_ref()?.deadline());
+            let Some(next) = deadlines.min() else { return };
+            self.now = self.now.max(next);
+            assert!(self.now < PATIENCE * 10, "the run hangs");
+            for id in (0..self.tree.founders).map(NodeId) {
+                let node = &mut self.nodes[id.0 as usize];
+                if let Some(agent) = node.agent.as_mut().filter(|_| !node.is_stalled) {
+                    agent.advance(self.now);
+                    self.act(id);
+                }
+            }
+        }
+    }
+}
+
+/// A job whose environment is as large as a cluster's: 200 variables, 16 KB that hardly compress.
+fn job(exchange: Exchange) -> JobSpec {
+    let variable = |number: u32| {
+        let value = blake3::hash(&number.to_le_bytes()).to_string();
+        (format!("MODULE_PATH_{number}").into(), value.into())
+    };
+    JobSpec {
+        apps: vec![AppSpec { argv: vec!["solver".into()], ..AppSpec::default() }],
+        env: (0..200).map(variable).collect(),
+        endpoints: (exchange == Exchange::Assigned).then(|| "tcp:40000-40099".parse().unwrap()),
+        ..JobSpec::default()
+    }
+}
