@@ -1,0 +1,160 @@
+//! Every service through libpmix 4.2 and 5, with the ranks on two agents.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use regatta_testkit::{Finished, Run, Scratch, have, need, scratch, tool};
+use serde_json::json;
+
+use crate::programs::{live_ranks, run_on_loopback, source};
+
+/// Builds `./services`, and gives the value of `LD_PRELOAD` for each libpmix.
+fn build(scratch: &Scratch) -> Vec<PathBuf> {
+    let flags = scratch.command("pkg-config").args(["--cflags", "--libs", "pmix"]).run();
+    if flags.code != 0 {
+        regatta_testkit::skip("needs libpmix");
+        return Vec::new();
+    }
+    let mut gcc = scratch.command("gcc");
+    gcc.arg(source("services.c"))
+        .args(flags.stdout.split_whitespace())
+        .args(["-o", "services"])
+        .ok();
+    let fifth = Some(tool("openmpi5/lib/libpmix.so.2")).filter(|path| have(path));
+    [PathBuf::new()].into_iter().chain(fifth).collect()
+}
+
+fn run(scratch: &Scratch, hosts: &str, library: &PathBuf, words: &str) -> Command {
+    let words = format!("-x LD_PRELOAD={} {words}", library.display());
+    run_on_loopback(scratch, hosts, &words)
+}
+
+/// Runs a service on three ranks with each library, and hands over what they left.
+fn with_each(words: &str, check: impl Fn(&Scratch, Finished)) {
+    let scratch = scratch!();
+    for library in build(&scratch) {
+        println!("with {library:?}");
+        check(&scratch, run(&scratch, "127.0.0.1:2,127.0.0.2:1", &library, words).run());
+    }
+}
+
+#[track_caller]
+fn prints(words: &str, lines: &[&str]) {
+    with_each(words, |_, ran| assert_eq!(ran.exits(0).sorted_lines(), lines));
+}
+
+#[test]
+fn the_libraries_are_of_two_releases() {
+    let scratch = scratch!();
+    let version =
+        |library| scratch.command("./services").arg("version").env("LD_PRELOAD", library).ok();
+    if let [system, fifth] = &build(&scratch)[..] {
+        assert_ne!(version(system).stdout, version(fifth).prints("PMIx 5.").stdout);
+    }
+}
+
+#[test]
+fn data_is_collected_or_fetched_on_demand() {
+    for how in ["./services collected", "./services on_demand"] {
+        prints(how, &["0 squared is 0", "1 squared is 1", "2 squared is 4"]);
+    }
+}
+
+#[test]
+fn published_data_is_found_until_it_is_withdrawn() {
+    prints("./services publish", &["harbour from 2"; 3]);
+}
+
+#[test]
+fn a_spawned_job_connects_to_its_parent() {
+    prints("./services spawn", &["connected to 2 children"; 3]);
+}
+
+#[test]
+fn groups_and_process_sets_know_their_members() {
+    prints("--pset all ./services groups", &["group of 2, set of 3"; 2]);
+}
+
+#[test]
+fn an_event_keeps_its_bytes_for_those_who_register_late() {
+    prints("./services events", &["1 heard -4000 00 ff 0a", "2 heard -4000 00 ff 0a"]);
+}
+
+#[test]
+fn a_job_may_outlive_a_dead_rank() {
+    with_each("--keep-going ./services survive", |_, ran| {
+        assert_eq!(ran.exits(137).sorted_lines(), ["1 heard -7 of 0", "2 heard -7 of 0"]);
+    });
+}
+
+#[test]
+fn queries_are_answered() {
+    let answers = [
+        "jobs 1",
+        "last rank at 0.1",
+        "links 2",
+        "neighbours 2",
+        "nodes 2",
+        "processes 3, own pid 1",
+    ];
+    prints("./services queries", &answers);
+}
+
+#[test]
+fn log_entries_reach_the_user_and_the_record() {
+    with_each("./services logging", |scratch, ran| {
+        assert_eq!(ran.exits(0).stderr, "to the user\n");
+        let log = &scratch.regatta("report --json").ok().json()["log"];
+        assert_eq!(log[1], json!({"rank": 2, "text": "to the record"}));
+    });
+}
+
+#[test]
+fn a_rank_signals_another_and_asks_for_its_checkpoint() {
+    prints("./services control", &["2 heard -106"]);
+}
+
+#[test]
+fn a_missed_heartbeat_is_announced() {
+    prints(
+        "./services heartbeat",
+        &["0 heard -109 of 2", "1 heard -109 of 2", "2 heard -109 of 2"],
+    );
+}
+
+#[test]
+fn what_is_required_and_not_served_is_refused() {
+    prints("./services attributes", &["refused"; 3]);
+}
+
+#[test]
+fn assigned_endpoints_need_no_exchange() {
+    let addresses = ["127.0.0.1:7000", "127.0.0.1:7001", "127.0.0.2:7000"];
+    prints("--endpoints tcp:7000-7009 ./services endpoints", &addresses);
+}
+
+#[test]
+fn a_debugger_attaches_and_releases_held_ranks() {
+    let scratch = scratch!();
+    for library in build(&scratch) {
+        let mut held = run(&scratch, "127.0.0.1:2", &library, "--hold ./services collected");
+        let held = held.env("TMPDIR", scratch.dir()).start();
+        live_ranks(&scratch);
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        assert_eq!(held.stdout(), "");
+        let mut debugger = scratch.command("./services");
+        debugger.env("LD_PRELOAD", library).env("TMPDIR", scratch.dir());
+        debugger.args(["debug", &held.child.id().to_string()]).ok().prints("2 ranks held");
+        held.wait().exits(0).prints("1 squared is 1");
+    }
+}
+
+#[test]
+fn one_agent_serves_256_clients() {
+    need!("gcc");
+    let scratch = scratch!();
+    if let Some(library) = build(&scratch).first() {
+        let ran = run(&scratch, "127.0.0.1:256", library, "./services collected").ok();
+        assert_eq!(ran.prints("255 squared is 65025").stdout.lines().count(), 256);
+    }
+}

@@ -1,0 +1,14 @@
+//! `regatta run` and the commands around it, with real MPI libraries, libpmix, sshd and Slurm.
+
+mod client;
+mod endings;
+mod flags;
+mod libpmix;
+mod mpi;
+mod nodes;
+mod pools;
+mod preload;
+mod programs;
+mod records;
+mod slurm;
+mod streams;
