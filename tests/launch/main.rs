@@ -4,6 +4,7 @@ mod client;
 mod endings;
 mod flags;
 mod libpmix;
+mod manual;
 mod mpi;
 mod nodes;
 mod pools;

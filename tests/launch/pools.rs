@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use crate::programs::{Mpi, assert_nothing_survives, live_ranks, loopback_shell, world};
 
-/// The pool `p`, which is stopped even if the test fails.
-pub(crate) struct Pool<'a>(pub(crate) &'a Scratch);
+/// A pool by its name, which is stopped even if the test fails.
+pub(crate) struct Pool<'a>(pub(crate) &'a Scratch, pub(crate) &'a str);
 
 impl<'a> Pool<'a> {
     fn start(scratch: &'a Scratch, hosts: &str) -> Self {
@@ -15,17 +15,17 @@ impl<'a> Pool<'a> {
             .args([hosts, "--rsh"])
             .arg(loopback_shell(scratch))
             .ok();
-        Self(scratch)
+        Self(scratch, "p")
     }
 
     pub(crate) fn status(&self) -> Value {
-        self.0.regatta("pool status p --json").ok().json()
+        self.0.regatta("pool status --json").arg(self.1).ok().json()
     }
 }
 
 impl Drop for Pool<'_> {
     fn drop(&mut self) {
-        let _ = self.0.regatta("pool stop p").output();
+        let _ = self.0.regatta("pool stop").arg(self.1).output();
     }
 }
 

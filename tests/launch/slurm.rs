@@ -55,7 +55,7 @@ fn a_pool_grows_and_shrinks_through_slurm() {
         .command(&scratch, scratch.binary())
         .args(["pool", "start", "p", "--hosts", "localhost:1"])
         .ok();
-    let pool = Pool(&scratch);
+    let pool = Pool(&scratch, "p");
     scratch.regatta("pool grow p --nodes 2").ok().says("added n1, n2");
     let ran = scratch.regatta("run --pool p --host n1:1,n2:1 printenv SLURMD_NODENAME").ok();
     assert_eq!(ran.sorted_lines(), ["n1", "n2"]);
