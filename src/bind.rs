@@ -83,7 +83,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     if (args.json || args.python) && (args.paths.len() > 1 || args.paths[0].is_dir()) {
         let what =
             if args.json { "--json takes one program" } else { "--python takes one interpreter" };
-        eprintln!("error: {what}");
+        crate::say(&format!("error: {what}"));
         return Ok(ExitCode::from(2));
     }
     let pool = rayon::ThreadPoolBuilder::new().num_threads(THREADS).build()?;
@@ -104,9 +104,9 @@ fn report(targets: &Targets, errors: &[Error]) -> bool {
         let found = targets.files.binary_search_by(|target| target.path.cmp(&error.path));
         let named = found.map_or(true, |index| targets.files[index].named);
         if !named && error.cause.is_precaution() {
-            eprintln!("warning: skipped {error}");
+            crate::say(&format!("warning: skipped {error}"));
         } else if named || !error.cause.is_irrelevant() {
-            eprintln!("error: {error}");
+            crate::say(&format!("error: {error}"));
             clean = false;
         }
     }
@@ -144,7 +144,7 @@ fn bind(args: Args) -> Result<bool> {
     let planned = || done.iter().map(|(binding, _)| *binding).chain(settled.iter().copied());
     let late_notes = done.iter().filter_map(|(_, note)| note.as_ref());
     for note in planned().flat_map(|it| &it.notes).chain(late_notes).collect::<BTreeSet<_>>() {
-        eprintln!("note: {note}");
+        crate::say(&format!("note: {note}"));
     }
     let clean = report(&targets, &errors);
     if args.dry_run {
@@ -161,7 +161,12 @@ fn bind(args: Args) -> Result<bool> {
         summary += &format!("; failed lookups at start-up: {before} before, {after} after");
     }
     if clean || planned().next().is_some() {
-        eprintln!("{summary}");
+        crate::say(&summary);
+    }
+    if after < before && !args.dry_run && !soname {
+        crate::say(
+            "to see the gain, run it again with --report, then: regatta report --against EARLIER_RUN",
+        );
     }
     Ok(clean)
 }
@@ -187,12 +192,12 @@ fn undo(args: &Args) -> bool {
         Ok((target, regatta_bind::undo(&target.path, args.dry_run)?))
     });
     for (target, _) in results.iter().filter(|(target, was_bound)| target.named && !was_bound) {
-        eprintln!("note: {} is not bound", target.path.display());
+        crate::say(&format!("note: {} is not bound", target.path.display()));
     }
     let clean = report(&targets, &errors);
     let restored = results.iter().filter(|(_, was_bound)| *was_bound).count();
     let verb = if args.dry_run { "would restore" } else { "restored" };
-    eprintln!("{verb} {}", count(restored, "file"));
+    crate::say(&format!("{verb} {}", count(restored, "file")));
     clean
 }
 
@@ -284,11 +289,13 @@ fn index_python(args: &Args) -> Result<bool> {
     let place = path.place(&std::path::absolute(Home::from_env().root())?.join("python"));
     let folders = count(path.folder_count(), "folder");
     if args.dry_run {
-        eprintln!("would index {folders} in {}", place.display());
+        crate::say(&format!("would index {folders} in {}", place.display()));
         return Ok(true);
     }
     path.write_index(&place)?;
-    eprintln!("indexed {folders}; the index is used wherever PYTHONPATH is set as printed");
+    crate::say(&format!(
+        "indexed {folders}; the index is used wherever PYTHONPATH is set as printed"
+    ));
     let value = path.pythonpath(&place);
     let quoted = shlex::bytes::try_quote(value.as_bytes())?;
     io::stdout().write_all(&[b"export PYTHONPATH=", &*quoted, b"\n"].concat())?;

@@ -30,6 +30,7 @@ use clap::{Parser, Subcommand};
 /// Launch, compose, watch, bind and predict parallel jobs.
 #[derive(Parser)]
 #[command(name = "regatta", version, max_term_width = 100)]
+#[command(after_help = "Example:\n  regatta run -n 2 --report lmp -in in.melt")]
 struct Cli {
     #[command(subcommand)]
     command: Command,

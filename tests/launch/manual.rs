@@ -24,7 +24,8 @@ fn the_pages_on_launching_can_be_followed() {
     need!("mpicc.openmpi", "lmp", MELT);
     let scratch = scratch!();
     std::fs::rename(Mpi::Open4.build(&scratch, "world.c"), scratch.path("solver")).unwrap();
-    scratch.script("ssh", "while [ \"${1#node}\" = \"$1\" ]; do shift; done; shift; eval exec \"$*\"");
+    scratch
+        .script("ssh", "while [ \"${1#node}\" = \"$1\" ]; do shift; done; shift; eval exec \"$*\"");
     std::fs::copy(MELT, scratch.path("in.melt")).unwrap();
     let _pool = Pool(&scratch, "mine");
     for (page, shown) in [
@@ -46,7 +47,9 @@ fn the_tutorial_goes_round_the_loop() {
     let done = follow(&scratch, shell, "tutorial.md");
     // Each step's output suggests the next.
     let mut rest = done.stderr.as_str();
-    for next in ["regatta bind ", "--against", "--trace", "regatta predict", "regatta flow", "regatta why"] {
+    for next in
+        ["regatta bind ", "--against", "--trace", "regatta predict", "regatta flow", "regatta why"]
+    {
         rest = rest.split_once(next).unwrap_or_else(|| panic!("no {next} in\n{}", done.stderr)).1;
     }
     assert_eq!(done.stderr.matches("library-search: ").count(), 1, "{}", done.stderr);
@@ -55,7 +58,8 @@ fn the_tutorial_goes_round_the_loop() {
 }
 
 fn pages() -> Vec<PathBuf> {
-    let entries = [".", "docs"].into_iter().flat_map(|dir| root_dir().join(dir).read_dir().unwrap());
+    let entries =
+        [".", "docs"].into_iter().flat_map(|dir| root_dir().join(dir).read_dir().unwrap());
     let paths = entries.map(|entry| entry.unwrap().path());
     paths.filter(|path| path.extension().is_some_and(|extension| extension == "md")).collect()
 }
@@ -65,7 +69,10 @@ fn every_link_leads_somewhere_and_every_page_is_listed() {
     let readme = std::fs::read_to_string(root_dir().join("README.md")).unwrap();
     for page in pages() {
         let name = page.file_name().unwrap().to_str().unwrap();
-        assert!(name == "README.md" || readme.contains(&format!("{name})")), "{name} is not in the README");
+        assert!(
+            name == "README.md" || readme.contains(&format!("{name})")),
+            "{name} is not in the README"
+        );
         let text = std::fs::read_to_string(&page).unwrap();
         let prose = String::from_iter(text.split('`').step_by(2));
         let links = prose.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
@@ -76,9 +83,12 @@ fn every_link_leads_somewhere_and_every_page_is_listed() {
             let headings = std::fs::read_to_string(target).unwrap_or_default();
             let slug = |line: &str| {
                 let title = line.strip_prefix('#')?.trim_start_matches(['#', ' ']).to_lowercase();
-                Some(title.replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && c != '-', ""))
+                Some(
+                    title.replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && c != '-', ""),
+                )
             };
-            let leads = anchor.is_empty() || headings.lines().filter_map(slug).any(|slug| slug == anchor);
+            let leads =
+                anchor.is_empty() || headings.lines().filter_map(slug).any(|slug| slug == anchor);
             assert!(leads, "{name}: {link}");
         }
     }
@@ -91,7 +101,13 @@ fn every_commands_help_has_an_example() {
     while let Some(command) = unvisited.pop() {
         let help = scratch.regatta(&format!("{command} --help")).ok().prints("Example").stdout;
         let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
-        let names = listed.take_while(|line| !line.is_empty()).filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
-        unvisited.extend(names.filter(|name| !["", "help"].contains(name)).map(|name| format!("{command} {name}")));
+        let names = listed
+            .take_while(|line| !line.is_empty())
+            .filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+        unvisited.extend(
+            names
+                .filter(|name| !["", "help"].contains(name))
+                .map(|name| format!("{command} {name}")),
+        );
     }
 }

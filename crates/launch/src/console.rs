@@ -260,7 +260,7 @@ fn read_regular(path: &Path) -> io::Result<Vec<u8>> {
     }
 }
 
-fn say(text: &str) {
+pub(crate) fn say(text: &str) {
     // There is nowhere else to complain.
     let _ = write_all(rustix::stdio::stderr(), format!("{text}\n").as_bytes());
 }

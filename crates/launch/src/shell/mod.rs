@@ -213,7 +213,7 @@ impl Shell {
                 }
                 SchedulerCall::Release(lease) => {
                     return allocation::release(&lease)
-                        .unwrap_or_else(|error| eprintln!("warning: {error}"));
+                        .unwrap_or_else(|error| crate::console::say(&format!("warning: {error}")));
                 }
             };
             inbox.tell_head(head::Input::Scheduler(
