@@ -13,7 +13,6 @@ mod metrics;
 mod monitor;
 mod naming;
 mod profile;
-mod protobuf;
 mod session;
 pub mod socket;
 mod spans;

@@ -1,6 +1,7 @@
 //! MPI calls as OpenTelemetry spans, posted to a collector by a thread that nothing waits for.
 
 mod encode;
+mod otlp;
 
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
