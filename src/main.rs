@@ -8,6 +8,7 @@ mod cluster;
 mod doctor;
 mod flow;
 mod live;
+mod manuals;
 mod observe;
 mod pool;
 mod predict;
@@ -58,6 +59,8 @@ enum Command {
     Report(report::Args),
     Watch(watch::Args),
     Top(top::Args),
+    #[command(hide = true)]
+    Manuals(manuals::Args),
 }
 
 /// Reads the command line. Called through a link with another tool's name, it is that tool's.
@@ -95,6 +98,7 @@ fn main() -> ExitCode {
         Command::Report(args) => report::run(args),
         Command::Watch(args) => watch::run(args),
         Command::Top(args) => top::run(args),
+        Command::Manuals(args) => manuals::run(args),
     };
     result.unwrap_or_else(|error| {
         if is_closed_pipe(&error) {

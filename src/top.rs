@@ -3,15 +3,18 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
+use crossterm::cursor::{Hide, MoveTo, Show};
+use crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use crossterm::style::{Print, Stylize};
+use crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
+use crossterm::{execute, queue};
 use regatta_watch::{JobView, Key, Monitor, Settings, Snapshot, Top, socket};
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 use serde_json::{Value, json};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
-use tokio::signal::unix::{SignalKind, signal};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const KEYS: &str = "↑↓ select   ←→ sort   enter mounts and files   esc back   q quit";
@@ -67,10 +70,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut top = Top::default();
     top.update(source.snapshot()?, 0.0);
     if !args.json && io::stdin().is_terminal() && io::stdout().is_terminal() {
-        tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?
-            .block_on(interact(&source, top))?;
+        interact(&source, top)?;
         return Ok(ExitCode::SUCCESS);
     }
     let start = Instant::now();
@@ -98,94 +98,67 @@ fn job_json(job: &JobView) -> Value {
     })
 }
 
-async fn interact(source: &Source, mut top: Top) -> anyhow::Result<()> {
-    let (mut resized, mut terminate) =
-        (signal(SignalKind::window_change())?, signal(SignalKind::terminate())?);
-    // SAFETY: standard input stays open, and the same file, for as long as the process lives.
-    let keyboard = unsafe { AsyncFd::register_with_interest(io::stdin(), Interest::READABLE) }?;
+fn interact(source: &Source, mut top: Top) -> anyhow::Result<()> {
+    let terminated = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register(signal_hook::consts::SIGTERM, terminated.clone())?;
     let _screen = Screen::enter()?;
     let mut updated = Instant::now();
-    loop {
+    while !terminated.load(Ordering::Relaxed) {
         draw(&top)?;
-        tokio::select! {
-            () = tokio::time::sleep_until((updated + INTERVAL).into()) => {
-                top.update(source.snapshot()?, updated.elapsed().as_secs_f64());
-                updated = Instant::now();
-            }
-            ready = keyboard.readable() => {
-                let mut ready = ready?;
-                let mut typed = [0; 4096];
-                let length = rustix::io::read(io::stdin(), &mut typed)?;
-                ready.clear_ready();
-                if length == 0 || !press(&mut top, &typed[..length]) {
-                    return Ok(());
-                }
-            }
-            _ = resized.recv() => {}
-            _ = terminate.recv() => return Ok(()),
+        if !event::poll(INTERVAL.saturating_sub(updated.elapsed()))? {
+            top.update(source.snapshot()?, updated.elapsed().as_secs_f64());
+            updated = Instant::now();
+        } else if let Event::Key(key) = event::read()? {
+            top.press(match key.code {
+                KeyCode::Char('q') => break,
+                KeyCode::Char('c' | 'd') if key.modifiers == KeyModifiers::CONTROL => break,
+                KeyCode::Up | KeyCode::Char('k') => Key::Up,
+                KeyCode::Down | KeyCode::Char('j') => Key::Down,
+                KeyCode::Left | KeyCode::Char('h') => Key::Left,
+                KeyCode::Right | KeyCode::Char('l') => Key::Right,
+                KeyCode::Enter => Key::Enter,
+                KeyCode::Esc | KeyCode::Backspace => Key::Back,
+                _ => continue,
+            });
         }
     }
-}
-
-/// Applies what was typed. Returns whether to go on.
-fn press(top: &mut Top, mut typed: &[u8]) -> bool {
-    loop {
-        let (letter, rest) = match typed {
-            [] => return true,
-            [0x1b, b'[' | b'O', arrow @ b'A'..=b'D', rest @ ..] => {
-                (b"kjlh"[usize::from(arrow - b'A')], rest)
-            }
-            [letter, rest @ ..] => (*letter, rest),
-        };
-        typed = rest;
-        top.press(match letter {
-            // Control-C and Control-D arrive as bytes in raw mode.
-            b'q' | 3 | 4 => return false,
-            b'k' => Key::Up,
-            b'j' => Key::Down,
-            b'h' => Key::Left,
-            b'l' => Key::Right,
-            b'\r' | b'\n' => Key::Enter,
-            0x1b | 0x7f => Key::Back,
-            _ => continue,
-        });
-    }
+    Ok(())
 }
 
 fn draw(top: &Top) -> io::Result<()> {
-    let size = tcgetwinsize(io::stdout())?;
-    let (width, height) =
-        if size.ws_col == 0 { (80, 24) } else { (size.ws_col.into(), usize::from(size.ws_row)) };
-    let (lines, selected) = top.lines(width, height.saturating_sub(1));
-    let mut screen = String::from("\x1b[H");
+    let size = Some(terminal::size()?).filter(|&(width, height)| width > 0 && height > 0);
+    let (width, height) = size.unwrap_or((80, 24));
+    let (lines, selected) = top.lines(width.into(), (height - 1).into());
+    let mut screen = Vec::new();
     for (row, line) in lines.iter().enumerate() {
-        let is_heading = row == 0 || lines[row - 1].is_empty();
-        let style = if Some(row) == selected { 7 } else { u8::from(is_heading) };
-        screen += &format!("\x1b[2K\x1b[{style}m{line}\x1b[0m\r\n");
+        let styled = match row {
+            _ if Some(row) == selected => line.as_str().reverse(),
+            _ if row == 0 || lines[row - 1].is_empty() => line.as_str().bold(),
+            _ => line.as_str().stylize(),
+        };
+        queue!(screen, MoveTo(0, row as u16), Clear(ClearType::CurrentLine), Print(styled))?;
     }
-    let keys: String = KEYS.chars().take(width - 1).collect();
-    write!(io::stdout(), "{screen}\x1b[J\x1b[{height};1H{keys}")?;
+    let keys: String = KEYS.chars().take((width - 1).into()).collect();
+    queue!(screen, MoveTo(0, lines.len() as u16), Clear(ClearType::FromCursorDown))?;
+    queue!(screen, MoveTo(0, height - 1), Print(keys))?;
+    io::stdout().write_all(&screen)?;
     io::stdout().flush()
 }
 
 /// The terminal in raw mode on its alternate screen, until this is dropped.
-struct Screen(Termios);
+struct Screen;
 
 impl Screen {
     fn enter() -> io::Result<Self> {
-        let saved = tcgetattr(io::stdin())?;
-        let mut raw = saved.clone();
-        raw.make_raw();
-        tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
-        let screen = Self(saved);
-        write!(io::stdout(), "\x1b[?1049h\x1b[?25l")?;
-        Ok(screen)
+        terminal::enable_raw_mode()?;
+        let screen = Self;
+        execute!(io::stdout(), EnterAlternateScreen, Hide).map(|()| screen)
     }
 }
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        let _ = write!(io::stdout(), "\x1b[?25h\x1b[?1049l").and_then(|()| io::stdout().flush());
-        let _ = tcsetattr(io::stdin(), OptionalActions::Now, &self.0);
+        let _ = execute!(io::stdout(), Show, LeaveAlternateScreen);
+        let _ = terminal::disable_raw_mode();
     }
 }
