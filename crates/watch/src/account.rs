@@ -1,5 +1,6 @@
 //! One run's I/O on one node, gathered from the probe's changes.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 
@@ -87,7 +88,9 @@ impl Account {
     pub(crate) fn finish(mut self) -> Io {
         let worst = |mut counts: BTreeMap<String, u64>| {
             keep_heaviest(&mut counts, WORST, |&count| count);
-            Vec::from_iter(counts)
+            let mut worst = Vec::from_iter(counts);
+            worst.sort_by_key(|&(_, count)| Reverse(count));
+            worst
         };
         for mut program in self.programs.into_values() {
             if !["python", "pypy"].iter().any(|name| file_name(&program.path).contains(name)) {
