@@ -1,0 +1,204 @@
+//! The files of `deploy/`, against a real Prometheus.
+
+use std::fs;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use regatta_testkit::{Run, Scratch, eventually, need, root_dir, scratch};
+use serde_json::Value;
+
+use crate::rig::{Cgroup, FILE_CALLS, Watch, compile, free_address, get};
+
+/// The seconds that stand for every range in rules and dashboards.
+const WINDOW: u64 = 10;
+
+fn deployed(name: &str) -> String {
+    fs::read_to_string(root_dir().join("deploy").join(name)).unwrap()
+}
+
+#[test]
+fn promtool_accepts_the_rules() {
+    need!("promtool");
+    let files =
+        ["recording.yml", "alerts.yml"].map(|name| root_dir().join("deploy/prometheus").join(name));
+    scratch!().command("promtool").args(["check", "rules"]).args(files).ok();
+}
+
+struct Prometheus(String);
+
+impl Prometheus {
+    fn api(&self, target: &str) -> Option<Value> {
+        Some(serde_json::from_slice::<Value>(&get(&self.0, &format!("/api/v1/{target}"))?.1).ok()?["data"].take())
+    }
+
+    fn query(&self, expression: &str, time: f64) -> Vec<(Value, f64)> {
+        let escaped: String = expression.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        let result = self.api(&format!("query?time={time}&query={escaped}")).unwrap_or_default();
+        let sample = |sample: &Value| {
+            (sample["metric"].clone(), sample["value"][1].as_str().unwrap().parse().unwrap())
+        };
+        result["result"].as_array().into_iter().flatten().map(sample).collect()
+    }
+}
+
+fn now() -> f64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64()
+}
+
+fn configure(scratch: &Scratch, target: &str) {
+    for name in ["recording.yml", "alerts.yml"] {
+        scratch.write(
+            name,
+            deployed(&format!("prometheus/{name}")).replace("[5m]", &format!("[{WINDOW}s]")),
+        );
+    }
+    let config = format!(
+        "global: {{scrape_interval: 500ms, evaluation_interval: 500ms}}\nrule_files: [recording.yml, alerts.yml]\n\
+         scrape_configs: [{{job_name: regatta, static_configs: [{{targets: ['{target}']}}]}}]"
+    );
+    scratch.write("prometheus.yml", config);
+}
+
+/// What the queries of a panel must give, in order, for two runs of `file_calls.c` with the second
+/// inside the window. `per_run` turns the counts of one run into a rate.
+fn expected(title: &str, per_run: f64) -> Vec<f64> {
+    let count = |names: &str| -> f64 {
+        names
+            .split('+')
+            .map(|name| FILE_CALLS.iter().find(|known| known.0 == name).unwrap().1 as f64)
+            .sum()
+    };
+    let rates = |queries: &[&str]| queries.iter().map(|names| count(names) * per_run).collect();
+    match title {
+        "Read" => vec![2.0 * count("read_bytes")],
+        "Written" => vec![2.0 * count("write_bytes")],
+        "Opens" => vec![2.0 * count("opens")],
+        "Failed lookups" => vec![2.0 * count("failed_lookups")],
+        "Bytes by file system" | "Bytes by partition" | "Bytes by node" => {
+            rates(&["read_bytes", "write_bytes"])
+        }
+        "Metadata calls by file system"
+        | "Metadata calls by partition"
+        | "Jobs with the most metadata calls" => rates(&["opens+stats+mkdirs+unlinks"]),
+        "Jobs that move the most bytes" => rates(&["read_bytes+write_bytes"]),
+        "Jobs with the most reads and writes" => rates(&["read_calls+write_calls"]),
+        "Jobs with the most failed lookups" => rates(&["failed_lookups"]),
+        "Reads and writes" => rates(&["read_calls", "write_calls"]),
+        "Metadata calls" => rates(&["opens", "creates", "stats", "mkdirs", "unlinks"]),
+        "Failures" => rates(&["failed_lookups", "read_errors", "write_errors"]),
+        "Paged in for mapped files" => rates(&["paged_in_bytes"]),
+        "Mean size of a call" => vec![1048576.0; 2],
+        "Nodes by hook set" => vec![1.0],
+        _ => panic!("the panel `{title}` has no expected value"),
+    }
+}
+
+/// Checks a dashboard. `slowest` gives the bounds of the slowest bucket that an op filled.
+fn check(
+    dashboard: &str,
+    ask: impl Fn(&str) -> Vec<(Value, f64)>,
+    slowest: impl Fn(&str) -> (f64, f64),
+) {
+    let dashboard: Value = serde_json::from_str(&deployed(dashboard)).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap();
+    let answers = |panel: &Value| -> Vec<_> {
+        panel["targets"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .flat_map(|target| ask(target["expr"].as_str().unwrap()))
+            .collect()
+    };
+    // Prometheus divides by the time between the first and last scrapes in the window. That factor
+    // is checked roughly, once; given it, every value must be exact.
+    let reading = panels.iter().find(|panel| panel["title"] == "Bytes by file system").unwrap();
+    let per_run = answers(reading)[0].1 / FILE_CALLS[0].1 as f64;
+    assert!((0.7..1.4).contains(&(per_run * WINDOW as f64)), "{per_run}");
+    for panel in panels {
+        let (title, answers) = (panel["title"].as_str().unwrap(), answers(panel));
+        if title == "99th percentile of latency" {
+            assert_eq!(answers.len(), 3);
+            for (labels, seconds) in answers {
+                let (low, high) = slowest(labels["op"].as_str().unwrap());
+                assert!(
+                    low <= seconds && seconds <= high,
+                    "{labels}: {seconds} is not from {low} to {high}"
+                );
+            }
+            continue;
+        }
+        let expected = expected(title, per_run);
+        assert_eq!(answers.len(), expected.len(), "{title}: {answers:?}");
+        for ((labels, value), expected) in answers.iter().zip(expected) {
+            assert!(
+                (value / expected - 1.0).abs() < 1e-6,
+                "{title} {labels}: {value}, not {expected}"
+            );
+            assert!(!title.ends_with("partition") || labels["partition"] == "gpu");
+        }
+    }
+}
+
+#[test]
+fn every_dashboard_query_gives_the_known_value_on_a_real_prometheus() {
+    need!(root, "prometheus", "promtool");
+    let (scratch, root) = (scratch!(), Cgroup::v2());
+    let watch = Watch::start(&scratch, &root, "--ceems");
+    configure(&scratch, &watch.address);
+    let prometheus = Prometheus(free_address());
+    let flags = [
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=tsdb",
+        "--web.listen-address",
+        &prometheus.0,
+    ];
+    let _server = scratch.command("prometheus").args(flags).start();
+
+    let (program, data) = (compile(&scratch, "cc", "file_calls"), scratch.path("data"));
+    let job = root.child("slurm/uid_0/job_5/step_0");
+    let _step =
+        job.shell(&scratch, &[], "exec sleep 200").env("SLURM_JOB_PARTITION", "gpu").start();
+    let work = || {
+        watch.run(&scratch, &job, &["data"], &format!("{program} {}", data.display()));
+        ["source", "copy"].into_iter().for_each(|name| fs::remove_file(data.join(name)).unwrap());
+        watch.scrape()
+    };
+    let first = work();
+    eventually("Prometheus scrapes", || !prometheus.query("regatta_job_info", now()).is_empty());
+    let end = now() + WINDOW as f64;
+    std::thread::sleep(Duration::from_secs(2));
+    let second = work();
+    scratch.command("promtool").args(["check", "metrics"]).run_on(watch.text().as_bytes()).exits(0);
+    eventually("the window passes", || now() > end + 1.0);
+
+    let ask = |expression: &str| {
+        let expression = expression.replace("$job_id", "5").replace("$partition", ".*");
+        let expression =
+            expression.replace("$mountpoint", data.to_str().unwrap()).replace("$__range", "1h");
+        prometheus.query(&expression.replace("$__rate_interval", &format!("{WINDOW}s")), end)
+    };
+    // With under a hundred calls, the 99th percentile lies in the bucket of the slowest.
+    let slowest = |op: &str| {
+        let gained = |bound: &str| {
+            let labels = format!(
+                "job_id=\"5\",mountpoint=\"{}\",op=\"{op}\",le=\"{bound}\"",
+                data.display()
+            );
+            let series = format!("regatta_io_latency_seconds_bucket{{{labels}}}");
+            second.0[&series] - first.0[&series]
+        };
+        let bounds = [0.0, 1e-5, 1e-4, 1e-3, 0.01, 0.1, 1.0, 10.0];
+        bounds
+            .windows(2)
+            .map(|pair| (pair[0], pair[1]))
+            .find(|(_, high)| gained(&high.to_string()) == gained("+Inf"))
+            .unwrap()
+    };
+    check("grafana/cluster.json", ask, slowest);
+    check("grafana/job.json", ask, slowest);
+    for group in prometheus.api("rules").unwrap()["groups"].as_array().unwrap() {
+        assert!(
+            group["rules"].as_array().unwrap().iter().all(|rule| rule["health"] == "ok"),
+            "{group}"
+        );
+    }
+}

@@ -1,0 +1,9 @@
+//! I/O accounting from end to end: `run --report`, `--profile` and `--otlp`, `report`, `watch`, `top`.
+
+mod deploy;
+mod otlp;
+mod page;
+mod profile;
+mod report;
+mod rig;
+mod watch;
