@@ -23,6 +23,25 @@ fn promtool_accepts_the_rules() {
     scratch!().command("promtool").args(["check", "rules"]).args(files).ok();
 }
 
+#[test]
+fn each_alert_fires_for_its_trouble_and_not_for_a_healthy_job() {
+    need!("promtool");
+    let cases = root_dir().join("tests/io/samples/alerts-test.yml");
+    scratch!().command("promtool").args(["test", "rules"]).arg(cases).ok();
+}
+
+#[test]
+fn man_pages_and_completions_cover_the_commands() {
+    let scratch = scratch!();
+    scratch.regatta("manuals share").ok();
+    for (page, text) in [("run", "oversubscribe"), ("flow", "resume"), ("pool-start", "NAME")] {
+        assert!(scratch.read(&format!("share/man/man1/regatta-{page}.1")).contains(text));
+    }
+    let script = ". share/bash-completion/completions/regatta
+        COMP_WORDS=(regatta watch --ce) COMP_CWORD=2; _regatta regatta --ce watch; echo $COMPREPLY";
+    assert_eq!(scratch.command("bash").args(["-c", script]).ok().stdout, "--ceems\n");
+}
+
 struct Prometheus(String);
 
 impl Prometheus {

@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use regatta_testkit::{Run, Running, Scratch, eventually, need, root_dir, scratch, tool};
 use serde_json::Value;
 
-use crate::rig::{Cgroup, MIB, Watch, as_user, compile, free_address, get};
+use crate::rig::{Cgroup, MIB, Watch, as_user, certify, compile, free_address, get};
 
 /// The calls that each rank of `transfers.c` makes.
 const CALLS: [(&str, usize); 7] = [
@@ -20,10 +20,11 @@ const CALLS: [(&str, usize); 7] = [
 ];
 
 /// A collector that decodes with OpenTelemetry's own package, and its URL.
-fn collector(scratch: &Scratch) -> (Running, String) {
+fn collector(scratch: &Scratch, tls: &[&str]) -> (Running, String) {
     let mut collector = scratch
         .command(tool("python/bin/python"))
         .arg(root_dir().join("tests/io/programs/collector.py"))
+        .args(tls)
         .start();
     collector.wait_for("listening");
     let url = collector.stderr().split_whitespace().next().unwrap().to_owned();
@@ -76,7 +77,7 @@ fn spans_equal_the_calls_made_under_each_mpi() {
     for compiler in ["mpicc.openmpi".into(), "mpicc.mpich".into(), tool("openmpi5/bin/mpicc")] {
         let scratch = scratch!();
         let ((collector, url), program) =
-            (collector(&scratch), compile(&scratch, compiler, "transfers"));
+            (collector(&scratch, &[]), compile(&scratch, compiler, "transfers"));
         let script = format!("$R run -n 2 --oversubscribe --otlp {url} {program} mpiio shared");
         Cgroup::v2().shell(&scratch, &[], &script).ok();
         check(&collector);
@@ -96,7 +97,7 @@ fn a_user_traces_through_watch_and_spans_leave_while_the_job_runs() {
     );
     let _watch = Watch::start_as(&scratch, &root, "", &daemon);
     let ((mut collector, url), program) =
-        (collector(&scratch), compile(&scratch, "mpicc.openmpi", "transfers"));
+        (collector(&scratch, &[]), compile(&scratch, "mpicc.openmpi", "transfers"));
     std::fs::rename(program, scratch.path("inner")).unwrap();
     scratch.script("transfers", "./inner mpiio shared; until test -e go; do sleep 0.05; done");
     let script = format!(
@@ -108,6 +109,22 @@ fn a_user_traces_through_watch_and_spans_leave_while_the_job_runs() {
     collector.wait_for("MPI_Finalize");
     scratch.write("go", "");
     job.wait().exits(0);
+    check(&collector);
+}
+
+#[test]
+fn spans_go_over_https_only_to_a_trusted_collector() {
+    need!(root, "mpicc.mpich", "openssl", tool("python/bin/python"));
+    let scratch = scratch!();
+    certify(&scratch);
+    let (collector, url) = collector(&scratch, &["cert", "key"]);
+    let program = compile(&scratch, "mpicc.mpich", "transfers");
+    let run = |variables: &str| {
+        let job = format!("$R run -n 2 --oversubscribe --otlp {url} {program} mpiio shared");
+        Cgroup::v2().shell(&scratch, &[], &format!("{variables} {job}")).ok()
+    };
+    run("").says("did not reach");
+    run("OTEL_EXPORTER_OTLP_CERTIFICATE=cert OTEL_EXPORTER_OTLP_HEADERS=token=a%20b");
     check(&collector);
 }
 

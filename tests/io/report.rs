@@ -1,6 +1,6 @@
 //! `regatta run --report` and `regatta report`.
 
-use regatta_testkit::{Run, Scratch, need, root_dir, scratch};
+use regatta_testkit::{Run, Scratch, TwoHosts, need, root_dir, scratch};
 use serde_json::{Value, json};
 
 use crate::rig::{Cgroup, FILE_CALLS, Fio, MIB, as_user, compile, entry};
@@ -83,6 +83,34 @@ fn an_mpi_io_program_matches_to_the_byte() {
             "{compiler}"
         );
     }
+}
+
+#[test]
+fn the_accounts_of_two_hosts_are_summed() {
+    need!(root, "ip");
+    let (scratch, hosts) = (scratch!(), TwoHosts::up());
+    let mut run = hosts.command(&scratch, 0, scratch.binary());
+    run.args(["run", "--report", "--rsh"]).arg(TwoHosts::rsh());
+    run.arg(format!("--hosts={}:1,{}:2", TwoHosts::ADDRESSES[0], TwoHosts::ADDRESSES[1]));
+    run.args(["sh", "-c", "printf 12345 >> shared"]).ok();
+    let io = &scratch.regatta("report --json").ok().json()["io"];
+    let file = entry(&io["files"], "path", scratch.path("shared"));
+    assert_eq!((&file["write_bytes"], &io["gaps"]), (&json!(15), &json!([])));
+}
+
+#[test]
+fn the_commands_in_the_manual_work() {
+    need!(root, "lmp", "jq", MELT);
+    let scratch = scratch!();
+    scratch.write("in.melt", std::fs::read_to_string(MELT).unwrap().replace("250", "10"));
+    scratch.regatta("run -n 1 true").ok();
+    let earlier = scratch.regatta("report --json").ok().json()["run"].take();
+    let page = std::fs::read_to_string(root_dir().join("docs/report.md")).unwrap();
+    let lines = page.split("```sh").nth(1).unwrap().split("```").next().unwrap();
+    let lines = lines.replace("RUN", earlier.as_str().unwrap()).replace("regatta", "$R");
+    let lines = lines.replace("-n 2", "-n 2 --oversubscribe");
+    Cgroup::v2().shell(&scratch, &[], &lines).ok().prints("read_bytes").prints("against-");
+    assert!(scratch.read("melt.html").contains("log.lammps"));
 }
 
 #[test]

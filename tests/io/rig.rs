@@ -205,6 +205,13 @@ impl Fio {
     }
 }
 
+/// Writes `cert` and `key`, for a server on loopback.
+pub(crate) fn certify(scratch: &Scratch) {
+    let request = "req -x509 -newkey ed25519 -nodes -subj /CN=test -keyout key -out cert \
+        -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:false";
+    scratch.command("openssl").args(request.split_whitespace()).ok();
+}
+
 /// A loopback address that was free a moment ago.
 pub(crate) fn free_address() -> String {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()

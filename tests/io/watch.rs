@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use regatta_testkit::{Run, eventually, need, root_dir, scratch};
 use rustix::process::Signal;
 
-use crate::rig::{Cgroup, FILE_CALLS, Fio, MIB, Watch, as_user, compile, entry, get};
+use crate::rig::{Cgroup, FILE_CALLS, Fio, MIB, Watch, as_user, certify, compile, entry, get};
 
 /// A cgroup's path, and the job and manager that it must be counted under.
 const LAYOUTS: [(&str, &str, &str); 11] = [
@@ -317,8 +317,7 @@ fn a_set_uid_program_leaves_its_users_account() {
 fn tls_and_a_password_guard_the_metrics() {
     need!(root, "openssl", "curl");
     let (scratch, root) = (scratch!(), Cgroup::v2());
-    let certificate = "req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key -out cert";
-    scratch.command("openssl").args(certificate.split(' ')).ok();
+    certify(&scratch);
     scratch.write("auth", "\u{feff}prom:s3cret \r\n\r\n");
     let watch = Watch::start(&scratch, &root, "--tls-cert cert --tls-key key --auth-file auth");
     let curl = |flags: &[&str]| {

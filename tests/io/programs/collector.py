@@ -1,6 +1,10 @@
-"""An OTLP/HTTP collector that prints each span, as the official package decodes it, as JSON."""
+"""An OTLP/HTTP collector that prints each span, as the official package decodes it, as JSON.
+
+Given a certificate and its key, it speaks HTTPS and wants the header `Token: a b`.
+"""
 
 import json
+import ssl
 import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -26,6 +30,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         assert self.path == "/v1/traces"
         assert self.headers["Content-Type"] == "application/x-protobuf"
+        assert not sys.argv[1:] or self.headers["Token"] == "a b"
         body = self.rfile.read(int(self.headers["Content-Length"]))
         for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
             for scope in resource.scope_spans:
@@ -38,5 +43,10 @@ class Handler(BaseHTTPRequestHandler):
 
 if __name__ == "__main__":
     server = HTTPServer(("127.0.0.1", 0), Handler)
-    print(f"http://127.0.0.1:{server.server_port} listening", file=sys.stderr, flush=True)
+    scheme = "http"
+    if sys.argv[1:]:
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(sys.argv[1], sys.argv[2])
+        server.socket, scheme = tls.wrap_socket(server.socket, server_side=True), "https"
+    print(f"{scheme}://127.0.0.1:{server.server_port} listening", file=sys.stderr, flush=True)
     server.serve_forever()
