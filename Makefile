@@ -4,7 +4,7 @@ PYTHON_BIN := $(REGATTA_TOOLS)/python/bin
 export REGATTA_TOOLS
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: build demo test test-long lint bench
+.PHONY: build demo test test-long lint bench second-kernel fuzz dist test-install
 
 build:
 	scripts/setup build
@@ -31,6 +31,11 @@ lint:
 	grep -rlE --exclude-dir=target --exclude-dir=.git --exclude='*.rs' --exclude='*.md' \
 		'^#!.*\b(ba)?sh$$' . | xargs shellcheck
 
+# The counting tests of `watch`, with both hook sets, on Debian's kernel under qemu.
+second-kernel:
+	scripts/setup build kernel
+	tests/rigs/second-kernel
+
 # ONLY=launch or ONLY=launch.true picks benchmarks.
 bench:
 	scripts/setup build demo test bench
@@ -41,3 +46,19 @@ bench:
 test-long:
 	scripts/setup build demo test bench
 	cargo test --workspace --locked --no-fail-fast -- --ignored
+
+# Each parser for FUZZ_SECONDS. ONLY=swift picks one.
+FUZZ_SECONDS ?= 600
+fuzz:
+	scripts/setup build fuzz
+	fuzz/run $(FUZZ_SECONDS) $(ONLY)
+
+# A tarball and a .deb in target/dist.
+dist:
+	scripts/setup build dist
+	scripts/dist
+
+# Installs in each way of docs/install.md, and uses each result with no checkout in sight.
+test-install: dist
+	scripts/setup demo
+	tests/rigs/install-each-way

@@ -8,6 +8,7 @@
 mod agent;
 mod cache;
 mod console;
+mod exercise;
 mod fabric;
 mod head;
 mod hints;
@@ -32,6 +33,8 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 pub use console::{Cargo, Console, Keeper};
+#[doc(hidden)]
+pub use exercise::exercise;
 pub use fabric::PortPool;
 pub use observer::{NodeJob, Observer, Observers, Setup};
 pub use shell::{Channel, Cluster, Guard, Launcher, attend, run_agent};
