@@ -6,6 +6,7 @@ use std::process::Command;
 
 fn main() {
     println!("cargo::rerun-if-changed=preload");
+    println!("cargo::rerun-if-env-changed=RUSTC_LINKER");
     let var = |name| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
     // The library goes into MPI programs, which use glibc even when regatta does not.
     let target = var("TARGET").replace("-musl", "-gnu");
