@@ -90,7 +90,7 @@ impl Starter {
 }
 
 /// A Slurm command that does not take the present job's shape for its own defaults.
-fn without_job_variables(program: &str) -> Command {
+pub(crate) fn without_job_variables(program: &str) -> Command {
     let mut command = Command::new(program);
     let kept = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"];
     for (name, _) in env::vars_os() {

@@ -1,0 +1,80 @@
+//! PBS Professional, OpenPBS and Torque.
+
+use std::collections::HashMap;
+use std::process::Command;
+
+use super::{Dialect, Ending, Error, Job, Listed, State, clock, is_number};
+
+pub(super) struct Pbs;
+
+impl Dialect for Pbs {
+    fn submission(&self, job: &Job, script: &str) -> Result<Command, Error> {
+        let mut command = Command::new("qsub");
+        command.args(["-N", &job.name, "-o", &job.log(), "-j", "oe", "-r", "n"]);
+        command.args(["-S", "/bin/sh", "-V"]);
+        // PBS Professional turns Torque's form into a `select` of its own.
+        if !job.options.contains_key("select") {
+            command.args(["-l", &format!("nodes={}:ppn={}", job.nodes, job.cores_per_node)]);
+        }
+        let walltime = job.walltime.map(|time| format!("walltime={}", clock(time)));
+        for resource in walltime.into_iter().chain(job.resources().map(|(_, text)| text)) {
+            command.args(["-l", &resource]);
+        }
+        command.args(job.queue.iter().flat_map(|queue| ["-q", queue]));
+        command.args(job.project.iter().flat_map(|project| ["-A", project])).arg(script);
+        Ok(command)
+    }
+
+    fn id_in<'a>(&self, output: &'a str) -> Option<&'a str> {
+        output.lines().map(str::trim).rfind(|id| id.split('.').next().is_some_and(is_number))
+    }
+
+    /// `qstat -f -u` is not the same in the three systems, and the short form cuts names off.
+    fn listing(&self) -> Command {
+        let mut command = Command::new("sh");
+        command.args([
+            "-c",
+            "ids=$(qselect -u \"$(id -un)\") && { test -z \"$ids\" || qstat -f $ids; }",
+        ]);
+        command
+    }
+
+    fn read_listing(&self, output: &str) -> Result<Vec<Listed>, Error> {
+        // A long value goes on after a newline and a tab.
+        let output = output.replace("\n\t", "");
+        let job = |block: &str| {
+            let mut lines = block.lines();
+            let id = lines.next()?.trim().into();
+            let fields: HashMap<_, _> =
+                lines.filter_map(|line| line.trim().split_once(" = ")).collect();
+            Some(Listed { id, name: (*fields.get("Job_Name")?).into(), state: state_of(&fields) })
+        };
+        Ok(output.split("Job Id:").skip(1).filter_map(job).collect())
+    }
+
+    fn history(&self, ids: &[String]) -> Option<Command> {
+        let mut command = Command::new("qstat");
+        command.args(["-x", "-f"]).args(ids);
+        Some(command)
+    }
+
+    fn canceller(&self) -> &'static str {
+        "qdel"
+    }
+}
+
+fn state_of(fields: &HashMap<&str, &str>) -> State {
+    let field = |name| fields.get(name).copied();
+    State::Ended(match (field("job_state"), field("Exit_status"), field("exit_status")) {
+        (Some("H"), ..) => Ending::Held(field("comment").unwrap_or("no reason is given").into()),
+        (Some(state), ..) if !["F", "C"].contains(&state) => return State::Active,
+        // The first status is PBS Professional's, the second Torque's.
+        (_, Some("-29"), _) | (.., Some("-11")) => Ending::TimedOut,
+        (_, Some("-26" | "-27"), _) | (.., Some("-10")) => Ending::OutOfMemory,
+        (_, Some("-14" | "-20"), _) => Ending::NodeFailure,
+        (_, Some("271" | "265"), _) | (.., Some("271" | "265")) | (_, None, None) => {
+            Ending::Cancelled
+        }
+        _ => Ending::Exited,
+    })
+}
