@@ -17,6 +17,7 @@ mod report;
 mod run;
 mod runs;
 mod signal;
+mod sites;
 mod top;
 mod watch;
 mod why;
@@ -40,6 +41,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Flow(flow::Args),
+    Sites(sites::Args),
     Why(why::Args),
     Run(Box<run::Args>),
     Pool(pool::Args),
@@ -81,6 +83,7 @@ fn command() -> Command {
 fn main() -> ExitCode {
     let result = match command() {
         Command::Flow(args) => flow::run(args),
+        Command::Sites(args) => sites::run(args),
         Command::Why(args) => why::run(args),
         Command::Run(args) => run::run(*args),
         Command::Pool(args) => pool::run(args),

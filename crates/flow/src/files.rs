@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{FileExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use regatta_swift::Glob;
@@ -10,6 +10,9 @@ use rustc_hash::FxHashMap;
 
 /// How the hidden directories and half-copied files of runs begin. No mapper lists them.
 pub(crate) const PRIVATE: &str = ".regatta-";
+
+const TAIL_BYTES: u64 = 2000;
+const TAIL_LINES: usize = 12;
 
 /// The names of the files under `base` that match, sorted.
 pub(crate) fn list(base: &Path, glob: &Glob) -> io::Result<Vec<String>> {
@@ -44,6 +47,16 @@ pub(crate) fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
         return Err(io::Error::other(format!("it is larger than {} MiB", limit >> 20)));
     }
     Ok(bytes)
+}
+
+/// The last few lines of a log.
+pub(crate) fn tail(file: &File) -> io::Result<String> {
+    let length = file.metadata()?.len();
+    let mut bytes = vec![0; length.min(TAIL_BYTES) as usize];
+    file.read_exact_at(&mut bytes, length.saturating_sub(TAIL_BYTES))?;
+    let text = String::from_utf8_lossy(&bytes);
+    let lines: Vec<&str> = text.trim_end().lines().collect();
+    Ok(lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n"))
 }
 
 /// Runs `create`, and again after making the directories above `path` if they were missing.

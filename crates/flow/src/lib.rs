@@ -17,6 +17,8 @@ mod run;
 pub mod scheduler;
 mod signals;
 pub mod site;
+pub mod survey;
+mod threads;
 
 pub use options::{HELP, Options};
 pub use run::run;

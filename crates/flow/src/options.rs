@@ -77,8 +77,6 @@ pub(crate) enum Mode {
     ListSites,
     Help,
     Version,
-    /// Internal: see [`crate::local::Guard`].
-    Guard,
 }
 
 /// A parsed command line.
@@ -139,7 +137,7 @@ impl Options {
             "dryrun" => self.mode = Mode::DryRun,
             "typecheck" | "compileonly" => self.mode = Mode::Check,
             "sitelist" => self.mode = Mode::ListSites,
-            "guard" => self.mode = Mode::Guard,
+
             "listconfig" => {
                 self.mode = Mode::ListConfig;
                 is_taken = matches!(next, Some("files" | "full"));

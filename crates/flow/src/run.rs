@@ -13,7 +13,7 @@ use crate::console::Console;
 use crate::engine::{Books, Engine, Setup};
 use crate::options::{HELP, Mode, Options};
 use crate::restart::{Author, Earlier, Entries, Log};
-use crate::{detach, files, local};
+use crate::{detach, files, local, remote};
 
 /// The exit statuses of Swift's manual.
 const USAGE: u8 = 1;
@@ -37,6 +37,15 @@ struct Invocation {
 
 /// Does what `words`, the arguments of `regatta flow`, ask for, and gives the exit status.
 pub fn run(words: &[String]) -> u8 {
+    if let Some(result) = assist(words) {
+        return result.map_or_else(
+            |cause| {
+                Console::new().say(&format!("regatta: {cause}"));
+                FAILED
+            },
+            |()| 0,
+        );
+    }
     let regatta = env::current_exe().unwrap_or_else(|_| "regatta".into());
     let mut invocation = Invocation {
         sources: Sources::default(),
@@ -50,6 +59,19 @@ pub fn run(words: &[String]) -> u8 {
     });
     invocation.console.flush();
     status
+}
+
+/// Acts as one of the processes that a run starts for itself, if that is what `words` ask for.
+fn assist(words: &[String]) -> Option<Result<(), String>> {
+    match (words.first()?.as_str(), &words[1..]) {
+        ("-guard", [run, directory]) => {
+            local::guard(run, Path::new(directory));
+            Some(Ok(()))
+        }
+        ("-serve", []) => Some(remote::serve()),
+        ("-worker", rest) => Some(remote::work(rest)),
+        _ => None,
+    }
 }
 
 /// Looks beside the importing script, in the current directory, and along `SWIFT_LIB`.
@@ -85,11 +107,6 @@ impl Invocation {
             Mode::Version => {
                 self.console.print(concat!("regatta ", env!("CARGO_PKG_VERSION"), "\n"))
             }
-            Mode::Guard => options
-                .script
-                .iter()
-                .zip(&options.arguments)
-                .for_each(|(run, directory)| local::guard(run, Path::new(directory))),
             Mode::ListConfig | Mode::ListSites => {
                 let config = self.configure(&options)?;
                 let lines = if options.mode == Mode::ListSites {

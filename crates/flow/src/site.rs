@@ -6,10 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, fs, io};
 
+use regatta_record::flow::Stamp;
+use regatta_swift::Digest;
 pub use regatta_swift::{Command, Glob};
 use serde::{Deserialize, Serialize};
 
-use crate::config::Config;
+use crate::config::{Config, SiteConfig};
+use crate::local::LocalSite;
+use crate::remote::RemoteSite;
 
 /// One try at one task on one site. Unique within a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -37,6 +41,19 @@ pub trait Site {
     fn close(self: Box<Self>);
 }
 
+/// Opens one of the run's sites. A remote one connects in the background.
+pub(crate) fn open(
+    config: &Config,
+    site: &SiteConfig,
+    context: Context,
+) -> Result<Box<dyn Site>, String> {
+    Ok(if site.is_local() {
+        Box::new(LocalSite::open(site, context)?)
+    } else {
+        Box::new(RemoteSite::open(config, site, context))
+    })
+}
+
 /// What a site is given when it is opened.
 #[derive(Clone)]
 pub struct Context {
@@ -44,8 +61,7 @@ pub struct Context {
     pub run: String,
     /// The run that this one resumes, whose batch jobs may still be queued.
     pub resumed: Option<String>,
-    /// The settings that are not the site's own.
-    pub config: Arc<Config>,
+
     /// A directory of this run's on the file system where the outputs go. It is removed at the end.
     pub landing_root: PathBuf,
     /// The `regatta` binary.
@@ -75,6 +91,8 @@ pub struct Attempt {
     pub walltime: Option<Duration>,
     /// How many MPI ranks each command has, if the app is an MPI program.
     pub ranks: Option<u32>,
+    /// Where those ranks go, as `HOST:SLOTS`, once a batch job has been chosen for it.
+    pub hosts: Vec<String>,
     /// The app's `options` and `profile` settings, such as `jobQueue`.
     pub options: BTreeMap<String, String>,
 }
@@ -92,8 +110,14 @@ pub struct Input {
     pub version: u64,
 }
 
+/// The [`Input::version`] of a file.
+pub(crate) fn version_of(metadata: &fs::Metadata) -> u64 {
+    let stamp = Stamp::of(String::new(), metadata);
+    Digest::default().number(stamp.bytes).number(stamp.modified_ns as u64).short()
+}
+
 /// What a site reports. Only `Started` and `Ended` are required.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
     /// The batch system or pool has accepted the attempt.
     Queued(AttemptId),
@@ -105,14 +129,23 @@ pub enum Event {
     Ended { attempt: AttemptId, result: Result<Landing, Failure>, usage: Usage },
     /// A pilot or batch job that holds `cores` has changed state.
     Pilot { name: String, cores: u32, state: PilotState },
+    /// It can now make use of this many attempts at once.
+    Room(usize),
     /// Something the user should know.
     Warning(String),
     /// The site cannot run anything more, for this reason. It must still end the attempts it has.
     Down(String),
 }
 
+impl Event {
+    /// The end of an attempt that did not get to run, or of which nothing more is known.
+    pub(crate) fn failed(attempt: AttemptId, kind: FailureKind, cause: impl Into<String>) -> Self {
+        Self::Ended { attempt, result: Err(Failure::new(kind, cause)), usage: Usage::default() }
+    }
+}
+
 /// Which way files went.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Direction {
     /// To the site.
     In,
@@ -121,7 +154,7 @@ pub enum Direction {
 }
 
 /// The life of a pilot.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PilotState {
     /// Asked for.
     Requested,
@@ -178,12 +211,15 @@ pub struct Usage {
 
 /// A directory on the engine's host that holds an attempt's outputs at their paths. The engine moves
 /// them to their mapped names if it keeps this result. Dropping it removes the directory.
-#[derive(Debug)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Landing {
+    /// Never sent: the receiver decides where files go.
+    #[serde(skip)]
     directory: PathBuf,
     /// The paths that the attempt's scans matched.
     pub found: Vec<String>,
     /// Leaves the directory in place, for `keepSiteDir`.
+    #[serde(skip)]
     pub is_kept: bool,
 }
 
@@ -191,7 +227,12 @@ impl Landing {
     /// Makes the directory, and those above it.
     pub fn create(directory: PathBuf) -> io::Result<Self> {
         fs::create_dir_all(&directory)?;
-        Ok(Self { directory, found: Vec::new(), is_kept: false })
+        Ok(Self::at(directory))
+    }
+
+    /// Takes over a directory that exists.
+    pub(crate) fn at(directory: PathBuf) -> Self {
+        Self { directory, found: Vec::new(), is_kept: false }
     }
 
     /// Where it is.

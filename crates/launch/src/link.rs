@@ -3,6 +3,7 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -60,7 +61,15 @@ pub struct Listener {
 impl Listener {
     /// Listens on loopback, or for `other_hosts` on every interface.
     pub fn bind(other_hosts: bool) -> io::Result<Self> {
-        let bind = |address: IpAddr| std::net::TcpListener::bind((address, 0));
+        Self::bind_within(other_hosts, 0..=0)
+    }
+
+    /// The same, on the first of these ports that is free.
+    pub fn bind_within(other_hosts: bool, ports: RangeInclusive<u16>) -> io::Result<Self> {
+        let bind = |address: IpAddr| {
+            let choices = ports.clone().map(|port| std::net::SocketAddr::new(address, port));
+            std::net::TcpListener::bind(&choices.collect::<Vec<_>>()[..])
+        };
         let socket = if other_hosts {
             bind(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| bind(Ipv4Addr::UNSPECIFIED.into()))?
         } else {
@@ -116,6 +125,11 @@ fn this_network() -> String {
 }
 
 impl Contact {
+    /// Makes other hosts try these addresses instead of every interface's.
+    pub fn use_only(&mut self, addresses: Vec<IpAddr>) {
+        self.addresses = addresses;
+    }
+
     /// Connects by whichever address answers first. The caller must send the first message.
     pub async fn connect(&self) -> io::Result<(Sender, Receiver)> {
         if self.release != RELEASE {

@@ -52,7 +52,7 @@ const IGNORED_PROPERTIES: [&str; 16] = [
 ];
 
 /// Keys of the `globus` namespace and the execution options that replaced them.
-const EXECUTION_OPTIONS: [(&str, &str); 15] = [
+const EXECUTION_OPTIONS: [(&str, &str); 18] = [
     ("slots", "maxJobs"),
     ("jobsPerNode", "tasksPerNode"),
     ("workersPerNode", "tasksPerNode"),
@@ -67,6 +67,9 @@ const EXECUTION_OPTIONS: [(&str, &str); 15] = [
     ("allocationStepSize", "allocationStepSize"),
     ("spread", "spread"),
     ("reserve", "reserve"),
+    ("maxWorkerIdleTime", "maxWorkerIdleTime"),
+    ("userHomeOverride", "userHomeOverride"),
+    ("regatta", "regatta"),
     ("internalHostname", "internalHostName"),
 ];
 

@@ -14,7 +14,9 @@ pub(crate) use legacy::modern_key;
 pub(crate) use load::read_text;
 pub use load::{Request, from_text, load};
 pub(crate) use reader::{GLOBAL_KEYS, IGNORED_KEYS};
+use regatta_batch::queue::System;
 use regatta_swift::Span;
+use serde::{Deserialize, Serialize};
 pub use tree::parse_time;
 
 /// The settings of one run.
@@ -49,7 +51,7 @@ pub struct Config {
 }
 
 /// Packing short tasks into one batch job.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Clustering {
     /// `clusteringQueueDelay`: how long tasks are gathered.
     pub queue_delay: Duration,
@@ -58,24 +60,18 @@ pub struct Clustering {
 }
 
 /// What starts a site's jobs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Provider {
     /// No batch system: they start at once.
     Local,
-    /// Slurm.
-    Slurm,
-    /// HTCondor.
-    Condor,
-    /// PBS or Torque.
-    Pbs,
-    /// Grid Engine.
-    GridEngine,
+    /// A batch system.
+    Batch(System),
 }
 
 /// `staging`: how files reach a site.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Staging {
-    /// `direct`, `shared-fs`, `wrapper`: the site sees the engine's files at the same paths.
+    /// `direct`, `shared-fs`, `wrapper`: files are used in place wherever they can be seen.
     Shared,
     /// `swift`: through a cache in the site's work directory.
     WorkDirectory,
@@ -84,11 +80,12 @@ pub enum Staging {
 }
 
 /// One `site.NAME` or `<pool>`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SiteConfig {
     /// Its name.
     pub name: String,
     /// Where its `execution.type` was set.
+    #[serde(skip)]
     pub span: Option<Span>,
     /// What starts its jobs.
     pub provider: Provider,
@@ -119,7 +116,7 @@ pub struct SiteConfig {
 }
 
 /// How pilots are asked for. Each field is the option of the same name.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Coasters {
     /// Pilot jobs at once.
     pub max_jobs: usize,
@@ -141,12 +138,12 @@ pub struct Coasters {
     pub spread: f64,
     /// Time at a pilot's end that no task is planned into.
     pub reserve: Option<Duration>,
-    /// The name by which workers reach the engine.
-    pub internal_host_name: Option<String>,
+    /// `maxWorkerIdleTime`: how long a pilot with nothing to do is kept.
+    pub idle_time: Duration,
 }
 
 /// One `app.NAME` or line of `tc.data`.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AppConfig {
     /// Absent means the name in the script.
     pub executable: Option<String>,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use regatta_batch::queue::System;
 use regatta_swift::Diagnostic;
 
 use super::tree::{Entry, Tree, Value, parse_time, path};
@@ -440,7 +441,7 @@ impl<'t> Reader<'t> {
         Coasters {
             max_jobs: self.count(&key("maxJobs")).unwrap_or(20),
             tasks_per_node: self.count(&key("tasksPerNode")),
-            node_granularity: self.count(&key("nodeGranularity")).unwrap_or(1),
+            node_granularity: self.count(&key("nodeGranularity")).unwrap_or(1).min(1 << 20),
             max_nodes_per_job: self.count(&key("maxNodesPerJob")),
             max_job_time: self.time(&key("maxJobTime")),
             low_overallocation: self.number(&key("lowOverallocation")).unwrap_or(10.0),
@@ -448,7 +449,7 @@ impl<'t> Reader<'t> {
             allocation_step_size: self.number(&key("allocationStepSize")).unwrap_or(0.1),
             spread: self.number(&key("spread")).unwrap_or(0.9),
             reserve: self.seconds(&key("reserve")),
-            internal_host_name: self.text(&key("internalHostName")),
+            idle_time: self.seconds(&key("maxWorkerIdleTime")).unwrap_or(Duration::from_secs(60)),
         }
     }
 
@@ -493,10 +494,10 @@ impl<'t> Reader<'t> {
 fn provider_named(word: &str) -> Result<Provider, (String, &'static str)> {
     let advice = match word {
         "local" | "fork" => return Ok(Provider::Local),
-        "slurm" => return Ok(Provider::Slurm),
-        "condor" | "htcondor" => return Ok(Provider::Condor),
-        "pbs" | "torque" => return Ok(Provider::Pbs),
-        "sge" | "gridengine" => return Ok(Provider::GridEngine),
+        "slurm" => return Ok(Provider::Batch(System::Slurm)),
+        "condor" | "htcondor" => return Ok(Provider::Batch(System::Condor)),
+        "pbs" | "torque" => return Ok(Provider::Batch(System::Pbs)),
+        "sge" | "gridengine" => return Ok(Provider::Batch(System::GridEngine)),
         "gram" | "gt2" | "gt4" | "gt5" | "globus" | "condor-g" => {
             "GRAM is retired. Reach the cluster with `type: \"coaster\"` and `jobManager: \"ssh:slurm\"`, or a grid with `type: \"condor\"`"
         }

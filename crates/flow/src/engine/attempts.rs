@@ -12,11 +12,10 @@ use rustc_hash::FxHashMap;
 use super::tasks::{Job, Whereabouts};
 use super::{Engine, Message};
 use crate::config::{SiteConfig, parse_time};
-use crate::local::LocalSite;
-use crate::remote;
+
 use crate::scheduler::{self, Action, Limits, Scheduler, SiteId, TaskId};
 use crate::site::{
-    Attempt, AttemptId, Command, Context, Event, Failure, FailureKind, Landing, PilotState,
+    self, Attempt, AttemptId, Command, Context, Event, Failure, FailureKind, Landing, PilotState,
     Reporter, Site, Usage,
 };
 
@@ -95,6 +94,7 @@ fn describe(id: AttemptId, job: &Job, site: &SiteConfig) -> Result<Attempt, Refu
         scans: task.scans.clone(),
         walltime: None,
         ranks: None,
+        hosts: Vec::new(),
         options: Default::default(),
     };
     for command in &mut attempt.commands {
@@ -162,19 +162,14 @@ impl Engine<'_> {
             let context = Context {
                 run: books.run.clone(),
                 resumed: books.flow.resumed.as_ref().map(ToString::to_string),
-                config: self.config.clone(),
+
                 landing_root: books.directory.clone(),
                 executable: executable.clone(),
                 reporter: Reporter::new(move |event| {
                     drop(sender.send(Message::Site(SiteId(number), event)))
                 }),
             };
-            let site = if config.is_local() {
-                LocalSite::open(config, context).map(|site| Box::new(site) as _)
-            } else {
-                remote::open(config, context)
-            };
-            let site = site.map_err(|message| {
+            let site = site::open(&self.config, config, context).map_err(|message| {
                 config
                     .span
                     .into_iter()
@@ -184,9 +179,9 @@ impl Engine<'_> {
                 site.default_parallelism().max(config.initial_parallel.unwrap_or(1))
             });
             // Slow start finds out which sites are good, so a lone site or this machine needs none.
-            let initial = config
-                .initial_parallel
-                .unwrap_or(if config.is_local() || self.config.sites.len() == 1 { max } else { 2 });
+            let initial = config.initial_parallel.unwrap_or(
+                if config.is_local() || self.config.sites.len() == 1 { usize::MAX } else { 2 },
+            );
             limits.push(Limits {
                 initial,
                 max,
@@ -319,12 +314,10 @@ impl Engine<'_> {
                 self.grid.sites[site.0].submit(attempt);
             }
             Err(refusal) => {
-                let result =
-                    Err(Failure::new(FailureKind::App, format!("cannot run: {}", refusal.message)));
-                let _ = self.sender.send(Message::Site(
-                    site,
-                    Event::Ended { attempt: id, result, usage: Usage::default() },
-                ));
+                let cause = format!("cannot run: {}", refusal.message);
+                let _ = self
+                    .sender
+                    .send(Message::Site(site, Event::failed(id, FailureKind::App, cause)));
             }
         }
         self.grid.active.insert(id, active);
@@ -358,6 +351,15 @@ impl Engine<'_> {
                 self.books
                     .iter_mut()
                     .for_each(|books| books.recorder.pilot(name, pilot.clone(), cores, times));
+            }
+            Event::Room(room) => {
+                let config = &self.config.sites[site.0];
+                if config.max_parallel.is_none() {
+                    self.schedule(scheduler::Event::Room(
+                        site,
+                        room.max(config.initial_parallel.unwrap_or(1)),
+                    ));
+                }
             }
             Event::Warning(text) => self.console.say(&format!("warning: site `{name}`: {text}")),
             Event::Down(reason) => {

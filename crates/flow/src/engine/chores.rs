@@ -4,8 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex};
+use std::sync::mpsc::Sender;
 
 use regatta_swift::{Location, Refusal, Reply, Request, Task, Ticket, Work, decode, sandbox_path};
 
@@ -14,11 +13,11 @@ use super::{Engine, Message, cannot};
 use crate::config::Config;
 use crate::scheduler::TaskId;
 use crate::site::Landing;
+use crate::threads::Threads;
 use crate::{files, local};
 
 /// Mappers, shell commands and copies in progress at once.
 const HELPERS: usize = 8;
-const MAX_DOWNLOADS: usize = 64;
 
 pub(super) enum Done {
     Answer(Ticket, Result<Reply, Refusal>),
@@ -26,39 +25,9 @@ pub(super) enum Done {
     Downloaded(String, Result<(), Refusal>),
 }
 
-type Chore = Box<dyn FnOnce() -> Done + Send>;
-
-/// Starts threads as chores come, up to a limit.
-struct Pool {
-    queue: Sender<Chore>,
-    waiting: Arc<Mutex<Receiver<Chore>>>,
-    unstarted: usize,
-}
-
-impl Pool {
-    fn new(threads: usize) -> Self {
-        let (queue, waiting) = mpsc::channel();
-        Self { queue, waiting: Arc::new(Mutex::new(waiting)), unstarted: threads }
-    }
-
-    fn add(&mut self, engine: &Sender<Message>, chore: Chore) {
-        let (waiting, engine) = (self.waiting.clone(), engine.clone());
-        let work = move || {
-            while let Some(chore) = waiting.lock().ok().and_then(|waiting| waiting.recv().ok()) {
-                let _ = engine.send(Message::Chore(chore()));
-            }
-        };
-        if self.unstarted > 0 {
-            self.unstarted -= 1;
-            std::thread::spawn(work);
-        }
-        let _ = self.queue.send(chore);
-    }
-}
-
 pub(super) struct Chores {
-    helpers: Pool,
-    downloads: Pool,
+    helpers: Threads,
+    downloads: Threads,
     engine: Sender<Message>,
     run: Option<String>,
     pending: usize,
@@ -66,9 +35,9 @@ pub(super) struct Chores {
 
 impl Chores {
     pub(super) fn new(config: &Config, run: Option<&str>, engine: &Sender<Message>) -> Self {
-        let downloads = Pool::new(config.transfer_throttle.min(MAX_DOWNLOADS));
+        let downloads = Threads::new(config.transfer_throttle);
         Self {
-            helpers: Pool::new(HELPERS),
+            helpers: Threads::new(HELPERS),
             downloads,
             engine: engine.clone(),
             run: run.map(str::to_owned),
@@ -78,7 +47,8 @@ impl Chores {
 
     fn add(&mut self, chore: impl FnOnce() -> Done + Send + 'static) {
         self.pending += 1;
-        self.helpers.add(&self.engine, Box::new(chore));
+        let engine = self.engine.clone();
+        self.helpers.add(move || drop(engine.send(Message::Chore(chore()))));
     }
 
     /// A command that is stopped along with the run's apps.
@@ -120,24 +90,22 @@ impl Chores {
         .arg("--url")
         .arg(url.replace(' ', "%20"));
         self.pending += 1;
-        let chore = move || {
+        let engine = self.engine.clone();
+        self.downloads.add(move || {
             let result = output_of(curl, "curl").map(drop).map_err(|refusal| Refusal {
                 message: format!("cannot fetch `{url}`: {}", refusal.message),
                 ..refusal
             });
-            Done::Downloaded(url, result)
-        };
-        self.downloads.add(&self.engine, Box::new(chore));
+            drop(engine.send(Message::Chore(Done::Downloaded(url, result))));
+        });
         Ok(())
     }
 
     /// Ends the commands that are still running.
     pub(super) fn stop(&mut self) {
         if let Some(run) = self.run.as_ref().filter(|_| self.pending > 0) {
-            [&self.helpers, &self.downloads]
-                .iter()
-                .flat_map(|pool| pool.waiting.try_lock())
-                .for_each(|waiting| waiting.try_iter().for_each(drop));
+            self.helpers.clear();
+            self.downloads.clear();
             local::kill_marked(run);
         }
     }

@@ -14,7 +14,7 @@ use super::{Engine, cannot};
 use crate::files;
 use crate::restart::Entry;
 use crate::scheduler::TaskId;
-use crate::site::{Input, Landing};
+use crate::site::{Input, Landing, version_of};
 
 /// Who is waiting for a task.
 pub(super) enum Purpose {
@@ -65,10 +65,6 @@ fn fingerprint_of(task: &Task, versions: impl Iterator<Item = u64>) -> Digest {
         Work::Write(text) => key_of(task).text(text),
     };
     versions.chain(task.externals.iter().copied()).fold(work, Digest::number)
-}
-
-fn version_of(stamp: &Stamp) -> u64 {
-    Digest::default().number(stamp.bytes).number(stamp.modified_ns as u64).short()
 }
 
 /// What stands for an input in a fingerprint, if not its size and time. A temporary file may be gone,
@@ -171,12 +167,8 @@ impl Engine<'_> {
             .remove(&Some(task).filter(|_| !self.finished.is_empty()).map(|task| key_of(task))?)?;
         let version = |file: &File| {
             let name = file.name();
-            fixed_version(file, &name).or_else(|| {
-                Some(version_of(&Stamp::of(
-                    String::new(),
-                    &fs::metadata(local_path(&name).ok()?).ok()?,
-                )))
-            })
+            fixed_version(file, &name)
+                .or_else(|| Some(version_of(&fs::metadata(local_path(&name).ok()?).ok()?)))
         };
         let versions: Vec<u64> = task.inputs.iter().map(version).collect::<Option<_>>()?;
         let is_gone = |name: &String| !local_path(name).is_ok_and(|path| path.exists());
@@ -214,11 +206,11 @@ impl Engine<'_> {
                 fs::metadata(&source).map_err(|cause| missing_input(task, &name, &cause))?;
             let source = self.resolver.absolute(&source);
             let stamp = Stamp::of(url.unwrap_or_else(|| source.display().to_string()), &metadata);
-            versions.push(fixed_version(file, &name).unwrap_or_else(|| version_of(&stamp)));
+            versions.push(fixed_version(file, &name).unwrap_or_else(|| version_of(&metadata)));
             let path = sandbox_path(&name);
             if paths.insert(path.clone()) {
                 inputs.push((
-                    Input { source, path, bytes: stamp.bytes, version: version_of(&stamp) },
+                    Input { source, path, bytes: stamp.bytes, version: version_of(&metadata) },
                     stamp,
                 ));
             }

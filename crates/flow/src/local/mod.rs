@@ -6,12 +6,13 @@ mod runner;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::{fs, io};
 
 pub use processes::Stopper;
 pub(crate) use processes::{Guard, MARK, guard, kill_marked};
+pub(crate) use runner::Programs;
 pub use runner::Runner;
 use rustc_hash::FxHashMap;
 
@@ -35,12 +36,14 @@ struct Shared {
     is_elsewhere: bool,
     host: String,
     slots: Mutex<Slots>,
+    ranks_ended: Condvar,
 }
 
 #[derive(Default)]
 struct Slots {
     idle: Vec<usize>,
     running: FxHashMap<AttemptId, Stopper>,
+    ranks: usize,
 }
 
 impl LocalSite {
@@ -56,14 +59,23 @@ impl LocalSite {
             || context.landing_root.clone(),
             |base| Path::new(base).join(&context.run),
         );
-        let made = fs::create_dir_all(&root)
-            .and_then(|()| Ok((fs::canonicalize(&root)?, fs::metadata(&root)?.dev())));
+        Self::within(&root, keeps_directories, context)
+    }
+
+    /// Makes the tasks' directories in `root`, which it removes in the end unless it keeps them.
+    pub(crate) fn within(
+        root: &Path,
+        keeps_directories: bool,
+        context: Context,
+    ) -> Result<Self, String> {
+        let made = fs::create_dir_all(root)
+            .and_then(|()| Ok((fs::canonicalize(root)?, fs::metadata(root)?.dev())));
         let (root, device) = made.map_err(|cause| {
             format!("cannot make the work directory {}: {cause}", root.display())
         })?;
         let is_elsewhere =
             fs::metadata(&context.landing_root).is_ok_and(|landing| landing.dev() != device);
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let host = regatta_launch::host_name();
         let shared = Shared {
             context,
             root,
@@ -71,6 +83,7 @@ impl LocalSite {
             is_elsewhere,
             host,
             slots: Mutex::default(),
+            ranks_ended: Condvar::new(),
         };
         Ok(Self { shared: Arc::new(shared), workers: Vec::new() })
     }
@@ -90,12 +103,24 @@ impl LocalSite {
 
 impl Shared {
     fn slots(&self) -> std::sync::MutexGuard<'_, Slots> {
-        self.slots.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+        self.slots.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Ranks spin while they wait for each other, so no more run at once than there are cores, unless
+    /// they are of one job or a batch job has room for them. Gives the number that it counted.
+    fn make_room(&self, attempt: &Attempt) -> usize {
+        let Some(ranks) = attempt.ranks.filter(|_| attempt.hosts.is_empty()) else { return 0 };
+        let (ranks, cores) = (ranks as usize, cores());
+        let is_full = |slots: &mut Slots| slots.ranks > 0 && slots.ranks + ranks > cores;
+        let slots = self.ranks_ended.wait_while(self.slots(), is_full);
+        slots.unwrap_or_else(PoisonError::into_inner).ranks += ranks;
+        ranks
     }
 
     fn work(&self, number: usize, mut runner: Runner, inbox: &Receiver<(Attempt, Stopper)>) {
         for (attempt, stopper) in inbox {
             let (id, mut usage) = (attempt.id, Usage::default());
+            let ranks = self.make_room(&attempt);
             self.context.reporter.report(Event::Started {
                 attempt: id,
                 host: self.host.clone(),
@@ -105,7 +130,11 @@ impl Shared {
             let mut slots = self.slots();
             slots.running.remove(&id);
             slots.idle.push(number);
+            slots.ranks -= ranks;
             drop(slots);
+            if ranks > 0 {
+                self.ranks_ended.notify_all();
+            }
             self.context.reporter.report(Event::Ended { attempt: id, result, usage });
         }
     }
@@ -124,10 +153,13 @@ impl Shared {
             )
         };
         let name = format!("{:.40}-{}", attempt.app, attempt.id);
-        let mut sandbox = Landing::create(self.root.join(&name)).map_err(lost)?;
+        // Ranks on other nodes cannot see this one's scratch.
+        let is_wide = attempt.hosts.len() > 1;
+        let root = if is_wide { &self.context.landing_root } else { &self.root };
+        let mut sandbox = Landing::create(root.join(&name)).map_err(lost)?;
         sandbox.is_kept = self.keeps_directories;
         sandbox.found = runner.run(attempt, sandbox.directory(), stopper, usage)?;
-        if !self.is_elsewhere {
+        if is_wide || !self.is_elsewhere {
             return Ok(sandbox);
         }
         // Copying here keeps large files from holding up the engine.
@@ -141,9 +173,13 @@ impl Shared {
     }
 }
 
+fn cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
 impl Site for LocalSite {
     fn default_parallelism(&self) -> usize {
-        thread::available_parallelism().map_or(1, usize::from)
+        cores()
     }
 
     fn submit(&mut self, attempt: Attempt) {
@@ -156,13 +192,12 @@ impl Site for LocalSite {
                 let _ = self.workers[number].0.send((attempt, stopper));
             }
             Err(cause) => {
-                let result =
-                    Err(Failure::new(FailureKind::Lost, format!("could not be started: {cause}")));
-                self.shared.context.reporter.report(Event::Ended {
-                    attempt: attempt.id,
-                    result,
-                    usage: Usage::default(),
-                });
+                let cause = format!("could not be started: {cause}");
+                self.shared.context.reporter.report(Event::failed(
+                    attempt.id,
+                    FailureKind::Lost,
+                    cause,
+                ));
             }
         }
     }

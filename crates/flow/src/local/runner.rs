@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Seek};
-use std::os::unix::fs::{FileExt, symlink};
+use std::os::unix::fs::symlink;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{self, Stdio};
@@ -15,9 +15,31 @@ use super::processes::{MARK, Stopper};
 use crate::files::{self, with_parents};
 use crate::site::{Attempt, Command, Failure, FailureKind, Usage};
 
-/// How much of a failed command's last words is kept.
-const TAIL_BYTES: u64 = 2000;
-const TAIL_LINES: usize = 12;
+/// Finds programs on this host, and remembers where they were.
+#[derive(Default)]
+pub(crate) struct Programs(FxHashMap<(String, OsString), PathBuf>);
+
+fn is_runnable(path: &Path) -> bool {
+    path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
+}
+
+impl Programs {
+    /// A path is taken from the current directory; a bare name is looked for on the attempt's `PATH`.
+    pub(crate) fn find(&mut self, attempt: &Attempt, program: &str) -> Option<PathBuf> {
+        if program.contains('/') {
+            return std::path::absolute(program).ok().filter(|path| path.exists());
+        }
+        let own = attempt.environment.iter().rfind(|(name, _)| name == "PATH");
+        let search = own.map(|(_, value)| value.into()).or_else(|| std::env::var_os("PATH"));
+        let key = (program.to_owned(), search.unwrap_or_else(|| "/usr/bin:/bin".into()));
+        if !self.0.contains_key(&key) {
+            let mut places = std::env::split_paths(&key.1).map(|entry| entry.join(program));
+            let found = places.find(|path| is_runnable(path))?;
+            self.0.insert(key.clone(), std::path::absolute(found).ok()?);
+        }
+        self.0.get(&key).cloned()
+    }
+}
 
 /// Runs attempts one after another, blocking the calling thread.
 pub struct Runner {
@@ -25,7 +47,7 @@ pub struct Runner {
     regatta: PathBuf,
     /// Nameless files that take what no redirection does: standard output, then standard error.
     spools: [File; 2],
-    programs: FxHashMap<(String, OsString), PathBuf>,
+    programs: Programs,
 }
 
 fn app_failure(cause: String) -> Failure {
@@ -37,7 +59,7 @@ impl Runner {
     pub fn new(run: &str, regatta: PathBuf, spool_directory: &Path) -> io::Result<Self> {
         let spools =
             [tempfile::tempfile_in(spool_directory)?, tempfile::tempfile_in(spool_directory)?];
-        Ok(Self { run: run.into(), regatta, spools, programs: FxHashMap::default() })
+        Ok(Self { run: run.into(), regatta, spools, programs: Programs::default() })
     }
 
     /// Links the inputs into `directory`, runs the commands there, and checks the outputs, which stay
@@ -79,32 +101,14 @@ impl Runner {
 
     /// A path is looked for in the task's directory and then where the flow started; a bare name on `PATH`.
     fn locate(&mut self, attempt: &Attempt, program: &str, directory: &Path) -> Option<PathBuf> {
-        let is_runnable = |path: &PathBuf| {
-            path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
-        };
+        let inside = || Some(directory.join(program));
         if program.contains('/') {
-            return [directory.join(program), std::path::absolute(program).ok()?]
-                .into_iter()
-                .find(|path| path.exists());
+            inside().filter(|path| path.exists()).or_else(|| self.programs.find(attempt, program))
+        } else {
+            self.programs
+                .find(attempt, program)
+                .or_else(|| inside().filter(|path| is_runnable(path)))
         }
-        let own = attempt
-            .environment
-            .iter()
-            .rfind(|(name, _)| name == "PATH")
-            .map(|(_, value)| value.into());
-        let key = (
-            program.to_owned(),
-            own.or_else(|| std::env::var_os("PATH")).unwrap_or_else(|| "/usr/bin:/bin".into()),
-        );
-        if !self.programs.contains_key(&key) {
-            let Some(found) =
-                std::env::split_paths(&key.1).map(|entry| entry.join(program)).find(is_runnable)
-            else {
-                return Some(directory.join(program)).filter(is_runnable);
-            };
-            self.programs.insert(key.clone(), std::path::absolute(found).ok()?);
-        }
-        self.programs.get(&key).cloned()
     }
 
     fn streams(&self, command: &Command, directory: &Path) -> Result<[Stdio; 3], String> {
@@ -145,11 +149,16 @@ impl Runner {
             self.locate(attempt, name, directory).ok_or_else(|| app_failure(missing()))?;
         let mark = format!("{}/{}", self.run, attempt.id);
         let mut words: Vec<OsString> = vec![program.into()];
+        // The flow's record stands for its MPI jobs, so their own records are thrown away.
+        let home = attempt.ranks.and_then(|_| tempfile::tempdir_in(directory.parent()?).ok());
         if let Some(ranks) = attempt.ranks {
-            words.splice(
-                0..0,
-                [self.regatta.clone().into(), "run".into(), "-n".into(), ranks.to_string().into()],
-            );
+            // Other tasks share the node, and each job would bind its ranks to the first cores.
+            let mut launcher = vec!["run", "--oversubscribe", "--bind-to", "none"];
+            let (ranks, hosts) = (ranks.to_string(), attempt.hosts.join(","));
+            launcher.extend(["--hosts", &hosts].into_iter().filter(|_| !hosts.is_empty()));
+            launcher.extend(["-n", &ranks]);
+            let launcher = launcher.into_iter().map(OsString::from);
+            words.splice(0..0, [self.regatta.clone().into()].into_iter().chain(launcher));
         }
         let start = |words: &[OsString]| {
             let [input, output, error] = self.streams(command, directory).map_err(app_failure)?;
@@ -164,6 +173,7 @@ impl Runner {
             }
             process
                 .envs(attempt.environment.iter().cloned())
+                .envs(home.iter().map(|home| ("REGATTA_HOME", home.path())))
                 .env("PWD", directory)
                 .env(MARK, &mark);
             Ok(stopper.run(process.stdin(input).stdout(output).stderr(error), &mark))
@@ -200,7 +210,7 @@ impl Runner {
         redirected
             .iter()
             .chain(self.spools.iter().rev())
-            .filter_map(|file| tail(file).ok())
+            .filter_map(|file| files::tail(file).ok())
             .find(|text| !text.is_empty())
             .unwrap_or_default()
     }
@@ -212,15 +222,6 @@ fn empty(spool: &mut File) -> io::Result<()> {
     } else {
         Ok(())
     }
-}
-
-fn tail(file: &File) -> io::Result<String> {
-    let length = file.metadata()?.len();
-    let mut bytes = vec![0; length.min(TAIL_BYTES) as usize];
-    file.read_exact_at(&mut bytes, length.saturating_sub(TAIL_BYTES))?;
-    let text = String::from_utf8_lossy(&bytes);
-    let lines: Vec<&str> = text.trim_end().lines().collect();
-    Ok(lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n"))
 }
 
 fn prepare(attempt: &Attempt, directory: &Path) -> io::Result<()> {

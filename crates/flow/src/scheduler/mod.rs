@@ -45,6 +45,8 @@ pub enum Event {
     Started(AttemptId, Option<Duration>),
     /// An attempt is over.
     Ended(AttemptId, Result<(), FailureKind>),
+    /// A site has a new limit on its attempts at once.
+    Room(SiteId, usize),
     /// A site will run nothing more.
     Down(SiteId),
     /// Time has passed.
@@ -162,6 +164,7 @@ impl Scheduler {
                     }
                 }
             }
+            Event::Room(site, max) => self.sites[site.0].resize(max),
             Event::Tick => {}
         }
         self.expire(now, &mut actions);

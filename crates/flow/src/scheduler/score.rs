@@ -63,6 +63,11 @@ impl Standing {
         }
     }
 
+    pub(super) fn resize(&mut self, max: usize) {
+        self.limits.max = max;
+        self.window = self.window.max(self.limits.initial).clamp(1, max.max(1));
+    }
+
     pub(super) fn reward(&mut self) {
         self.score = (self.score + SUCCESS).min(BOUND);
         self.window = (self.window + 1).min(self.limits.max.max(1));

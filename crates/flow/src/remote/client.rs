@@ -1,0 +1,152 @@
+//! The near end of a hop: it gives a host attempts, and the files that the host asks for.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::parcel::Parcel;
+use super::protocol::{FileKey, Order, Report, file_name, shared_landing};
+use super::wire::Wire;
+use crate::files;
+use crate::local::Programs;
+use crate::site::{
+    Attempt, AttemptId, Direction, Event, Failure, FailureKind, Glob, Input, Landing, version_of,
+};
+use crate::threads::Threads;
+
+pub(super) struct Client {
+    wire: Wire<Order>,
+    landing_root: PathBuf,
+    programs: Programs,
+    sent: FxHashMap<AttemptId, Sent>,
+    /// The only files that the host can have, and how many attempts need each.
+    offered: FxHashMap<FileKey, (PathBuf, usize)>,
+}
+
+struct Sent {
+    files: Vec<FileKey>,
+    outputs: Vec<String>,
+    scans: Vec<Glob>,
+}
+
+impl Client {
+    pub(super) fn new(wire: Wire<Order>, landing_root: &Path) -> Self {
+        Self {
+            wire,
+            landing_root: landing_root.into(),
+            programs: Programs::default(),
+            sent: FxHashMap::default(),
+            offered: FxHashMap::default(),
+        }
+    }
+
+    pub(super) fn submit(&mut self, attempt: Attempt) {
+        let programs = attempt.commands.iter().map(|it| self.own_copy(&attempt, &it.program));
+        let programs: Vec<_> = programs.collect();
+        let offer = |input: &Input| {
+            let key = FileKey::of(input);
+            self.offered.entry(key).or_insert_with(|| (input.source.clone(), 0)).1 += 1;
+            key
+        };
+        let files = attempt.inputs.iter().chain(programs.iter().flatten()).map(offer).collect();
+        let (outputs, scans) = (attempt.outputs.clone(), attempt.scans.clone());
+        self.sent.insert(attempt.id, Sent { files, outputs, scans });
+        self.wire.send(Order::Run(Box::new(attempt), programs));
+    }
+
+    /// This host's copy of a program, unless the attempt brings it as an input.
+    fn own_copy(&mut self, attempt: &Attempt, program: &str) -> Option<Input> {
+        if attempt.inputs.iter().any(|input| input.path == program.trim_start_matches("./")) {
+            return None;
+        }
+        let source = self.programs.find(attempt, program)?;
+        let metadata = fs::metadata(&source).ok().filter(fs::Metadata::is_file)?;
+        let (bytes, version) = (metadata.len(), version_of(&metadata));
+        Some(Input { source, path: program.into(), bytes, version })
+    }
+
+    pub(super) fn cancel(&self, attempt: AttemptId) {
+        self.wire.send(Order::Cancel(attempt));
+    }
+
+    /// Tells the host to leave.
+    pub(super) fn dismiss(self) {
+        self.wire.send(Order::Close);
+    }
+
+    /// Those that have not ended.
+    pub(super) fn attempts(&self) -> impl Iterator<Item = AttemptId> {
+        self.sent.keys().copied()
+    }
+
+    /// Acts on a report, and gives the events that it amounts to.
+    pub(super) fn hear(
+        &mut self,
+        report: Report,
+        parcel: Option<Result<Parcel, String>>,
+        transfers: &mut Threads,
+    ) -> Vec<Event> {
+        match report {
+            Report::Fetch(key) => {
+                let wire = self.wire.clone();
+                match self.offered.get(&key).map(|(path, _)| [(path.clone(), file_name(path))]) {
+                    Some(files) => transfers.add(move || wire.ship(&files, Order::File(key))),
+                    None => wire.send(Order::File(key)),
+                }
+                Vec::new()
+            }
+            Report::Event(Event::Ended { attempt, result, usage }) => {
+                let Some(sent) = self.sent.remove(&attempt) else { return Vec::new() };
+                sent.files.iter().for_each(|key| self.withdraw(*key));
+                let staged = parcel.iter().flatten().map(|&Parcel { bytes, took, .. }| {
+                    Event::Staged { attempt, direction: Direction::Out, bytes, took }
+                });
+                let mut events: Vec<_> = staged.collect();
+                let result = result.and_then(|told| {
+                    self.land(attempt, &sent, &told.found, parcel).map_err(|cause| {
+                        let cause = format!("could not bring its outputs back: {cause}");
+                        Failure::new(FailureKind::Lost, cause)
+                    })
+                });
+                events.push(Event::Ended { attempt, result, usage });
+                events
+            }
+            Report::Event(event) => vec![event],
+        }
+    }
+
+    fn withdraw(&mut self, key: FileKey) {
+        let Some((_, users)) = self.offered.get_mut(&key) else { return };
+        *users -= 1;
+        if *users == 0 {
+            self.offered.remove(&key);
+        }
+    }
+
+    /// Checks that the outputs are here, and that the host names none that the script did not.
+    fn land(
+        &self,
+        attempt: AttemptId,
+        sent: &Sent,
+        found: &[String],
+        parcel: Option<Result<Parcel, String>>,
+    ) -> Result<Landing, String> {
+        let mut landing = Landing::at(match parcel {
+            Some(parcel) => parcel?.directory,
+            None => self.landing_root.join(shared_landing(attempt)),
+        });
+        let directory = landing.directory();
+        let matches = sent.scans.iter().flat_map(|glob| files::list(directory, glob)).flatten();
+        let matches: FxHashSet<String> = matches.collect();
+        let is_absent = |name: &&String| {
+            !directory.join(name).symlink_metadata().is_ok_and(|it| !it.is_symlink())
+        };
+        let stray = found.iter().find(|name| !matches.contains(*name));
+        if let Some(name) = stray.or_else(|| sent.outputs.iter().chain(found).find(is_absent)) {
+            return Err(format!("`{name}` did not arrive"));
+        }
+        landing.found = found.into();
+        Ok(landing)
+    }
+}

@@ -1,0 +1,66 @@
+//! `regatta sites`: writes a catalogue of the sites that workflows can use, and tries them.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use regatta_flow::config::Request;
+use regatta_flow::survey;
+
+/// Find and try the sites that workflows run on
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  regatta sites discover > swift.conf && regatta sites check")]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Print a swift.conf for this host's Slurm partitions and HTCondor pool
+    #[command(after_help = "Example:\n  regatta sites discover > swift.conf")]
+    Discover {
+        /// Ask only this HTCondor collector
+        #[arg(long, value_name = "HOST[:PORT]")]
+        collector: Option<String>,
+    },
+    /// Run a probe task on each site, and say what is wrong
+    #[command(after_help = "Example:\n  regatta sites check slurm")]
+    Check {
+        /// The sites to try [default: those that the configuration selects]
+        #[arg(value_name = "SITE", value_delimiter = ',')]
+        sites: Vec<String>,
+        /// Read this instead of ./swift.conf
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+        /// How long a probe may take, its wait in the queue included
+        #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = crate::run::seconds)]
+        timeout: Duration,
+    },
+}
+
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut out = io::stdout().lock();
+    match args.action {
+        Action::Discover { collector } => {
+            let text = survey::discover(collector.as_deref()).map_err(|cause| anyhow!(cause))?;
+            out.write_all(text.as_bytes())?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Action::Check { sites, config, timeout } => {
+            let overrides = (!sites.is_empty()).then(|| ("sites".into(), sites.join(",")));
+            let request =
+                Request { file: config, search_path: None, overrides: Vec::from_iter(overrides) };
+            let verdicts = survey::check(&request, timeout).map_err(|cause| anyhow!(cause))?;
+            for survey::Verdict { site, result } in &verdicts {
+                let (word, text) =
+                    result.as_ref().map_or_else(|it| ("failed", it), |it| ("ok", it));
+                let lines: Vec<_> = text.lines().map(crate::printable).collect();
+                writeln!(out, "{}: {word}: {}", crate::printable(site), lines.join("\n    "))?;
+            }
+            Ok(u8::from(verdicts.iter().any(|verdict| verdict.result.is_err())).into())
+        }
+    }
+}
