@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
-use clap::{ArgAction, CommandFactory, Parser};
+use clap::{ArgAction, CommandFactory, FromArgMatches, Parser};
 use regatta_launch::placement::{BindTo, MapBy};
 use regatta_launch::{PortPool, StdinTo};
 use regatta_pmix::Rank;
@@ -165,8 +165,10 @@ impl Args {
     pub(crate) fn read(words: &[OsString]) -> Self {
         let mut command = Self::command();
         command.build();
-        let mut segments = words.split(|word| word == ":").map(|words| spell_out(&command, words));
-        let mut args = Self::parse_from(segments.next().unwrap_or_default());
+        let segments = words.split(|word| word == ":").map(|words| spell_out(&command, words));
+        let mut segments = Vec::from_iter(segments).into_iter();
+        let matches = command.get_matches_from(segments.next().unwrap_or_default());
+        let mut args = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         args.others = segments.map(Program::parse_from).collect();
         args
     }

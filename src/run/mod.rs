@@ -41,7 +41,16 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     spec.run = recording.writer.id().to_string();
     let ledger = foreign::adapt(&mut spec, &recording.writer);
     let (keeper, tag_output) = (recording.clone(), args.tag_output);
-    let client = move |channel| Console::new(channel, keeper, tag_output, front).run(spec, cargo);
+    let is_observed = ledger.is_some() || !spec.observe.is_empty();
+    let client = move |channel| {
+        let (outcome, mut recording) =
+            Console::new(channel, keeper, tag_output, front).run(spec, cargo);
+        // With nothing more to add, the record is written while the agent cleans up.
+        if !is_observed {
+            recording.end(&outcome);
+        }
+        (outcome, recording)
+    };
     let ended = match launcher {
         Some(launcher) => {
             launcher.run(false, observe::make, client).context("starting the launcher")
@@ -62,7 +71,6 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     if let Some(failure) = &outcome.failure {
         crate::say(&format!("error: {failure}"));
     }
-    let code = ExitCode::from(outcome.code as u8);
-    recording.finish(&home, &args.observe, outcome);
-    Ok(code)
+    recording.finish(&home, &args.observe, &outcome);
+    Ok(ExitCode::from(outcome.code as u8))
 }

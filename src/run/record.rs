@@ -20,13 +20,14 @@ const MAX_LOG_CHARACTERS: usize = 4096;
 #[derive(Clone)]
 pub(super) struct Recording {
     pub(super) writer: Writer,
-    log: Vec<LogEntry>,
+    /// None once the record has ended.
+    log: Option<Vec<LogEntry>>,
 }
 
 impl Keeper for Recording {
     fn log(&mut self, rank: regatta_pmix::Rank, text: String) {
-        if self.log.len() < MAX_LOG_ENTRIES {
-            self.log.push(LogEntry {
+        if let Some(log) = self.log.as_mut().filter(|log| log.len() < MAX_LOG_ENTRIES) {
+            log.push(LogEntry {
                 rank: rank.0,
                 text: text.chars().take(MAX_LOG_CHARACTERS).collect(),
             });
@@ -50,24 +51,31 @@ impl Recording {
             live::CONTACT_FILE,
             Cursor::new(serde_json::to_vec(contact).unwrap_or_default()),
         );
-        Self { writer, log: Vec::new() }
+        Self { writer, log: Some(Vec::new()) }
+    }
+
+    /// Begins to publish the finished record, unless that was done.
+    pub(super) fn end(&mut self, outcome: &Outcome) {
+        let Some(log) = self.log.take() else { return };
+        self.writer.detach(live::CONTACT_FILE);
+        let (programs, failure) = (outcome.programs.clone(), outcome.failure.clone());
+        self.writer.put(Job {
+            programs,
+            ranks: outcome.ranks.iter().cloned().map(rank).collect(),
+            log,
+            failure,
+        });
+        self.writer.end(outcome.code);
     }
 
     /// Completes the record. If that fails, the run gets one warning and keeps its status.
-    pub(super) fn finish(self, home: &Home, options: &observe::Options, outcome: Outcome) {
-        let Outcome { code, failure, ranks, programs, observed } = outcome;
-        let (id, writer, has_run) = (self.writer.id().clone(), self.writer, !ranks.is_empty());
-        writer.detach(live::CONTACT_FILE);
-        writer.put(Job {
-            programs,
-            ranks: ranks.into_iter().map(rank).collect(),
-            log: self.log,
-            failure,
-        });
-        if has_run {
-            options.record(&writer, &observed);
+    pub(super) fn finish(mut self, home: &Home, options: &observe::Options, outcome: &Outcome) {
+        let (id, has_run) = (self.writer.id().clone(), !outcome.ranks.is_empty());
+        if has_run && self.log.is_some() {
+            options.record(&self.writer, &outcome.observed);
         }
-        match writer.finish(code) {
+        self.end(outcome);
+        match self.writer.wait() {
             Ok(()) if has_run => options.after_run(home, &id),
             Ok(()) => {}
             Err(error) => crate::say(&format!("warning: the run was not recorded: {error}")),

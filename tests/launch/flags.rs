@@ -111,3 +111,16 @@ fn a_bad_hostfile_is_refused_by_file_and_line() {
     scratch.regatta("run --hostfile hosts true").run().exits(1).says("hosts: line 2: ");
     scratch.regatta("run --hostfile /dev/zero true").run().exits(1).says("limit of 64 MiB");
 }
+
+#[test]
+fn a_rank_starts_as_a_shell_would_start_it() {
+    let scratch = scratch!();
+    let script = scratch.script("plain", "");
+    scratch.command("sh").args(["-c", "echo 'echo no first line' >plain"]).ok();
+    assert_eq!(scratch.regatta("run -n 1").arg(script).ok().stdout, "no first line\n");
+    let signals = ["-E", "^Sig(Blk|Ign)", "/proc/self/status"];
+    let ours = scratch.regatta("run -n 1 grep").args(signals).ok();
+    assert_eq!(ours.stdout, scratch.command("grep").args(signals).ok().stdout);
+    scratch.command("sh").args(["-c", "echo '#!/gone' >plain"]).ok();
+    scratch.regatta("run -n 1 ./plain").run().exits(127).says("its interpreter was not found");
+}

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::programs::{live_ranks, run_on_loopback, source};
 
 /// Builds `./services`, and gives the value of `LD_PRELOAD` for each libpmix.
-fn build(scratch: &Scratch) -> Vec<PathBuf> {
+pub(crate) fn build(scratch: &Scratch) -> Vec<PathBuf> {
     let flags = scratch.command("pkg-config").args(["--cflags", "--libs", "pmix"]).run();
     if flags.code != 0 {
         regatta_testkit::skip("needs libpmix");
@@ -107,6 +107,22 @@ fn log_entries_reach_the_user_and_the_record() {
         let log = &scratch.regatta("report --json").ok().json()["log"];
         assert_eq!(log[1], json!({"rank": 2, "text": "to the record"}));
     });
+}
+
+#[test]
+fn log_entries_reach_syslog() {
+    need!(root, "unshare");
+    let scratch = scratch!();
+    let log = std::os::unix::net::UnixDatagram::bind(scratch.path("log")).unwrap();
+    log.set_nonblocking(true).unwrap();
+    let private = "mount -t tmpfs none /dev && mknod /dev/null c 1 3 && ln -s $PWD/log /dev/log";
+    let script = format!("{private} && exec \"$0\" run -n 1 ./services system_log");
+    if !build(&scratch).is_empty() {
+        scratch.command("unshare").args(["-m", "sh", "-c", &script]).arg(scratch.binary()).ok();
+        let mut entry = [0; 200];
+        let length = log.recv(&mut entry).unwrap();
+        assert!(entry[..length].ends_with(b"to the system"));
+    }
 }
 
 #[test]

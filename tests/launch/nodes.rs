@@ -175,3 +175,23 @@ fn a_tree_of_256_agents_runs_a_job() {
     lines.dedup();
     assert_eq!(lines.iter().filter(|line| line.ends_with(" cmd=barrier_out")).count(), 256);
 }
+
+#[test]
+fn pbs_and_grid_engine_jobs_use_their_own_remote_starters() {
+    let scratch = scratch!();
+    scratch.script("pbs_tmrsh", "echo pbs $1 >>calls; shift; eval exec \"$*\" </dev/null");
+    scratch.script("qrsh", "echo $1 $3 >>calls; shift 3; eval exec \"$*\"");
+    let path = format!("{}:{}", scratch.dir().display(), std::env::var("PATH").unwrap());
+    for (variable, nodes) in [
+        ("PBS_NODEFILE", "localhost\n127.0.0.2\n127.0.0.2\n"),
+        ("PE_HOSTFILE", "localhost 1 all.q UNDEFINED\n127.0.0.2 2 all.q UNDEFINED\n"),
+    ] {
+        let mut run = scratch.regatta("run printenv PMIX_HOSTNAME");
+        run.env("PATH", &path)
+            .env("HOME", scratch.dir())
+            .env(variable, scratch.write("nodes", nodes));
+        assert_eq!(run.ok().sorted_lines(), ["127.0.0.2", "127.0.0.2", "localhost"]);
+    }
+    assert_eq!(scratch.read("calls"), "pbs 127.0.0.2\n-inherit 127.0.0.2\n");
+    assert!(!scratch.command("ls").arg("-a").ok().stdout.contains(".regatta-"), "a key was left");
+}

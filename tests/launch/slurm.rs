@@ -48,6 +48,18 @@ fn a_malleable_example_grows_by_a_node_and_gives_it_back() {
 }
 
 #[test]
+fn a_job_gets_its_cpus_per_task_and_sees_the_queues() {
+    need!(root, "slurmctld");
+    let (scratch, slurm) = (scratch!(), Slurm::up(1));
+    if !crate::libpmix::build(&scratch).is_empty() {
+        let output =
+            batch(&scratch, &slurm, "-n 1 -c 2", "regatta run --report-bindings ./services queues");
+        let cpus = output.split_once("(cpus ").unwrap().1;
+        assert!(cpus.contains(['-', ',']) && cpus.ends_with(")\nmain\n"), "{output}");
+    }
+}
+
+#[test]
 fn a_pool_grows_and_shrinks_through_slurm() {
     need!(root, "slurmctld");
     let (scratch, slurm) = (scratch!(), Slurm::up(2));

@@ -157,6 +157,10 @@ static void queries(void) {
     printf("last rank at %u.%u\n", place->coord[0], place->coord[1]);
 }
 
+static void queues(void) { puts(query(PMIX_QUERY_QUEUE_LIST, NULL, 0)->data.string); }
+
+static void system_log(void) { OK(PMIx_Log(LIST(TEXT(PMIX_LOG_GLOBAL_SYSLOG, "to the system")), NULL, 0)); }
+
 static void logging(void) {
     if (me.rank != size - 1) return;
     OK(PMIx_Log(LIST(TEXT(PMIX_LOG_STDERR, "to the user")), NULL, 0));
@@ -223,7 +227,8 @@ int main(int argc, char **argv) {
     struct { const char *name; void (*use)(void); } services[] = {
         SERVICE(collected), SERVICE(on_demand), SERVICE(publish),   SERVICE(spawn),      SERVICE(child),
         SERVICE(groups),    SERVICE(events),    SERVICE(survive),   SERVICE(queries),    SERVICE(logging),
-        SERVICE(control),   SERVICE(heartbeat), SERVICE(endpoints), SERVICE(attributes),
+        SERVICE(control),   SERVICE(heartbeat), SERVICE(endpoints), SERVICE(attributes), SERVICE(queues),
+        SERVICE(system_log),
     };
     setlinebuf(stdout);
     program = argv[0];

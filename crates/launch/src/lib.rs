@@ -18,6 +18,7 @@ pub mod link;
 mod message;
 mod observer;
 pub mod placement;
+mod process;
 pub mod session;
 mod shell;
 mod signals;

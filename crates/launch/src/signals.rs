@@ -17,6 +17,14 @@ pub(crate) const FORWARDED: [i32; 11] = [
     SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGURG, SIGXCPU, SIGTSTP, SIGCONT,
 ];
 
+/// Tells the launcher's worker that its front is dead.
+pub(crate) const ORPHANED: i32 = SIGPWR;
+
+/// Every signal for which an agent has a handler.
+pub(crate) fn caught() -> impl Iterator<Item = i32> {
+    FORWARDED.into_iter().chain([SIGCHLD, ORPHANED])
+}
+
 /// Whether a signal asks the job to end.
 pub(crate) fn terminates(signal: i32) -> bool {
     matches!(signal, SIGHUP | SIGINT | SIGQUIT | SIGTERM)

@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Instant;
 
 use regatta_pmix::Rank;
@@ -13,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::message::RankEnd;
 use crate::observer::{NodeJob, Observer};
+use crate::process::Preparation;
 use crate::session::RankStatus;
 use crate::shell::Program;
 use crate::{signals, sys};
@@ -63,24 +63,23 @@ pub fn observe(
     let mut program = Program { path: path.clone(), env: env.into_iter().collect() };
     setups.iter().for_each(|setup| program.adopt(setup));
 
-    let mut command = program.command(argv);
     let tickets =
-        setups.iter().filter_map(|setup| Some(setup.ticket.as_ref()?.as_raw_fd())).collect();
-    sys::Preparation { tickets, ..Default::default() }.attach(&mut command);
-    let (began, child) = (Instant::now(), Command::spawn(&mut command)?);
+        Vec::from_iter(setups.iter().filter_map(|setup| Some(setup.ticket.as_ref()?.as_raw_fd())));
+    let (preparation, began) =
+        (Preparation { tickets: &tickets, ..Default::default() }, Instant::now());
+    let pid = preparation.spawn(&program.path, argv, &program.env)?;
     // Launchers signal the whole process group, and we must outlive the rank.
     signals::FORWARDED.into_iter().for_each(sys::ignore);
-    observers.iter_mut().for_each(|observer| observer.started(rank, child.id()));
-    let ended = || {
-        waitid(WaitId::Pid(Pid::from_child(&child)), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)
-    };
+    observers.iter_mut().for_each(|observer| observer.started(rank, pid));
+    let child = Pid::from_raw(pid as i32).ok_or(io::ErrorKind::NotFound)?;
+    let ended = || waitid(WaitId::Pid(child), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
     rustix::io::retry_on_intr(ended)?;
-    let end = sys::reap_rank(child.id() as i32).map(|(exit, mut usage)| {
+    let end = sys::reap_rank(pid as i32).map(|(exit, mut usage)| {
         usage.wall = began.elapsed();
         RankEnd { rank: Rank(rank), exit, usage }
     });
     Ok(Account {
-        status: RankStatus { rank: Rank(rank), host, pid: Some(child.id()), end },
+        status: RankStatus { rank: Rank(rank), host, pid: Some(pid), end },
         size,
         program: path,
         observed: observers.into_iter().map(|observer| observer.finish().to_string()).collect(),

@@ -4,9 +4,6 @@ use std::ffi::CString;
 use std::io;
 use std::mem::{MaybeUninit, zeroed};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::os::fd::RawFd;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::ptr::null_mut;
 use std::time::Duration;
 
@@ -145,45 +142,10 @@ pub(crate) fn limits() -> Vec<(u32, u64)> {
     kinds.into_iter().filter_map(read).collect()
 }
 
-/// What a rank does to itself between fork and exec.
-#[derive(Default)]
-pub(crate) struct Preparation {
-    pub(crate) limits: Vec<(u32, u64)>,
-    pub(crate) umask: Option<u32>,
-    /// A processor mask; empty to stay unbound.
-    pub(crate) affinity: Vec<u64>,
-    /// A descriptor to keep open, and those to write a byte to.
-    pub(crate) inherited: Option<RawFd>,
-    pub(crate) tickets: Vec<RawFd>,
-}
-
-impl Preparation {
-    pub(crate) fn attach(self, command: &mut Command) {
-        // SAFETY: the closure allocates nothing and makes only system calls, on its own data.
-        unsafe {
-            command.pre_exec(move || {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-                self.umask.map(|mask| libc::umask(mask));
-                for &(resource, wanted) in &self.limits {
-                    let mut limit = zeroed();
-                    libc::getrlimit(resource, &mut limit);
-                    limit.rlim_cur = wanted.min(limit.rlim_max);
-                    libc::setrlimit(resource, &limit);
-                }
-                let mask = &self.affinity[..];
-                if !mask.is_empty()
-                    && libc::sched_setaffinity(0, size_of_val(mask), mask.as_ptr().cast()) != 0
-                {
-                    return Err(io::Error::last_os_error());
-                }
-                self.inherited.map(|fd| libc::fcntl(fd, libc::F_SETFD, 0));
-                for &ticket in &self.tickets {
-                    libc::write(ticket, c"0".as_ptr().cast(), 1);
-                }
-                Ok(())
-            });
-        }
-    }
+/// Keeps threads from making heaps of their own, which costs a short run more than they save.
+pub(crate) fn share_one_heap() {
+    // SAFETY: it only sets a number in the allocator.
+    unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
 }
 
 pub(crate) fn syslog(priority: i32, text: &str) {

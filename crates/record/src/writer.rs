@@ -90,12 +90,12 @@ impl Writer {
 
     /// Stores a section, replacing an earlier one of its name.
     pub fn put<S: Section + Send + 'static>(&self, section: S) {
-        self.send(Box::new(move |live| live.put(&section)));
+        self.change(move |live| live.put(&section));
     }
 
     /// Changes the record's tables. The closure runs inside a transaction.
     pub fn execute(&self, sql: impl FnOnce(&Connection) -> rusqlite::Result<()> + Send + 'static) {
-        self.send(Box::new(move |live| sql(&live.db).map_err(Error::sql(&live.dir))));
+        self.change(move |live| sql(&live.db).map_err(Error::sql(&live.dir)));
     }
 
     /// Writes a file at a relative path in the run's folder, whole or not at all.
@@ -119,14 +119,33 @@ impl Writer {
 
     /// Publishes the finished record.
     pub fn finish(self, exit_code: i32) -> Result<(), Error> {
+        self.end(exit_code);
+        self.wait()
+    }
+
+    /// Begins to publish the finished record.
+    pub fn end(&self, exit_code: i32) {
         let wall_s = self.started.elapsed().as_secs_f64();
-        let published = self.call(move |live| {
+        self.send(Box::new(move |live| {
             live.header.exit_code = Some(exit_code);
             live.header.wall_s = Some(wall_s);
             live.publish()
-        });
+        }));
+    }
+
+    /// Waits until all that was sent is done, and gives the first error.
+    pub fn wait(self) -> Result<(), Error> {
+        let published = self.call(|_| Ok(()));
         let earlier = self.health.first_error.lock().ok().and_then(|mut first| first.take());
         earlier.map_or(published, Err)
+    }
+
+    /// Sends a change that the next snapshot must hold.
+    fn change(&self, change: impl FnOnce(&mut Live) -> Result<(), Error> + Send + 'static) {
+        self.send(Box::new(|live| {
+            live.unpublished = true;
+            change(live)
+        }));
     }
 
     fn send(&self, change: Change) {
@@ -210,7 +229,6 @@ impl Live {
             };
             match change {
                 Ok(change) => {
-                    self.unpublished = true;
                     change(&mut self).unwrap_or_else(|error| self.health.note(error));
                 }
                 Err(RecvTimeoutError::Timeout) => {}

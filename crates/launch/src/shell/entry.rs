@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use super::children::Ticket;
-use super::{Guard, Inbox, Input, Shell, channel, guard, server};
+use super::{Guard, Inbox, Input, Shell, channel, server};
 use crate::agent::{Agent, NodeDetails};
 use crate::head::{self, ClientId, Head};
 use crate::link::{self, Contact, Listener};
@@ -202,7 +202,7 @@ async fn await_client<T>(
             result = &mut result => return result.ok(),
             () = tokio::time::sleep(OUTPUT_PATIENCE), if is_interrupted => return None,
             Some(input) = inputs.recv() => if let Input::Signal(signal) = input {
-                is_interrupted |= signal == guard::ORPHANED || signals::terminates(signal);
+                is_interrupted |= signal == signals::ORPHANED || signals::terminates(signal);
             }
         }
     }
@@ -242,7 +242,7 @@ pub fn attend<T: Send + 'static>(
                 result = &mut result => return Ok(result.ok()),
                 _ = &mut ended => return Ok(await_client(result, &mut inputs, is_interrupted).await),
                 Some(Input::Signal(signal)) = inputs.recv() => if signal != libc::SIGCHLD {
-                    let signal = if signal == guard::ORPHANED { libc::SIGTERM } else { signal };
+                    let signal = if signal == signals::ORPHANED { libc::SIGTERM } else { signal };
                     is_interrupted |= signals::terminates(signal);
                     let _ = requests.send(Request::Signal { run: None, signal });
                 }
@@ -280,7 +280,7 @@ pub fn run_agent(ticket: Option<&Path>, observers: Observers) -> io::Result<()> 
     let guard = Guard::raise()?;
     block_on(async move {
         // Until the shell takes them, signals should simply end us.
-        sys::Signals::of([libc::SIGTERM, libc::SIGHUP, guard::ORPHANED]).block(false);
+        sys::Signals::of([libc::SIGTERM, libc::SIGHUP, signals::ORPHANED]).block(false);
         let (mut sender, mut receiver) = parent.connect().await?;
         sender.send(&me).await?;
         let welcome: Welcome = receiver.receive().await?;

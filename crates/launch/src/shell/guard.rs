@@ -14,11 +14,8 @@ use rustix::process::{
     Signal, getpid, getppid, set_child_subreaper, set_parent_process_death_signal, setsid,
 };
 
-use crate::signals::FORWARDED;
 use crate::sys::{self, Signals};
 
-/// The signal that tells the worker that the front is dead.
-pub(super) const ORPHANED: i32 = libc::SIGPWR;
 /// Lists, in the folder, what else to remove.
 const LEFTOVERS: &str = "leftovers";
 /// How long killed processes get to disappear.
@@ -34,7 +31,7 @@ pub struct Guard {
 impl Guard {
     /// Forks, and returns in the worker only. It must be called before any thread is started.
     pub fn raise() -> io::Result<Self> {
-        let signals = Signals::of(FORWARDED.into_iter().chain([libc::SIGCHLD, ORPHANED]));
+        let signals = Signals::of(crate::signals::caught());
         signals.block(true);
         sys::restore_default(libc::SIGCHLD);
         let guard = Self { folder: private_folder()?, front: std::process::id() };
@@ -47,6 +44,7 @@ impl Guard {
             guard.clean_up();
             std::process::exit(code);
         }
+        sys::share_one_heap();
         setsid()?;
         set_child_subreaper(Some(getpid()))?;
         set_parent_process_death_signal(Some(Signal::POWER))?;

@@ -7,7 +7,6 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -24,6 +23,7 @@ use crate::agent::Event;
 use crate::cache::Cache;
 use crate::message::{Cause, JobReport, Order, RankEnd, Report, Stream};
 use crate::observer::{NodeJob, Observer, Setup};
+use crate::process::Preparation;
 use crate::spec::{JobId, Launch};
 use crate::{placement, sys};
 
@@ -258,29 +258,36 @@ impl Shell {
         let ((out, their_out), (err, their_err)) =
             (output_pipe(spec.terminal)?, output_pipe(false)?);
         let (their_input, input) = spec.stdin.includes(rank).then(io::pipe).transpose()?.unzip();
-        let mut command =
-            plan.command(launch, position, &host, &self.server.uri, their_pmi.as_raw_fd());
-        command
-            .stdin(their_input.map_or_else(Stdio::null, Stdio::from))
-            .stdout(their_out)
-            .stderr(their_err);
+        let their_input = match their_input {
+            Some(reader) => OwnedFd::from(reader),
+            None => fs::File::open("/dev/null")?.into(),
+        };
+        let env =
+            plan.environment(launch, position, &host, &self.server.uri, their_pmi.as_raw_fd());
         let mut affinity =
             vec![0; binding.and_then(|cpus| cpus.last()).map_or(0, |last| *last as usize / 64 + 1)];
         binding
             .into_iter()
             .flatten()
             .for_each(|&cpu| affinity[cpu as usize / 64] |= 1 << (cpu % 64));
-        let (limits, inherited, tickets) =
-            (spec.limits.clone(), Some(their_pmi.as_raw_fd()), tickets.to_vec());
-        sys::Preparation { limits, umask: Some(spec.umask), affinity, inherited, tickets }
-            .attach(&mut command);
+        let index = launch.app_of(rank).0;
+        let preparation = Preparation {
+            streams: Some([&their_input, &their_out, &their_err].map(AsRawFd::as_raw_fd)),
+            cwd: Some(&spec.apps[index].cwd),
+            leads_a_group: true,
+            limits: &spec.limits,
+            umask: Some(spec.umask),
+            affinity: &affinity,
+            inherited: Some(their_pmi.as_raw_fd()),
+            tickets,
+        };
         pmi.set_nonblocking(true)?;
         let pmi = tokio::net::UnixStream::from_std(pmi)?;
         let input =
             input.map(|input| pipe::Sender::from_owned_fd(OwnedFd::from(input))).transpose()?;
 
         let began = Instant::now();
-        let pid = command.spawn()?.id();
+        let pid = preparation.spawn(&plan.programs[&index].path, &spec.apps[index].argv, &env)?;
         job.running.insert(pid as i32, (rank, began));
         job.groups.push(pid);
         job.observers.iter_mut().for_each(|observer| observer.started(rank.0, pid));

@@ -72,10 +72,9 @@ impl Inbox {
 
     /// Takes the signals that the guard has kept blocked until now.
     fn catch_signals(&self) -> io::Result<()> {
-        let caught = signals::FORWARDED.into_iter().chain([libc::SIGCHLD, guard::ORPHANED]);
         // Under nohup, the ranks inherit that hang-ups are ignored.
         for number in
-            caught.clone().filter(|&number| number != libc::SIGHUP || !sys::is_ignored(number))
+            signals::caught().filter(|&number| number != libc::SIGHUP || !sys::is_ignored(number))
         {
             let (mut stream, inbox) = (signal(SignalKind::from_raw(number))?, self.clone());
             tokio::spawn(async move {
@@ -84,7 +83,7 @@ impl Inbox {
                 }
             });
         }
-        sys::Signals::of(caught).block(false);
+        sys::Signals::of(signals::caught()).block(false);
         Ok(())
     }
 }
@@ -155,7 +154,7 @@ impl Shell {
     }
 
     fn signalled(&mut self, signal: i32) {
-        let orphaned = signal == guard::ORPHANED;
+        let orphaned = signal == signals::ORPHANED;
         let ends = orphaned || signals::terminates(signal);
         self.is_interrupted |= ends;
         if self.me == NodeId::ROOT {

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use regatta_pmix::{Rank, engine};
 
@@ -70,12 +68,6 @@ impl Program {
         if let Some((_, stand_in)) = setup.replace.iter().find(|(path, _)| *path == self.path) {
             self.path = stand_in.clone();
         }
-    }
-
-    pub(crate) fn command(&self, argv: &[OsString]) -> Command {
-        let mut command = Command::new(&self.path);
-        command.arg0(&argv[0]).args(&argv[1..]).env_clear().envs(&self.env);
-        command
     }
 }
 
@@ -163,22 +155,21 @@ impl Plan {
         Ok(Self { ranks, programs, bindings, gpus })
     }
 
-    /// The command of the rank at a position, without its streams.
-    pub(super) fn command(
+    /// The environment of the rank at a position.
+    pub(super) fn environment(
         &self,
         launch: &Launch,
         position: usize,
         host: &str,
         server: &str,
         pmi_fd: i32,
-    ) -> Command {
+    ) -> Environment {
         let rank = self.ranks[position];
-        let index = launch.app_of(rank).0;
-        let (app, program) = (&launch.spec.apps[index], &self.programs[&index]);
-        let mut command = program.command(&app.argv);
-        command.current_dir(&app.cwd).process_group(0).envs(self.gpus[position].clone());
+        let mut env = self.programs[&launch.app_of(rank).0].env.clone();
+        let variable = |(name, value): (&str, String)| (name.into(), value.into());
+        env.extend(self.gpus[position].clone().map(variable));
         if launch.spec.foreign_launcher {
-            return command;
+            return env;
         }
         let (size, local_size, position) =
             (launch.layout.size(), self.ranks.len() as u32, position as u32);
@@ -195,9 +186,9 @@ impl Plan {
             ("OMPI_COMM_WORLD_LOCAL_SIZE", local_size),
             ("OMPI_UNIVERSE_SIZE", launch.universe),
         ];
-        command.envs(numbers.map(|(name, number)| (name, number.to_string())));
-        command.envs(engine::environment(server, &launch.proc(rank), host));
-        command
+        env.extend(numbers.map(|(name, number)| variable((name, number.to_string()))));
+        env.extend(engine::environment(server, &launch.proc(rank), host).into_iter().map(variable));
+        env
     }
 }
 
