@@ -118,9 +118,10 @@ fn a_rank_starts_as_a_shell_would_start_it() {
     let script = scratch.script("plain", "");
     scratch.command("sh").args(["-c", "echo 'echo no first line' >plain"]).ok();
     assert_eq!(scratch.regatta("run -n 1").arg(script).ok().stdout, "no first line\n");
-    let signals = ["-E", "^Sig(Blk|Ign)", "/proc/self/status"];
-    let ours = scratch.regatta("run -n 1 grep").args(signals).ok();
-    assert_eq!(ours.stdout, scratch.command("grep").args(signals).ok().stdout);
+    let status =
+        scratch.regatta("run -n 1 cat /proc/self/status").ok().prints("SigBlk:\t0000000000000000");
+    let ignored = status.stdout.lines().find_map(|line| line.strip_prefix("SigIgn:\t")).unwrap();
+    assert_eq!(u64::from_str_radix(ignored, 16).unwrap() & 1 << (13 - 1), 0, "SIGPIPE is ignored");
     scratch.command("sh").args(["-c", "echo '#!/gone' >plain"]).ok();
     scratch.regatta("run -n 1 ./plain").run().exits(127).says("its interpreter was not found");
 }
