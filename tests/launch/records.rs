@@ -121,7 +121,7 @@ fn a_hung_home_gives_one_warning() {
 #[test]
 fn a_record_of_format_1_opens_whole() {
     let scratch = scratch!();
-    let sample = root_dir().join("tests/samples/record-1");
+    let sample = root_dir().join("tests/launch/samples/record-1");
     scratch.command("cp").arg("-r").arg(&sample).arg(scratch.home()).ok();
     let report = scratch.regatta("report --json").ok().json();
     assert_eq!((&report["command"][0], &report["exit_code"]), (&json!("./world"), &json!(0)));
@@ -131,6 +131,7 @@ fn a_record_of_format_1_opens_whole() {
     assert!(calls.iter().any(|call| call["name"] == "MPI_Allreduce" && call["count"] == 2));
     scratch.regatta("report -o page.html").ok();
     scratch.regatta("runs").ok().prints("./world");
+    assert_eq!(scratch.regatta("predict --machine ethernet-1g --json").ok().json()["ranks"], 2);
 }
 
 #[test]
