@@ -81,6 +81,7 @@ fn command() -> Command {
 }
 
 fn main() -> ExitCode {
+    regatta_launch::survive_file_size_limit();
     let result = match command() {
         Command::Flow(args) => flow::run(args),
         Command::Sites(args) => sites::run(args),

@@ -32,7 +32,7 @@ fn a_program_starts_in_its_working_directory() {
     scratch.write("a b/mark", "found");
     let ran = scratch.regatta("run -n 1 --wdir").args(["a b", "cat", "mark"]).ok();
     assert_eq!(ran.stdout, "found");
-    scratch.regatta("run -n 1 --wdir gone true").run().exits(1).says("gone does not exist");
+    scratch.regatta("run -n 1 --wdir gone true").run().exits(1).says("gone: No such file");
 }
 
 #[test]

@@ -95,6 +95,14 @@ fn a_full_or_read_only_home_gives_one_warning() {
 }
 
 #[test]
+fn a_limit_on_file_sizes_costs_only_the_record() {
+    let scratch = scratch!();
+    let script = "(ulimit -f 0; \"$0\" run -n 1 echo ran 2>&1; echo status $?) | cat";
+    let ran = scratch.command("sh").args(["-c", script]).arg(scratch.binary()).ok();
+    ran.prints("ran\nwarning: the run was not recorded").prints("status 0");
+}
+
+#[test]
 fn a_hung_home_gives_one_warning() {
     need!("gcc");
     let scratch = scratch!();
@@ -118,11 +126,60 @@ fn a_hung_home_gives_one_warning() {
     ran.exits(3).says(scratch.home().to_str().unwrap());
 }
 
-#[test]
-fn a_record_of_format_1_opens_whole() {
+/// A scratch folder whose home holds the stored record of format 1.
+fn with_sample() -> Scratch {
     let scratch = scratch!();
     let sample = root_dir().join("tests/launch/samples/record-1");
     scratch.command("cp").arg("-r").arg(&sample).arg(scratch.home()).ok();
+    scratch
+}
+
+#[test]
+fn a_command_that_cannot_write_leaves_the_users_file_as_it_was() {
+    let scratch = with_sample();
+    fs::create_dir(scratch.path("out")).unwrap();
+    let original = fs::read("/bin/ls").unwrap();
+    for (words, file) in [
+        ("bind", "program"),
+        ("report -o", "page.html"),
+        ("predict --machine ethernet-1g -o", "page.html"),
+        ("predict --machine ethernet-1g --sweep node.cores=1,2 --csv", "table.csv"),
+        ("predict --machine ethernet-1g --perfetto", "timeline.json"),
+    ] {
+        let path = scratch.write(&format!("out/{file}"), &original);
+        let script = format!("(ulimit -f 0; \"$0\" {words} out/{file} 2>&1; echo status $?) | cat");
+        let ran = scratch.command("sh").args(["-c", &script]).arg(scratch.binary()).ok();
+        ran.prints(&format!("{file}: ")).prints("too large").prints("status 1");
+        assert!(fs::read(&path).unwrap() == original, "{words}");
+        fs::remove_file(path).unwrap();
+        assert_eq!(scratch.path("out").read_dir().unwrap().count(), 0, "{words}");
+    }
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    let scratch = with_sample();
+    let predict = "predict --machine ethernet-1g";
+    for words in [
+        "runs",
+        "ps",
+        "doctor",
+        "report",
+        "report --json",
+        "bind --check /bin/ls",
+        predict,
+        "flow -help",
+    ] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let mut command = scratch.regatta(words);
+        let status = command.stdout(closed.try_clone().unwrap()).stderr(closed).status().unwrap();
+        assert!(status.success(), "{words}: {status}");
+    }
+}
+
+#[test]
+fn a_record_of_format_1_opens_whole() {
+    let scratch = with_sample();
     let report = scratch.regatta("report --json").ok().json();
     assert_eq!((&report["command"][0], &report["exit_code"]), (&json!("./world"), &json!(0)));
     assert_eq!(report["ranks"][1]["host"], "node1");

@@ -41,6 +41,7 @@ pub use observer::{NodeJob, Observer, Observers, Setup};
 pub use shell::{Channel, Cluster, Guard, Launcher, attend, run_agent};
 pub use signals::parse_signal;
 pub use spec::{AppSpec, JobSpec, StdinTo};
+pub use sys::survive_file_size_limit;
 pub use topology::Level;
 
 pub fn host_name() -> String {

@@ -51,6 +51,16 @@ pub(crate) fn restore_default(signal: i32) {
     unsafe { libc::signal(signal, libc::SIG_DFL) };
 }
 
+/// Makes a write past the limit on file sizes fail like one to a full disk, and not end the process.
+/// A handler, unlike ignoring, is not inherited by the programs that we start.
+pub fn survive_file_size_limit() {
+    extern "C" fn do_nothing(_: i32) {}
+    if !is_ignored(libc::SIGXFSZ) {
+        // SAFETY: the handler touches nothing.
+        unsafe { libc::signal(libc::SIGXFSZ, do_nothing as *const () as libc::sighandler_t) };
+    }
+}
+
 pub(crate) fn ignore(signal: i32) {
     // SAFETY: ignoring runs no code of ours.
     unsafe { libc::signal(signal, libc::SIG_IGN) };

@@ -91,6 +91,9 @@ pub(super) fn failed_to_execute(program: &Path, error: &io::Error) -> Cause {
         io::ErrorKind::NotFound => {
             not_started(127, format!("{}: its interpreter was not found", program.display()))
         }
+        _ if error.raw_os_error() == Some(libc::EMFILE) => {
+            not_started(1, format!("{error}; each rank needs four within `ulimit -Hn`"))
+        }
         _ => not_started(126, format!("{}: {error}", program.display())),
     }
 }
@@ -118,11 +121,9 @@ impl Plan {
             let (app, mut env) = (&spec.apps[index], inherited(launch, me));
             env.extend(app.env.iter().cloned());
             let cwd = Path::new(&app.cwd);
-            if !cwd.is_dir() {
-                return Err(not_started(
-                    1,
-                    format!("the working directory {} does not exist", cwd.display()),
-                ));
+            if let Err(error) = cwd.join(".").metadata() {
+                let reason = format!("the working directory {}: {error}", cwd.display());
+                return Err(not_started(1, reason));
             }
             env.insert("PWD".into(), cwd.into());
             env.insert("REGATTA_CACHE".into(), cache.dir.clone().into());
