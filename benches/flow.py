@@ -2,19 +2,36 @@
 
 from __future__ import annotations
 
+import json
 import os
+import shutil
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 
-from harness import REGATTA, Row, Words, available, compare, figure, interleave, run, timed
+from harness import (
+    REGATTA,
+    ROOT,
+    Row,
+    Words,
+    available,
+    compare,
+    figure,
+    interleave,
+    page_rows,
+    run,
+    timed,
+)
 
 TASKS = 10_000
 # The peers take several times as long for each task.
 PEER_TASKS = 2_000
+JOBS = 12
 CORES = len(os.sched_getaffinity(0))
 
 TOUCH = """type file;
@@ -49,6 +66,20 @@ with LocalCluster() as cluster:
     for i in range(int(sys.argv[1])):
         job.program(["touch", f"out{i}"], stdout=None, stderr=None)
     client.wait_for_jobs([client.submit(job)])
+"""
+
+
+MILLION = """
+CREATE TEMP TABLE first AS SELECT * FROM flow_attempt;
+DELETE FROM flow_attempt;
+WITH RECURSIVE
+    rounds(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM rounds WHERE n < 999),
+    shifts(n, by) AS (SELECT n, n * (SELECT max(ended) FROM first) FROM rounds)
+INSERT INTO flow_attempt SELECT n * 1000 + task, app, site, host, 'slot ' || abs(random() % 2000),
+    iif(task % 50, 'done', 'failed'), submitted + by, queued, started + by, ended + by, run_s,
+    cpu_s, walltime_s, read_bytes, write_bytes, in_bytes, in_s, out_bytes, out_s,
+    iif(task % 50, '', hex(randomblob(200)))
+FROM shifts, first;
 """
 
 
@@ -126,11 +157,61 @@ def bench_million(scratch: Path) -> Iterator[Row]:
 
 
 def bench_why(scratch: Path) -> Iterator[Row]:
-    """Asks about the oldest of 10,000 flows, each of which made another file."""
+    """Asks about the oldest of 10,000 flows. The others are copies of one that made another file."""
     script = 'type f; app (f o) make() { touch @o; } f o <arg("o")> = make();'
-    (scratch / "one.swift").write_text(script)
-    run([REGATTA, "flow", "one.swift", "-o=first"], scratch)
-    line = f'seq -f-o=out%.0f 9999 | xargs -n 1 -P {2 * CORES} "$0" flow -ui none one.swift'
-    run(["sh", "-c", line, REGATTA], scratch)
+    for name in ["first", "other"]:
+        run([REGATTA, "flow", "-e", script, f"-o={name}"], scratch)
+    other = latest_run()
+    for number in range(9_998):
+        copy = other.with_name(f"{other.name[:-8]}z{number:07}")
+        shutil.copytree(other, copy, copy_function=os.link)
     (times,) = interleave(5, timed([REGATTA, "why", "first"], scratch))
     yield Row("why among 10,000 records", figure(times), target="<= 1 s", met=max(times) <= 1)
+
+
+def latest_run() -> Path:
+    name: str = json.loads(run([REGATTA, "report", "--json"]))["run"]
+    return Path(os.environ["REGATTA_HOME"], "runs", name)
+
+
+def bench_page(scratch: Path) -> Iterator[Row]:
+    """The attempts of 1,000 tasks, repeated 1,000 times over 2,000 workers, one in 50 failing."""
+    if not available("the page of a million tasks", "chromium"):
+        return
+    (scratch / "touch.swift").write_text(TOUCH)
+    run([REGATTA, "flow", "touch.swift", "-n=1000"], scratch)
+    with closing(sqlite3.connect(latest_run() / "record.sqlite")) as record:
+        record.executescript(MILLION)
+    page = scratch / "page.html"
+    writing = timed([REGATTA, "report", "-o", page])()
+    yield Row("Writing the page of 1,000,000 tasks", figure([writing]))
+    yield from page_rows("page of 1,000,000 tasks", page)
+
+
+def bench_slurm(scratch: Path) -> Iterator[Row]:
+    """PyPI's HyperQueue has no separate workers, so its server and worker run inside one job."""
+    if not available("Slurm", "sbatch", "slurmctld", root=True):
+        return
+    rig, cluster = ROOT / "tests/rigs/slurm-local", scratch / "slurm"
+    run([rig, "up", cluster, "1"], env={"SLURM_LOCAL_CPUS": str(CORES)})
+    (scratch / "touch.swift").write_text(TOUCH)
+    (scratch / "jobs.conf").write_text("sites: [jobs], site.jobs.execution.type: slurm")
+    slurm: Words = ["env", f"SLURM_CONF={cluster}/slurm.conf"]
+
+    def flow(count: int, *flags: str | Path) -> Callable[[], float]:
+        words: Words = [REGATTA, "flow", *flags, scratch / "touch.swift", f"-n={count}"]
+        return rate(scratch, count, [*slurm, *words])
+
+    worker = [sys.executable, "-c", HYPERQUEUE, str(PEER_TASKS), str(CORES)]
+    try:
+        pilots, jobs, hyperqueue = interleave(
+            3,
+            flow(PEER_TASKS, "-sites", "slurm"),
+            flow(JOBS, "-config", scratch / "jobs.conf"),
+            rate(scratch, PEER_TASKS, [*slurm, "srun", "-c", str(CORES), *worker]),
+        )
+    finally:
+        run([rig, "down", cluster])
+    name = f"{PEER_TASKS:,} touch apps in Slurm pilots"
+    yield compare(name, pilots, "a job for each", jobs, unit="/s", at_least=20)
+    yield compare(name, pilots, "HyperQueue", hyperqueue, unit="/s", at_least=1)

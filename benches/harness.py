@@ -102,6 +102,22 @@ def compare(
     return Row(name, figure(ours, unit), f"{peer_name} {figure(peer, unit)}", spread, target, met)
 
 
+def page_rows(name: str, page: Path) -> list[Row]:
+    """How long a report takes to be drawn by a browser that has yet to start, and its size."""
+    flags = "headless disable-gpu disable-quic no-first-run disable-sync"
+    flags += " disable-background-networking disable-component-update"
+    flags += " no-sandbox" * (os.geteuid() == 0)
+    browser = ["chromium", *(f"--{flag}" for flag in flags.split())]
+    browser += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={page.parent}/browser"]
+    (seconds,) = interleave(3, timed([*browser, "--screenshot", page.as_uri()], page.parent))
+    size, quick = page.stat().st_size / 1e6, statistics.median(seconds) < 2
+    spread = f"{min(seconds):.2f} to {max(seconds):.2f} s"
+    return [
+        Row(f"{name}, from starting Chromium", figure(seconds), "", spread, "< 2 s", quick),
+        Row(f"{name}, size", f"{size:.2f} MB", "", "", "< 5 MB", size < 5),
+    ]
+
+
 def available(what: str, *programs: str | Path, root: bool = False) -> bool:
     """Whether a benchmark can run here. If not, says what it lacks."""
     lacking = [str(program) for program in programs if shutil.which(program) is None]

@@ -53,7 +53,9 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn warn(unreadable: &[Error]) {
-    unreadable.iter().for_each(|error| eprintln!("warning: a record was passed over: {error}"));
+    unreadable
+        .iter()
+        .for_each(|error| crate::say(&format!("warning: a record was passed over: {error}")));
 }
 
 /// Tries the name itself, and then what it links to.
@@ -202,7 +204,7 @@ fn list_site(out: &mut impl Write, home: &Home, site: &str, as_json: bool) -> an
     }
     files.retain(|file| file.condition != Condition::Missing);
     if files.is_empty() {
-        eprintln!("No file that still exists depended on the site `{site}`.");
+        crate::say(&format!("No file that still exists depended on the site `{site}`."));
     }
     Ok(files.iter().try_for_each(|file| writeln!(out, "{}", shown(&file.path)))?)
 }

@@ -12,7 +12,8 @@ fn a_run_leaves_its_outputs_and_nothing_else() {
         .ok()
         .says("RunID: ")
         .says("Progress: ")
-        .says("Finished successfully:3");
+        .says("Finished successfully:3")
+        .says("regatta why deep/er/out\n");
     assert_eq!(scratch.read("deep/er/out"), "a\nb\n");
     assert_eq!(listing(&scratch), ["deep", "main.swift"]);
 }
@@ -164,4 +165,19 @@ fn an_http_input_is_fetched_once() {
         .says("cannot fetch")
         .says("404");
     server.join().unwrap();
+}
+
+#[test]
+fn a_full_disk_leaves_an_earlier_output_as_it_was() {
+    need!(root);
+    let scratch = project(
+        r#"file big <"big"> = sh("head -c 2000000 /dev/zero > $1");
+        file copied <"small/copied"> = big; file made <"small/made"> = cat([big]);"#,
+    );
+    let lines =
+        "mkdir small; mount -t tmpfs -o size=1m none small; echo old | tee small/made small/copied
+        regatta flow main.swift || echo status $?; cat small/*; ls -A small";
+    let mut shell = super::manual::shell(&scratch, "exec unshare --mount sh -ec \"$0\"");
+    let done = shell.arg(lines).ok().says("No space left");
+    assert_eq!(done.stdout, "old\nstatus 2\nold\nold\ncopied\nmade\n");
 }

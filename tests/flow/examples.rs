@@ -2,7 +2,7 @@ use regatta_testkit::{need, root_dir};
 
 use super::*;
 
-fn example(name: &str) -> Scratch {
+pub(crate) fn example(name: &str) -> Scratch {
     let scratch = scratch!();
     scratch
         .command("cp")

@@ -4,10 +4,13 @@ mod apps;
 mod command_line;
 mod configuration;
 mod examples;
+mod findings;
 mod manual;
 mod provenance;
+mod remote;
 mod resume;
-mod sites;
+mod rigs;
+mod slurm;
 
 use regatta_testkit::{Run, Scratch, scratch};
 

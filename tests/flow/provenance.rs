@@ -87,3 +87,16 @@ fn the_page_shows_a_flow_and_keeps_its_text_as_text() {
     }
     assert!(!page.contains("<script>"));
 }
+
+#[test]
+fn why_lists_what_depended_on_a_site() {
+    let scratch = project(
+        r#"app (file o) far() { remote @o; } file a <"a"> = far(); file b <"b"> = cat([cat([a])]); file c <"c"> = sh("touch $1");"#,
+    );
+    scratch.write("swift.conf", "sites: [near, far]\nsite.far.app.remote.executable: touch\nsite.near.app { sh {}, cat {} }");
+    flow(&scratch, "main.swift").ok();
+    scratch.write("later.swift", format!(r#"{SHELL} file b <"b">; file d <"d"> = cat([b]);"#));
+    flow(&scratch, "later.swift").ok();
+    assert_eq!(scratch.regatta("why --site far").ok().stdout, "a\nb\nd\n");
+    assert_eq!(scratch.regatta("why --site nowhere").ok().stdout, "");
+}

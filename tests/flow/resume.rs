@@ -159,7 +159,8 @@ fn a_stored_log_of_the_first_format_is_understood() {
     flow(&scratch, "-resume old.rlog main.swift").run().exits(1).says("on login1");
     // A run on another host is over once its log has long been left alone.
     std::fs::File::open(log).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
-    ["a", "b"].map(|name| scratch.write(name, "old\n"));
+    scratch.write("a", "old\n");
+    scratch.write("b", "old\n");
     flow(&scratch, "-resume old.rlog main.swift").ok();
     assert_eq!(
         [scratch.read("a"), scratch.read("b")],

@@ -87,6 +87,8 @@ pub(crate) struct Engine<'a> {
     resolver: files::Resolver,
     tally: Tally,
     errors: usize,
+    /// The mapped file that was made last.
+    latest_output: Option<String>,
     warned: FxHashSet<&'static str>,
     /// A task has failed for good and errors are not lazy.
     is_halted: bool,
@@ -121,6 +123,7 @@ impl<'a> Engine<'a> {
             resolver: files::Resolver::default(),
             tally: Tally::default(),
             errors: 0,
+            latest_output: None,
             warned: FxHashSet::default(),
             is_halted: false,
             stop: None,
@@ -289,6 +292,12 @@ impl<'a> Engine<'a> {
             (self.tally.done, self.tally.failed, self.tally.skipped);
         if let Err(error) = books.recorder.finish(&books.flow, status.into()) {
             self.warn("record", Diagnostic::new(format!("this run was not recorded: {error}")));
+        }
+        if let Some(name) =
+            self.latest_output.filter(|_| status == 0 && self.console.shows_progress)
+        {
+            let line = shell_line(["regatta", "why", &name]);
+            self.console.say(&format!("To see how a file was made:\n  {line}"));
         }
         // Freeing a million waiting statements one by one would only delay the exit.
         std::mem::forget((self.evaluator, self.jobs));

@@ -259,6 +259,9 @@ impl Engine<'_> {
             let metadata = moved.map_err(cannot("put in place the output", name))?;
             outputs.push(Stamp::of(self.resolver.absolute(&path).display().to_string(), &metadata));
         }
+        if let Some(output) = task.outputs.iter().find(|output| !output.is_temporary) {
+            self.latest_output = Some(output.name.clone());
+        }
         books.recorder.made(&Made {
             procedure: task.procedure.to_string(),
             place: self.sources.place(task.span),
