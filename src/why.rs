@@ -161,17 +161,26 @@ fn tell(out: &mut impl Write, history: &History) -> io::Result<()> {
 }
 
 fn document(history: &History) -> serde_json::Value {
-    let file = |file: &Origin| json!({"path": file.stamp.path, "bytes": file.stamp.bytes, "condition": file.condition, "task": file.step});
+    let file = |Origin { stamp, condition, step }: &Origin| json!({"path": stamp.path, "bytes": stamp.bytes, "condition": condition, "task": step});
     let task = |Step { run, made, inputs }: &Step| {
         let arguments: serde_json::Map<_, _> =
             made.arguments.iter().map(|(name, value)| (name.clone(), json!(value))).collect();
         json!({
-            "run": run, "procedure": made.procedure, "place": made.place, "arguments": arguments, "commands": made.commands,
-            "site": Some(&made.site).filter(|site| !site.is_empty()), "host": made.host, "started": made.started, "ended": made.ended,
+            "run": run,
+            "procedure": made.procedure,
+            "place": made.place,
+            "arguments": arguments,
+            "commands": made.commands,
+            "site": Some(&made.site).filter(|site| !site.is_empty()),
+            "host": made.host,
+            "started": made.started,
+            "ended": made.ended,
             "inputs": inputs,
         })
     };
-    json!({"format": 1, "files": history.files.iter().map(file).collect::<Vec<_>>(), "tasks": history.steps.iter().map(task).collect::<Vec<_>>()})
+    let files: Vec<_> = history.files.iter().map(file).collect();
+    let tasks: Vec<_> = history.steps.iter().map(task).collect();
+    json!({"format": 1, "files": files, "tasks": tasks})
 }
 
 fn draw(out: &mut impl Write, history: &History) -> io::Result<()> {

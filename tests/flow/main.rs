@@ -27,7 +27,8 @@ fn project(script: &str) -> Scratch {
     scratch
 }
 
-/// `regatta flow`, untouched by the tester's own Swift configuration. Apps find the folder in `$HOME`.
+/// `regatta flow`, untouched by the tester's own Swift configuration. Apps find the folder in
+/// `$HOME`.
 fn flow(scratch: &Scratch, words: &str) -> std::process::Command {
     let mut command = scratch.regatta(&format!("flow {words}"));
     command.env("HOME", scratch.dir()).env_remove("SWIFT_SITE_CONF");

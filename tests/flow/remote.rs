@@ -15,7 +15,7 @@ app (file tree, file found[]) spread(file parts[]) {
 app (file o) sum(file tree, file found[]) { cksum (@tree + "/sub/all") filenames(found) stdout=@o; }
 file data <"da'ta $(touch bad) é">;
 file parts[] <simple_mapper; location="out/pa rts;", prefix="`touch bad`">;
-foreach i in [1:toInt(arg("n", "4"))] { parts[i] = mix(data, "\"; touch bad\n#SBATCH -x $HOME " + i); }
+foreach i in [1:toInt(arg("n", "8"))] { parts[i] = mix(data, "\"; touch bad\n#SBATCH -x $HOME " + i); }
 file tree <"out/tree">;
 file found[] <filesys_mapper; location="found", suffix=".x">;
 (tree, found) = spread(parts);
@@ -88,8 +88,8 @@ fn one_script_gives_the_same_files_here_over_ssh_and_on_slurm() {
     assert!(expected.contains("out/total") && !expected.contains("/bad"), "{expected}");
     for (sites, jobs, is_staged) in [
         ("login", 0, true),
-        ("jobs", 6, false),
-        ("jobs -clusteringEnabled true", 3, false),
+        ("jobs", 10, false),
+        ("jobs -clusteringEnabled true", 4, false),
         ("slurm", 1, false),
         ("linked", 1, true),
         ("cluster", 1, true),
@@ -97,6 +97,8 @@ fn one_script_gives_the_same_files_here_over_ssh_and_on_slurm() {
         let before = submitted();
         assert_eq!(run(&format!("-sites {sites} main.swift")), expected, "{sites}");
         assert_eq!(submitted() - before, jobs, "{sites}");
+        let is_wasteful = report(&scratch)["findings"].to_string().contains("short-tasks");
+        assert_eq!(is_wasteful, sites == "jobs", "{sites}");
         let copies_of_the_input = staged(&scratch) / 600_000;
         assert_eq!(copies_of_the_input, i64::from(is_staged), "{sites}");
     }
@@ -130,7 +132,7 @@ fn one_script_gives_the_same_files_on_htcondor_and_grid_engine() {
     let found = there(&format!("{regatta} sites discover | tee swift.conf; {regatta} sites check"));
     assert!(found.contains(r#""GLIDEIN_Site == \"Rig\"""#) && found.contains("Rig: ok"), "{found}");
 
-    let stall = "mkdir /tmp/$0 && sleep 600; touch $1";
+    let stall = "mkdir ~tester/$0 && sleep 600; touch $1";
     for (site, remove, cause) in [
         ("condor", "condor_hold tester", "was held"),
         ("glideins", "condor_rm tester", "was cancelled"),
@@ -141,7 +143,7 @@ fn one_script_gives_the_same_files_on_htcondor_and_grid_engine() {
         scratch.write("stall.swift", format!("type file; {script}"));
         let mut command = flow(&scratch, &format!("-sites {site} -verbose stall.swift"));
         let running = logins.lend(&mut command).start();
-        there(&format!("until test -e /tmp/{site}; do sleep 0.1; done; {remove}"));
+        there(&format!("until test -e {site}; do sleep 0.1; done; {remove}"));
         running.wait().exits(0).says(cause);
     }
 }

@@ -52,7 +52,8 @@ fn a_run_killed_at_any_point_resumes_to_the_same_outputs() {
         let (scratch, mut random, mut kills) = (pipeline(ITEMS), fastrand::Rng::with_seed(seed), 0);
         let mut words = "main.swift -n=8";
         loop {
-            // The first kill comes from an app, so there is a run to resume; others may come at any moment.
+            // The first kill comes from an app, so there is a run to resume; others may come at any
+            // moment.
             let so_far =
                 std::fs::read_to_string(scratch.path("starts")).unwrap_or_default().lines().count();
             let running = flow(&scratch, words)

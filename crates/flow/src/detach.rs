@@ -1,7 +1,7 @@
 //! `-detach`: the run moves to a session of its own, and its output to a file.
 //!
-//! The new process keeps the terminal until the script and configuration have been accepted, so that
-//! their errors are seen. It then prints the run's id, which tells the first process to leave.
+//! The new process keeps the terminal until the script and configuration have been accepted, so
+//! that their errors are seen. It then prints the run's id, which tells the first process to leave.
 
 use std::fs::File;
 use std::io::{self, Read, Write};

@@ -1,9 +1,9 @@
 //! The restart log: which tasks have finished, and from what.
 //!
-//! A line of version, a line of JSON about the run, then a line for each finished task: its key, the
-//! fingerprint of its commands and inputs, and any outputs found by scanning. A resumed run starts its
-//! own log with the old entries, and links the old log to the new one. Only one run can make that
-//! link, which is what keeps two resumes apart without file locks.
+//! A line of version, a line of JSON about the run, then a line for each finished task: its key,
+//! the fingerprint of its commands and inputs, and any outputs found by scanning. A resumed run
+//! starts its own log with the old entries, and links the old log to the new one. Only one run can
+//! make that link, which is what keeps two resumes apart without file locks.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Write};

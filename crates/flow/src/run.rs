@@ -91,7 +91,8 @@ fn import(name: &str, importer: &str) -> Result<(String, String), String> {
     ))
 }
 
-/// One name for one file however it is reached: relative to the current directory if it is under it.
+/// One name for one file however it is reached: relative to the current directory if it is under
+/// it.
 fn short_name(path: &Path) -> String {
     let real = fs::canonicalize(path).unwrap_or_else(|_| path.into());
     real.strip_prefix(env::current_dir().unwrap_or_default()).unwrap_or(&real).display().to_string()

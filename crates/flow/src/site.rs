@@ -209,8 +209,8 @@ pub struct Usage {
     pub write_bytes: u64,
 }
 
-/// A directory on the engine's host that holds an attempt's outputs at their paths. The engine moves
-/// them to their mapped names if it keeps this result. Dropping it removes the directory.
+/// A directory on the engine's host that holds an attempt's outputs at their paths. The engine
+/// moves them to their mapped names if it keeps this result. Dropping it removes the directory.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Landing {
     /// Never sent: the receiver decides where files go.

@@ -36,7 +36,8 @@ impl Threads {
         let _ = self.queue.send(Box::new(work));
     }
 
-    /// Drops the work that has not begun. A thread that holds the lock is idle, so then there is none.
+    /// Drops the work that has not begun. A thread that holds the lock is idle, so then there is
+    /// none.
     pub(crate) fn clear(&self) {
         self.waiting.try_lock().iter().for_each(|waiting| waiting.try_iter().for_each(drop));
     }

@@ -157,7 +157,8 @@ impl Location {
     }
 }
 
-/// Drops a `file:` scheme. As in Swift/K, `file://localhost/a` is relative and `file://localhost//a` is not.
+/// Drops a `file:` scheme. As in Swift/K, `file://localhost/a` is relative and
+/// `file://localhost//a` is not.
 pub(crate) fn local_name(name: &str) -> &str {
     name.strip_prefix("file://localhost/").or_else(|| name.strip_prefix("file://")).unwrap_or(name)
 }

@@ -74,7 +74,8 @@ pub(crate) enum Mapping {
     Temporary,
     Single(String),
     Unique(Box<Pattern>),
-    /// With the files that were found under other names than the pattern gives, such as unpadded ones.
+    /// With the files that were found under other names than the pattern gives, such as unpadded
+    /// ones.
     Simple(Box<Pattern>, Table),
     Listed(Table),
     /// The files that a pattern has been found to match.
@@ -153,7 +154,8 @@ impl Mapping {
         Some(Glob::new(location, &format!("{prefix}{glob}{suffix}")))
     }
 
-    /// Takes in the files that [`Self::glob`] matched, and gives the leaves of a `ty` that they are.
+    /// Takes in the files that [`Self::glob`] matched, and gives the leaves of a `ty` that they
+    /// are.
     pub(crate) fn adopt(&mut self, ty: &Type, names: &[String]) -> Vec<Vec<Key>> {
         match self {
             Self::Simple(pattern, found) => {
@@ -179,7 +181,8 @@ pub(crate) fn numbered(names: impl IntoIterator<Item = String>) -> Table {
 }
 
 impl Pattern {
-    /// As in Swift/K, only the last two steps are joined by the separator, and earlier ones by dots.
+    /// As in Swift/K, only the last two steps are joined by the separator, and earlier ones by
+    /// dots.
     fn name(&self, path: &[Key]) -> String {
         let mut name = self.prefix.clone();
         for (at, key) in path.iter().enumerate() {

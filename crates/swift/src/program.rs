@@ -1,4 +1,5 @@
-//! A script after checking: names are resolved, and every call that runs a procedure is a statement.
+//! A script after checking: names are resolved, and every call that runs a procedure is a
+//! statement.
 
 use std::ops::Range;
 use std::rc::Rc;

@@ -17,7 +17,8 @@ pub enum Action {
     Print(String),
     /// The temporary file of this name has no further use.
     Remove(String),
-    /// A statement failed. What depends on it is dropped, and the rest can go on unless it is fatal.
+    /// A statement failed. What depends on it is dropped, and the rest can go on unless it is
+    /// fatal.
     Fail { error: Diagnostic, is_fatal: bool },
 }
 
@@ -45,8 +46,8 @@ pub enum Request {
 /// A request's result.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reply {
-    /// The task's outputs exist. `version` goes to its files and externals; `found` holds the mapped
-    /// names of the files that its scans matched.
+    /// The task's outputs exist. `version` goes to its files and externals; `found` holds the
+    /// mapped names of the files that its scans matched.
     Made { version: u64, found: Vec<String> },
     /// See [`Request`].
     Text(String),
@@ -101,7 +102,8 @@ pub struct Task {
 /// How a task makes its outputs.
 #[derive(Debug)]
 pub enum Work {
-    /// Run these in turn, in a directory where each file lies at its [`sandbox_path`](crate::sandbox_path).
+    /// Run these in turn, in a directory where each file lies at its
+    /// [`sandbox_path`](crate::sandbox_path).
     Commands(Vec<Command>),
     /// Give the one output the contents of the one input.
     Copy,

@@ -191,7 +191,8 @@ impl Queue {
         }
     }
 
-    /// Slurm's partitions, or the sites that an HTCondor `collector` (by default the local one) knows.
+    /// Slurm's partitions, or the sites that an HTCondor `collector` (by default the local one)
+    /// knows.
     pub fn offers(&self, collector: Option<&str>) -> Result<Vec<Offer>, Error> {
         Ok(match self.system {
             System::Slurm => slurm::read_offers(&self.output(&mut slurm::offers())?),
@@ -263,7 +264,7 @@ impl Job {
         format!("{}.log", self.name)
     }
 
-    /// `-l KEY=VALUE` for each option, as both kinds of `qsub` take them.
+    /// Each option's key, and the `KEY=VALUE` that both kinds of `qsub` take after `-l`.
     fn resources(&self) -> impl Iterator<Item = (&str, String)> {
         self.options.iter().map(|(key, value)| (key.as_str(), format!("{key}={value}")))
     }

@@ -112,7 +112,10 @@ impl<'a> Parser<'a> {
             }
             let path = [prefix, &key].concat();
             if path.len() > MAX_NESTING || self.tree.len() > MAX_SETTINGS {
-                return self.fail(&format!("a configuration nests at most {MAX_NESTING} deep and has at most {MAX_SETTINGS} settings"));
+                return self.fail(&format!(
+                    "a configuration nests at most {MAX_NESTING} deep \
+                     and has at most {MAX_SETTINGS} settings"
+                ));
             }
             let appends = self.eat("+=");
             let is_separated = appends || self.eat(":") || self.eat("=");

@@ -73,7 +73,8 @@ const EXECUTION_OPTIONS: [(&str, &str); 18] = [
     ("internalHostname", "internalHostName"),
 ];
 
-/// The `swift.conf` key for an old property; one that does nothing here becomes `tracingEnabled`, which does nothing.
+/// The `swift.conf` key for an old property; one that does nothing here becomes `tracingEnabled`,
+/// which does nothing.
 pub(crate) fn modern_key(property: &str) -> Option<&'static str> {
     let ignored = IGNORED_PROPERTIES
         .iter()

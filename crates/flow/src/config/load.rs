@@ -39,7 +39,8 @@ pub fn load(request: &Request, sources: &mut Sources) -> Loaded {
     reader::read(tree, is_legacy)
 }
 
-/// Reads one file's text and nothing else. `name` tells its form: `*.xml`, `*.properties`, `tc*`, or `swift.conf`'s.
+/// Reads one file's text and nothing else. `name` tells its form: `*.xml`, `*.properties`, `tc*`,
+/// or `swift.conf`'s.
 pub fn from_text(name: &str, text: &str, sources: &mut Sources) -> Loaded {
     let (source, mut tree) = (sources.add(name, decode(text.as_bytes())), Tree::default());
     let select = |tree: &mut Tree, names| tree.set(path(&["sites"]), Value::List(names), None);

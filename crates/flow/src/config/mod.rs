@@ -4,6 +4,7 @@
 mod hocon;
 mod legacy;
 mod load;
+mod providers;
 mod reader;
 mod tree;
 

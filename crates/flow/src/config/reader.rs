@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use regatta_batch::queue::System;
 use regatta_swift::Diagnostic;
 
+use super::providers::provider_named;
 use super::tree::{Entry, Tree, Value, parse_time, path};
 use super::{AppConfig, Clustering, Coasters, Config, Provider, SiteConfig, Staging};
 use crate::scheduler::{Replication, weight};
@@ -84,7 +84,8 @@ const SITE_KEYS: &[&str] = &[
 const EXECUTION_KEYS: &[&str] = &["type", "URL", "jobManager", "options"];
 const APP_KEYS: &[&str] = &["executable", "maxWallTime", "env", "options"];
 
-/// Sites that need no definition. All but `local` run pilots on the cluster that this host submits to.
+/// Sites that need no definition. All but `local` run pilots on the cluster that this host submits
+/// to.
 const BUILT_IN_SITES: [&str; 6] = ["local", "slurm", "condor", "htcondor", "pbs", "sge"];
 
 /// The keys that the object at `parent` may have, if they are fixed.
@@ -453,7 +454,8 @@ impl<'t> Reader<'t> {
         }
     }
 
-    /// A site's own settings for an app override the global ones, and both override those for `ALL`.
+    /// A site's own settings for an app override the global ones, and both override those for
+    /// `ALL`.
     fn apps(&mut self, site: &str, has_catalogue: bool) -> BTreeMap<String, AppConfig> {
         let mut names = self.tree.children(&path(&["site", site, "app"]));
         names.extend(self.tree.children(&path(&["app"])));
@@ -488,32 +490,4 @@ impl<'t> Reader<'t> {
         };
         names.into_iter().map(app).collect()
     }
-}
-
-/// A provider, or an error and advice.
-fn provider_named(word: &str) -> Result<Provider, (String, &'static str)> {
-    let advice = match word {
-        "local" | "fork" => return Ok(Provider::Local),
-        "slurm" => return Ok(Provider::Batch(System::Slurm)),
-        "condor" | "htcondor" => return Ok(Provider::Batch(System::Condor)),
-        "pbs" | "torque" => return Ok(Provider::Batch(System::Pbs)),
-        "sge" | "gridengine" => return Ok(Provider::Batch(System::GridEngine)),
-        "gram" | "gt2" | "gt4" | "gt5" | "globus" | "condor-g" => {
-            "GRAM is retired. Reach the cluster with `type: \"coaster\"` and `jobManager: \"ssh:slurm\"`, or a grid with `type: \"condor\"`"
-        }
-        "coaster-persistent" | "deef" | "falkon" => {
-            "use `type: \"coaster\"`, which starts its own workers"
-        }
-        "cobalt" => "its machines moved to PBS: use `pbs`",
-        "ec2-cloud" | "gce-cloud" => {
-            "start the machines yourself, and use `jobManager: \"ssh:local\"`"
-        }
-        _ => {
-            return Err((
-                format!("there is no provider `{word}`"),
-                "the providers are local, ssh, slurm, condor, pbs, sge and coaster",
-            ));
-        }
-    };
-    Err((format!("the `{word}` provider no longer exists"), advice))
 }

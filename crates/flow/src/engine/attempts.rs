@@ -233,7 +233,9 @@ impl Engine<'_> {
         };
         let advice = match closest(program, sites.iter().flat_map(|site| site.apps.keys())) {
             Some(near) => format!("help: did you mean `{near}`?"),
-            None => "help: add it to the site's `app` entries or to tc.data; `app.ALL { executable: \"*\" }` allows any program".into(),
+            None => "help: add it to the site's `app` entries or to tc.data; \
+                     `app.ALL { executable: \"*\" }` allows any program"
+                .into(),
         };
         Err(Refusal {
             message: format!("no selected site has the program `{program}`"),
@@ -363,8 +365,13 @@ impl Engine<'_> {
             }
             Event::Warning(text) => self.console.say(&format!("warning: site `{name}`: {text}")),
             Event::Down(reason) => {
+                let news =
+                    Diagnostic::new(format!("the site `{name}` is down")).note(reason.clone());
                 if self.grid.down.len() + 1 < self.config.sites.len() {
-                    self.console.say(&format!("warning: the site `{name}` is down: {reason}"));
+                    self.console.report(&news.warning(), self.sources);
+                } else if self.stop.is_none() {
+                    // Every task that is left would only fail with the same words.
+                    self.fail(&news.help("`regatta sites check` tries a site on its own"), true);
                 }
                 self.grid.down.insert(site, reason);
                 self.schedule(scheduler::Event::Down(site));

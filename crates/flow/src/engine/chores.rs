@@ -159,7 +159,8 @@ impl Engine<'_> {
                     program.clone()
                 };
                 let is_here = program != "bash" && Path::new(&program).is_file();
-                // The shell runs a mapper that has no `#!` line, as Java did. The words are not parsed by it.
+                // The shell runs a mapper that has no `#!` line, as Java did. The words are not
+                // parsed by it.
                 let mut command = self.chores.command("/bin/sh");
                 command
                     .args(["-c", "exec \"$0\" \"$@\""])

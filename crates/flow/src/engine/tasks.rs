@@ -45,7 +45,8 @@ pub(super) struct Whereabouts {
     pub(super) started: f64,
 }
 
-/// Names a task in the restart log: by its outputs, which survives edits to the script, or else by its call.
+/// Names a task in the restart log: by its outputs, which survives edits to the script, or else by
+/// its call.
 fn key_of(task: &Task) -> Digest {
     let start = if task.outputs.is_empty() { task.id } else { Digest::default() };
     task.outputs.iter().fold(start, |key, output| key.text(&output.name))
@@ -67,8 +68,8 @@ fn fingerprint_of(task: &Task, versions: impl Iterator<Item = u64>) -> Digest {
     versions.chain(task.externals.iter().copied()).fold(work, Digest::number)
 }
 
-/// What stands for an input in a fingerprint, if not its size and time. A temporary file may be gone,
-/// so it goes by the task that made it.
+/// What stands for an input in a fingerprint, if not its size and time. A temporary file may be
+/// gone, so it goes by the task that made it.
 fn fixed_version(file: &File, name: &str) -> Option<u64> {
     match Location::of(name) {
         Location::Url(url) => Some(Digest::default().text(&url).short()),

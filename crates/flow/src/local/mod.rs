@@ -106,8 +106,9 @@ impl Shared {
         self.slots.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Ranks spin while they wait for each other, so no more run at once than there are cores, unless
-    /// they are of one job or a batch job has room for them. Gives the number that it counted.
+    /// Ranks spin while they wait for each other, so no more run at once than there are cores,
+    /// unless they are of one job or a batch job has room for them. Gives the number that it
+    /// counted.
     fn make_room(&self, attempt: &Attempt) -> usize {
         let Some(ranks) = attempt.ranks.filter(|_| attempt.hosts.is_empty()) else { return 0 };
         let (ranks, cores) = (ranks as usize, cores());

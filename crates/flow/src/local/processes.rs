@@ -15,7 +15,8 @@ use rustix::process::{
 
 use crate::site::Usage;
 
-/// Holds `RUN/ATTEMPT` in each app's environment, which finds descendants that left its process group.
+/// Holds `RUN/ATTEMPT` in each app's environment, which finds descendants that left its process
+/// group.
 pub(crate) const MARK: &str = "REGATTA_TASK";
 
 /// How long a stopped app has between SIGTERM and SIGKILL.
@@ -180,7 +181,8 @@ fn signal_family(signal: Signal, is_chosen: impl Fn(&Process) -> bool) -> Vec<Pr
     family
 }
 
-/// Goes round again for those that forked meanwhile, but not for ever: one stuck on NFS will not die.
+/// Goes round again for those that forked meanwhile, but not for ever: one stuck on NFS will not
+/// die.
 fn kill_family(is_chosen: impl Fn(&Process) -> bool) {
     for _ in 0..20 {
         if signal_family(Signal::KILL, &is_chosen).is_empty() {

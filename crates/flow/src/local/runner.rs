@@ -24,7 +24,8 @@ fn is_runnable(path: &Path) -> bool {
 }
 
 impl Programs {
-    /// A path is taken from the current directory; a bare name is looked for on the attempt's `PATH`.
+    /// A path is taken from the current directory; a bare name is looked for on the attempt's
+    /// `PATH`.
     pub(crate) fn find(&mut self, attempt: &Attempt, program: &str) -> Option<PathBuf> {
         if program.contains('/') {
             return std::path::absolute(program).ok().filter(|path| path.exists());
@@ -62,8 +63,8 @@ impl Runner {
         Ok(Self { run: run.into(), regatta, spools, programs: Programs::default() })
     }
 
-    /// Links the inputs into `directory`, runs the commands there, and checks the outputs, which stay
-    /// there. Gives the paths that the attempt's scans matched.
+    /// Links the inputs into `directory`, runs the commands there, and checks the outputs, which
+    /// stay there. Gives the paths that the attempt's scans matched.
     pub fn run(
         &mut self,
         attempt: &Attempt,
@@ -99,7 +100,8 @@ impl Runner {
         collect(attempt, directory)
     }
 
-    /// A path is looked for in the task's directory and then where the flow started; a bare name on `PATH`.
+    /// A path is looked for in the task's directory and then where the flow started; a bare name on
+    /// `PATH`.
     fn locate(&mut self, attempt: &Attempt, program: &str, directory: &Path) -> Option<PathBuf> {
         let inside = || Some(directory.join(program));
         if program.contains('/') {

@@ -72,8 +72,8 @@ impl Cache {
         self.copies.entry(key).and_modify(|copy| copy.users -= 1);
     }
 
-    /// Takes in a fetched file, and gives the attempts that waited for it. After a failure, the next
-    /// claim fetches it again.
+    /// Takes in a fetched file, and gives the attempts that waited for it. After a failure, the
+    /// next claim fetches it again.
     pub(super) fn store(
         &mut self,
         key: FileKey,

@@ -15,8 +15,9 @@ use super::service::GREETING;
 use super::wire::{Heard, Inbox, Wire};
 use crate::site::{Context, version_of};
 
-/// The only command that ssh is ever given; all that varies comes on its input. It starts the binary
-/// that the site names, or ours, which it asks for the first time. Any login shell can read it.
+/// The only command that ssh is ever given; all that varies comes on its input. It starts the
+/// binary that the site names, or ours, which it asks for the first time. Any login shell can read
+/// it.
 const BOOTSTRAP: &str = concat!(
     "sh -c 'read -r own; read -r home; read -r name; read -r size; ",
     r#"test -z "$own" || exec "$own" flow -serve; "#,

@@ -157,7 +157,8 @@ impl Host<'_> {
         self.start_if_ready(id);
     }
 
-    /// Where the attempt will find a file: in place if this host sees the same one, or else in the cache.
+    /// Where the attempt will find a file: in place if this host sees the same one, or else in the
+    /// cache.
     fn obtain(&mut self, input: &Input, attempt: AttemptId, held: &mut Held) -> PathBuf {
         let is_same = |metadata| version_of(&metadata) == input.version;
         if self.premises.terms.may_share && fs::metadata(&input.source).is_ok_and(is_same) {

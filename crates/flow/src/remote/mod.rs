@@ -1,16 +1,16 @@
 //! Sites on batch systems and other hosts.
 //!
 //! Each such site has a *service*: a process of ours on the host that submits its jobs, started
-//! directly or through ssh. It runs tasks itself, or keeps a [`fleet`] of batch jobs whose *workers*
-//! connect to it.
+//! directly or through ssh. It runs tasks itself, or keeps a [`fleet`] of batch jobs whose
+//! *workers* connect to it.
 //!
 //! ```text
 //! engine --(pipe or ssh)--> service --(encrypted link)--> workers
 //! ```
 //!
-//! Both hops are the same thing: a [`client`] at the near end gives attempts and files to a [`host`] at
-//! the far end, which runs them on a [`Site`]. A host clears up and leaves when its client is gone, so
-//! even a killed engine leaves no job behind.
+//! Both hops are the same thing: a [`client`] at the near end gives attempts and files to a
+//! [`host`] at the far end, which runs them on a [`Site`]. A host clears up and leaves when its
+//! client is gone, so even a killed engine leaves no job behind.
 
 mod cache;
 mod client;

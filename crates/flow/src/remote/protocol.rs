@@ -40,7 +40,8 @@ impl FileKey {
     }
 }
 
-/// What a file is called in its parcel and in a cache. Some programs follow a link to read the name.
+/// What a file is called in its parcel and in a cache. Some programs follow a link to read the
+/// name.
 pub(super) fn file_name(source: &std::path::Path) -> PathBuf {
     source.file_name().map_or_else(|| "file".into(), PathBuf::from)
 }

@@ -211,7 +211,8 @@ impl Scheduler {
         )
     }
 
-    /// Puts a task in line for the sites where it is not queued and, if there are any, has not failed.
+    /// Puts a task in line for the sites where it is not queued and, if there are any, has not
+    /// failed.
     fn enqueue(&mut self, id: TaskId, actions: &mut Vec<Action>) {
         let Some(task) = self.tasks.get_mut(&id).filter(|task| task.place.is_none()) else {
             return;

@@ -1,7 +1,7 @@
 //! Finding tasks among many runs without opening their records.
 //!
-//! A finished flow leaves a sorted list of hashes of the files it read and made and the sites it used.
-//! One that is live or was killed has none, and its record and journal are read instead.
+//! A finished flow leaves a sorted list of hashes of the files it read and made and the sites it
+//! used. One that is live or was killed has none, and its record and journal are read instead.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;

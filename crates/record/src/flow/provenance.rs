@@ -160,7 +160,8 @@ pub struct Dependent {
     pub condition: Condition,
 }
 
-/// Every file whose latest version depended on `site`, by path, and the records that could not be read.
+/// Every file whose latest version depended on `site`, by path, and the records that could not be
+/// read.
 pub fn dependents_of_site(home: &Home, site: &str) -> Result<(Vec<Dependent>, Vec<Error>), Error> {
     let (mut tainted, mut watched) = (HashSet::<Stamp>::new(), HashSet::from([Key::site(site)]));
     let (mut latest, mut unreadable) = (BTreeMap::new(), Vec::new());
@@ -195,8 +196,8 @@ pub fn dependents_of_site(home: &Home, site: &str) -> Result<(Vec<Dependent>, Ve
     Ok((latest.into_values().map(dependent).collect(), unreadable))
 }
 
-/// The flows that pruning must keep: those that can be resumed, and those that the history of a file
-/// that still exists passes through. One whose record cannot be read is kept.
+/// The flows that pruning must keep: those that can be resumed, and those that the history of a
+/// file that still exists passes through. One whose record cannot be read is kept.
 pub fn runs_to_keep(home: &Home) -> Result<BTreeSet<RunId>, Error> {
     let (mut kept, mut wanted, mut seen) =
         (BTreeSet::new(), HashSet::<Stamp>::new(), HashSet::new());

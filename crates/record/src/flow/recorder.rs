@@ -105,23 +105,45 @@ fn insert(db: &Connection, row: &Row) -> rusqlite::Result<()> {
         Row::Made(json, outputs) => {
             run("INSERT INTO flow_made (json) VALUES (?)", params![json])?;
             let id = db.last_insert_rowid();
-            outputs.iter().try_for_each(|key| run("INSERT OR IGNORE INTO flow_output VALUES (?, ?)", params![key.0, id]))
+            let insert = "INSERT OR IGNORE INTO flow_output VALUES (?, ?)";
+            outputs.iter().try_for_each(|key| run(insert, params![key.0, id]))
         }
         Row::Attempt(it) => {
             let [(in_bytes, in_s), (out_bytes, out_s)] = it.staged;
-            let [task, read, written, in_bytes, out_bytes] = [it.task, it.read_bytes, it.write_bytes, in_bytes, out_bytes].map(u64::cast_signed);
+            let [task, read, written, in_bytes, out_bytes] =
+                [it.task, it.read_bytes, it.write_bytes, in_bytes, out_bytes].map(u64::cast_signed);
             let values = params![
-                task, it.app, it.site, it.host, it.worker, it.outcome.name(), it.submitted, it.queued, it.started, it.ended,
-                it.run_s, it.cpu_s, it.walltime_s, read, written, in_bytes, in_s, out_bytes, out_s, it.log
+                task,
+                it.app,
+                it.site,
+                it.host,
+                it.worker,
+                it.outcome.name(),
+                it.submitted,
+                it.queued,
+                it.started,
+                it.ended,
+                it.run_s,
+                it.cpu_s,
+                it.walltime_s,
+                read,
+                written,
+                in_bytes,
+                in_s,
+                out_bytes,
+                out_s,
+                it.log
             ];
             run("INSERT INTO flow_attempt VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)", values)
         }
-        Row::Load(site, at, [permitted, actual]) => {
-            run("INSERT INTO flow_load VALUES (?, ?, ?, ?)", params![site, at, *permitted as i64, *actual as i64])
-        }
+        Row::Load(site, at, [permitted, actual]) => run(
+            "INSERT INTO flow_load VALUES (?, ?, ?, ?)",
+            params![site, at, *permitted as i64, *actual as i64],
+        ),
         Row::Pilot(site, name, cores, [requested, started, ended]) => run(
-            "INSERT INTO flow_pilot VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE SET cores = max(cores, ?3),
-                 requested = coalesce(requested, ?4), started = coalesce(started, ?5), ended = coalesce(?6, ended)",
+            "INSERT INTO flow_pilot VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE SET
+                 cores = max(cores, ?3), requested = coalesce(requested, ?4),
+                 started = coalesce(started, ?5), ended = coalesce(?6, ended)",
             params![site, name, cores, requested, started, ended],
         ),
     }

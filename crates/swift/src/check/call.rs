@@ -227,14 +227,18 @@ impl Checker {
             );
             let is_in = |library: Library| library.named(&name.text).next().is_some();
             self.report(if name.text == "java" {
-                Diagnostic::at(name.span, "`java` is not supported: regatta runs without a Java runtime")
-                    .help("use `import \"stdlib.v2\";` for mathematics and `getEnv`, or run the code as an app")
+                Diagnostic::at(name.span, "`java` is not supported: regatta has no Java runtime")
+                    .help("use `import \"stdlib.v2\";` for mathematics and `getEnv`, or an app")
             } else if is_in(Library::V2) {
                 error.help("add `import \"stdlib.v2\";`, which replaces the older library")
             } else if is_in(Library::Legacy) {
-                error.note("it belongs to the older library, which `import \"stdlib.v2\";` replaces")
+                error
+                    .note("it belongs to the older library, which `import \"stdlib.v2\";` replaces")
             } else {
-                error.suggest(&name.text, self.overloads.keys().map(String::as_str).chain(self.library.names()))
+                error.suggest(
+                    &name.text,
+                    self.overloads.keys().map(String::as_str).chain(self.library.names()),
+                )
             });
         }
         candidates
@@ -378,7 +382,8 @@ impl Checker {
         self.report(signature.explain(Diagnostic::at(call.span, message)));
     }
 
-    /// `target = call`. A procedure writes straight into the target, so its files get the target's names.
+    /// `target = call`. A procedure writes straight into the target, so its files get the target's
+    /// names.
     pub(super) fn assign_call(
         &mut self,
         target: Target,
@@ -387,7 +392,10 @@ impl Checker {
         span: Span,
     ) {
         let Some(bound) = self.bind(call) else { return };
-        let makes_target = !matches!(bound.signature.callee, Callee::Function(function) if !matches!(function.body, Body::Write(_)));
+        let makes_target = match bound.signature.callee {
+            Callee::Function(function) => matches!(function.body, Body::Write(_)),
+            _ => true,
+        };
         if makes_target
             && matches!(&bound.signature.outputs[..], [output] if output.ty.matches(&target.ty))
         {

@@ -227,7 +227,8 @@ impl<'p> Strand<'p> {
         self.deliver(self.task(id, "write".into(), work, &[]), promised).await
     }
 
-    /// `target = file`: a target with a name of its own gets a copy, and any other is the same file.
+    /// `target = file`: a target with a name of its own gets a copy, and any other is the same
+    /// file.
     pub(super) async fn store_file(&self, target: &Node, file: File) -> Outcome {
         self.mapped(target).await?;
         let instance = target.address().instance();

@@ -10,7 +10,8 @@ use crate::program::{Expr, ExprKind, Step, Target};
 use crate::value::{AutoKey, Key, Value};
 
 impl<'p> Strand<'p> {
-    /// Finds each target, and trades this strand's claims on whole variables for claims on just those.
+    /// Finds each target, and trades this strand's claims on whole variables for claims on just
+    /// those.
     pub(super) async fn narrow(
         &self,
         targets: &'p [Target],
@@ -80,7 +81,8 @@ impl<'p> Strand<'p> {
         ))
     }
 
-    /// Fills `target` from `expr`. The parts of a literal, or of another variable, arrive one by one.
+    /// Fills `target` from `expr`. The parts of a literal, or of another variable, arrive one by
+    /// one.
     pub(super) async fn assign(&self, target: &Node, expr: &'p Expr) -> Outcome {
         let ExprKind::Compose(entries) = &expr.kind else {
             let source = self.datum(expr).await?;

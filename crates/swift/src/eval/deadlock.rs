@@ -35,7 +35,8 @@ impl<'a> Graph<'a> {
         Self { strands, writers }
     }
 
-    /// A strand that this one waits for: the closest writer of what it reads, or part of its iteration.
+    /// A strand that this one waits for: the closest writer of what it reads, or part of its
+    /// iteration.
     fn blocker(&self, at: usize) -> Option<usize> {
         let Some(node) = self.strands[at].awaited.borrow().clone() else {
             let is_within = |other: &&State| {

@@ -14,7 +14,8 @@ use crate::syntax::ast::Operator;
 use crate::types::Type;
 use crate::value::{Key, Value};
 
-/// A range that is stored or passed has all its elements in memory. One that `foreach` walks has not.
+/// A range that is stored or passed has all its elements in memory. One that `foreach` walks has
+/// not.
 const MAX_STORED_RANGE: usize = 20_000_000;
 
 pub(super) type Later<'a, T> = Pin<Box<dyn Future<Output = Outcome<T>> + 'a>>;

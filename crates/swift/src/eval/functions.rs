@@ -202,7 +202,8 @@ impl<'p> Strand<'p> {
                     }
                 }
                 _ => {
-                    // An unmapped variable may turn out to stand for another's file, until an app reserves it.
+                    // An unmapped variable may turn out to stand for another's file, until an app
+                    // reserves it.
                     let has_own_name = || {
                         !instance.mapping.borrow().can_alias()
                             || (node.is_reserved() && node.peek().is_none())

@@ -175,7 +175,8 @@ impl<'p> Strand<'p> {
         self.fill_named(node, &instance.ty)
     }
 
-    /// Fills the leaves that no listing found but the mapper can name, so that a missing file is reported by name.
+    /// Fills the leaves that no listing found but the mapper can name, so that a missing file is
+    /// reported by name.
     fn fill_named(&self, node: &Node, ty: &Type) -> Outcome {
         match (node.shape(), ty) {
             (Shape::Struct(record), _) => record

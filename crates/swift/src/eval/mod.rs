@@ -1,9 +1,9 @@
 //! Lazy dataflow evaluation.
 //!
-//! Every running statement is a *strand*: a Rust future that waits on [`Node`]s, polled by the small
-//! executor here. A strand holds a *claim* on whatever it may still write, and a variable closes when
-//! the last claim on it is dropped. Loops start iterations only as earlier ones finish, so no graph
-//! is built ahead of the work.
+//! Every running statement is a *strand*: a Rust future that waits on [`Node`]s, polled by the
+//! small executor here. A strand holds a *claim* on whatever it may still write, and a variable
+//! closes when the last claim on it is dropped. Loops start iterations only as earlier ones finish,
+//! so no graph is built ahead of the work.
 
 mod app;
 mod assign;
@@ -41,7 +41,8 @@ pub struct Settings {
     pub arguments: Vec<String>,
     /// What `getEnv` sees.
     pub environment: Vec<(String, String)>,
-    /// How many iterations of one `foreach` are in progress at once, unless that would stall the run.
+    /// How many iterations of one `foreach` are in progress at once, unless that would stall the
+    /// run.
     pub max_iterations: usize,
     /// Sets this run's unmapped file names and task identities apart from those of other scripts.
     pub seed: Digest,

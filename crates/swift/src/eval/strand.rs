@@ -88,7 +88,8 @@ impl<'p> Frame<'p> {
         }
     }
 
-    /// `i = 2, name = "a"`: the parameters and loop variables that tell this frame from its siblings.
+    /// `i = 2, name = "a"`: the parameters and loop variables that tell this frame from its
+    /// siblings.
     fn bindings(&self) -> Vec<String> {
         let mut all = self.parent.as_ref().map(|parent| parent.bindings()).unwrap_or_default();
         for (variable, datum) in self.block.variables.iter().zip(&self.slots).take(self.block.bound)

@@ -192,7 +192,8 @@ pub(super) fn write_table(value: &Value, separator: &str) -> Computed<String> {
     Ok(lines.into_iter().map(|line| line + "\n").collect())
 }
 
-/// Reads the `[0].name` or `$` that `text` starts with. Gives its keys, the type there, and the rest.
+/// Reads the `[0].name` or `$` that `text` starts with. Gives its keys, the type there, and the
+/// rest.
 pub(crate) fn parse_path<'t, 's>(
     mut ty: &'t Type,
     text: &'s str,

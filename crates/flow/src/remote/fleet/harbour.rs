@@ -13,18 +13,16 @@ use super::planner::{self, Action, JobId, Planner, Why};
 use super::rules::{Need, Packing, Rules, Shape};
 use super::{LEAST_ROOM, Message};
 use crate::remote::client::Client;
-use crate::remote::protocol::{Hello, Order, Report};
+use crate::remote::protocol::{Hello, Order, Plan, Report};
 use crate::remote::wire::{Heard, Wire};
 use crate::site::{Attempt, AttemptId, Context, Event, Failure, FailureKind, PilotState, Usage};
 use crate::threads::Threads;
 
 /// Workers announce themselves, so polls only find jobs that failed. They slow down as jobs age.
 const POLLS: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(60));
-/// When a worker vanishes, the batch system is asked why after the first of these times. The tasks are
-/// tried again when it answers, or after the second.
+/// When a worker vanishes, the batch system is asked why after the first of these times. The tasks
+/// are tried again when it answers, or after the second.
 const INQUEST: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(5));
-/// Files sent to workers at once.
-const TRANSFERS: usize = 8;
 
 struct Job {
     shape: Shape,
@@ -64,20 +62,20 @@ pub(super) struct Harbour {
 }
 
 impl Harbour {
-    pub(super) fn new(rules: Rules, office: Office, context: Context, has_rivals: bool) -> Self {
+    pub(super) fn new(rules: Rules, office: Office, context: Context, plan: &Plan) -> Self {
         Self {
             has_pilots: matches!(rules.packing, Packing::Pilots(_)),
             planner: Planner::new(rules),
             office,
             context,
-            has_rivals,
+            has_rivals: plan.has_rivals,
             began: Instant::now(),
             attempts: FxHashMap::default(),
             jobs: FxHashMap::default(),
             inquests: BTreeMap::new(),
             to_cancel: Vec::new(),
             poll: Err(POLLS.0),
-            transfers: Threads::new(TRANSFERS),
+            transfers: Threads::new(plan.terms.transfers),
             slots: 0,
             has_submitted: false,
             has_warned: false,
@@ -169,7 +167,8 @@ impl Harbour {
         }
     }
 
-    /// A site that shares the work holds only a little more than it can run, so that none is stranded.
+    /// A site that shares the work holds only a little more than it can run, so that none is
+    /// stranded.
     fn resize(&mut self, slots: u64) {
         self.slots = slots;
         if self.has_pilots && self.has_rivals {

@@ -80,7 +80,7 @@ impl Fleet {
         let plan = plan.clone();
         let thread = thread::spawn(move || {
             let rules = rules_for(&plan, office.queue);
-            Harbour::new(rules, office, context, plan.has_rivals).serve(&inbox);
+            Harbour::new(rules, office, context, &plan).serve(&inbox);
         });
         Ok(Self { sender, thread })
     }

@@ -24,7 +24,8 @@ const TICKET: &str = "ticket";
 const BINARY: &str = "regatta";
 /// Options of Swift/K's Cray launcher and of its own scripts, which are no system's resources.
 const OBSOLETE: [&str; 5] = ["aprun", "mpp", "depth", "ppn", "jobType"];
-/// Milliseconds between looks at the queue when closing. Dismissed workers get the first two to leave.
+/// Milliseconds between looks at the queue when closing. Dismissed workers get the first two to
+/// leave.
 const LAST_LOOKS: [u64; 6] = [100, 200, 400, 800, 1600, 3200];
 
 pub(super) type Options = BTreeMap<String, String>;
@@ -93,9 +94,14 @@ impl Office {
         fs::write(directory.path().join(TICKET), serde_json::to_vec(ticket)?)?;
         symlink(binary, directory.path().join(BINARY))?;
         let (queue, stale, mut clerk) = (Queue::new(system), plan.stale.clone(), Threads::new(1));
+        let home = home.to_owned();
         clerk.add(move || {
             for prefix in stale {
                 sweep(queue, &prefix, true);
+                let entries = fs::read_dir(&home).into_iter().flatten().flatten();
+                let left =
+                    entries.filter(|it| it.file_name().to_string_lossy().starts_with(&prefix));
+                left.for_each(|entry| drop(fs::remove_dir_all(entry.path())));
             }
         });
         let (name, options) = (plan.name.clone(), plan.site.options.clone());

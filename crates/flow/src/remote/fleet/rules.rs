@@ -115,8 +115,8 @@ fn reserve(pilots: &Coasters, walltime: Duration) -> Duration {
     pilots.reserve.unwrap_or(MARGIN.min(walltime / 10)).min(walltime / 2)
 }
 
-/// At most `count` pilots, each at least `least`, for `slots` in all. They differ in size by `spread`,
-/// so that a small one starts soon.
+/// At most `count` pilots, each at least `least`, for `slots` in all. They differ in size by
+/// `spread`, so that a small one starts soon.
 pub(super) fn sizes(pilots: &Coasters, least: Shape, slots: u64, count: usize) -> Vec<Shape> {
     let step = pilots.node_granularity as u64;
     let most =

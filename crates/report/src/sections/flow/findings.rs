@@ -40,21 +40,34 @@ pub(super) fn all(flow: &Flow, totals: &Totals, has_pilots: bool) -> Vec<Finding
 
 fn short_jobs(site: &str, sums: &Sums) -> Option<Finding> {
     let overhead = sums.turnaround_s - sums.run_s;
-    (sums.done >= MANY_JOBS && sums.quantile(0.5) < SHORT_JOB_S && overhead > sums.run_s).then(|| {
-        let text = format!(
-            "On `{site}`, each of {} tasks was a batch job that ran for about {} and spent {} more being submitted, queued and collected.",
-            Unit::Count.of(sums.done), seconds(sums.quantile(0.5)), seconds(overhead / sums.started.max(1) as f64)
-        );
-        finding(FindingKind::ShortTasks, text, format!("Run them inside pilot jobs: set `site.{site}.execution.type` to \"coaster\"."))
-    })
+    if sums.done < MANY_JOBS || sums.quantile(0.5) >= SHORT_JOB_S || overhead <= sums.run_s {
+        return None;
+    }
+    let text = format!(
+        "On `{site}`, each of {} tasks was a batch job that ran for about {} and spent {} more \
+         being submitted, queued and collected.",
+        Unit::Count.of(sums.done),
+        seconds(sums.quantile(0.5)),
+        seconds(overhead / sums.started.max(1) as f64)
+    );
+    let advice =
+        format!("Run them inside pilot jobs: set `site.{site}.execution.type` to \"coaster\".");
+    Some(finding(FindingKind::ShortTasks, text, advice))
 }
 
 fn short_tasks(app: &str, sums: &Sums, totals: &Totals) -> Option<Finding> {
     let all_s: f64 = totals.apps.values().map(|other| other.run_s).sum();
-    (sums.done >= MANY_TASKS && sums.quantile(0.5) < SHORT_TASK_S && sums.run_s >= all_s / 10.0).then(|| {
-        let text = format!("The {} tasks of `{app}` ran for about {} each, so much of the time went to starting them.", Unit::Count.of(sums.done), seconds(sums.quantile(0.5)));
-        finding(FindingKind::ShortTasks, text, format!("Give each call of `{app}` more to do, such as a range of inputs instead of one."))
-    })
+    if sums.done < MANY_TASKS || sums.quantile(0.5) >= SHORT_TASK_S || sums.run_s < all_s / 10.0 {
+        return None;
+    }
+    let text = format!(
+        "The {} tasks of `{app}` ran for about {} each, so much of the time went to starting them.",
+        Unit::Count.of(sums.done),
+        seconds(sums.quantile(0.5))
+    );
+    let advice =
+        format!("Give each call of `{app}` more to do, such as a range of inputs instead of one.");
+    Some(finding(FindingKind::ShortTasks, text, advice))
 }
 
 fn clock(seconds: f64) -> String {
@@ -77,7 +90,8 @@ fn walltime(app: &str, sums: &Sums, is_queued: bool) -> Option<Finding> {
     } else if longest > limit {
         (
             format!(
-                "`{app}` ran for up to {}, past its maxWallTime of {}; a batch system would end it there.",
+                "`{app}` ran for up to {}, past its maxWallTime of {}; \
+                 a batch system would end it there.",
                 seconds(longest),
                 seconds(limit)
             ),
@@ -86,7 +100,8 @@ fn walltime(app: &str, sums: &Sums, is_queued: bool) -> Option<Finding> {
     } else if is_queued && sums.done > 0 && limit > SMALL_WALLTIME_S.max(10.0 * longest) {
         (
             format!(
-                "`{app}` asks for {} and never took more than {}. Long requests wait longer in the queue.",
+                "`{app}` asks for {} and never took more than {}. \
+                 Long requests wait longer in the queue.",
                 seconds(limit),
                 seconds(longest)
             ),
@@ -114,7 +129,8 @@ fn failing_site(site: &str, sums: &Sums, totals: &Totals) -> Option<Finding> {
         Some(best) if bad >= 2 && share >= 0.2 && share > 2.0 * best => {
             let [share, best] = [share, best].map(|share| Unit::Share.format(share));
             format!(
-                "On `{site}`, {bad} of {} attempts failed ({share}), against {best} on the best other site.",
+                "On `{site}`, {bad} of {} attempts failed ({share}), \
+                 against {best} on the best other site.",
                 sums.done + bad
             )
         }

@@ -32,7 +32,8 @@ pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
     report.figure("Tasks failed", failed as f64, Unit::Count);
     report.figure("Retries", retried as f64, Unit::Count);
     if !flow.errors.is_empty() {
-        report.panel("Failures", html! { @for error in &flow.errors { pre { (format!("{:.4000}", error.trim_end())) } } });
+        let errors = flow.errors.iter().map(|error| format!("{:.4000}", error.trim_end()));
+        report.panel("Failures", html! { @for error in errors { pre { (error) } } });
     }
     let totals = record.query(Totals::of)?;
     if totals.apps.is_empty() {
@@ -45,13 +46,15 @@ pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
         "Over time",
         beside([completions(&totals).render(), cores(&totals, &pilots).render()]),
     );
-    report.panel("Apps", html! { (apps(&totals)) (durations(&totals)) (note("Reads and writes count every descriptor, pipes included.")) });
+    let remark = note("Reads and writes count every descriptor, pipes included.");
+    report.panel("Apps", html! { (apps(&totals)) (durations(&totals)) (remark) });
     let loads = record.query(|db| {
         charted_sites(&totals)
             .map(|(name, _)| load(db, name, totals.span_s))
             .collect::<Result<Vec<_>, _>>()
     })?;
-    report.panel("Sites", html! { (sites(&totals)) (overheads(&totals, &pilots)) @for pair in loads.chunks(2) { (beside(pair.to_vec())) } });
+    let loads = html! { @for pair in loads.chunks(2) { (beside(pair.to_vec())) } };
+    report.panel("Sites", html! { (sites(&totals)) (overheads(&totals, &pilots)) (loads) });
     report.panel("Workers", workers(&totals));
     report.panel("Attempts", record.query(|db| attempts(db, &totals))?);
     Ok(())
@@ -85,7 +88,10 @@ fn completions(totals: &Totals) -> Plot {
 type Pilot = (String, f64, f64, f64);
 
 fn pilots(db: &Connection, span_s: f64) -> rusqlite::Result<Vec<Pilot>> {
-    let mut query = db.prepare("SELECT site, cores, started, coalesce(ended, max(started, ?)) FROM flow_pilot WHERE started IS NOT NULL")?;
+    let mut query = db.prepare(
+        "SELECT site, cores, started, coalesce(ended, max(started, ?))
+         FROM flow_pilot WHERE started IS NOT NULL",
+    )?;
     query.query_map([span_s], |row| row.try_into())?.collect()
 }
 
@@ -255,13 +261,16 @@ fn workers(totals: &Totals) -> Markup {
 
 fn attempts(db: &Connection, totals: &Totals) -> rusqlite::Result<Markup> {
     let mut query = db.prepare(&format!(
-        "SELECT task, app, site, host, outcome, submitted, run_s, log FROM flow_attempt ORDER BY log = '', rowid LIMIT {MAX_LISTED}"
+        "SELECT task, app, site, host, outcome, submitted, run_s, log FROM flow_attempt
+         ORDER BY log = '', rowid LIMIT {MAX_LISTED}"
     ))?;
     let rows = query.query_map([], |row| {
-        let (task, app, site, host, outcome, submitted, run_s, log): (i64, _, _, _, String, _, _, String) = row.try_into()?;
-        let outcome = html! { @if log.is_empty() { (outcome) } @else { details { summary { (outcome) } pre { (format!("{log:.1000}")) } } } };
-        let [app, site, host] = [app, site, host].map(Cell::Code);
-        Ok([Cell::count(task.unsigned_abs()), app, site, host, Cell::seconds(submitted), Cell::seconds(run_s), Cell::Markup(outcome)])
+        let text = |at| row.get::<_, String>(at);
+let (outcome, log) = (text(4)?, format!("{:.1000}", text(7)?));
+let outcome = html! {
+            @if log.is_empty() { (outcome) } @else { details { summary { (outcome) } pre { (log) } } }
+        };
+Ok([Cell::count(row.get::<_, i64>(0)?.unsigned_abs()), Cell::Code(text(1)?), Cell::Code(text(2)?), Cell::Code(text(3)?), Cell::seconds(row.get(5)?), Cell::seconds(row.get(6)?), Cell::Markup(outcome)])
     })?;
     let table = Table::new(["Task", "App", "Site", "Host", "Submitted", "Ran for", "Outcome"])
         .rows(rows.collect::<Result<Vec<_>, _>>()?);

@@ -87,8 +87,8 @@ struct Attempt<'r> {
     staged: [(u64, f64); 2],
 }
 
-const COLUMNS: &str = "app, site, worker, outcome, submitted, queued, started, ended, run_s, cpu_s, walltime_s, \
-                       read_bytes, write_bytes, in_bytes, in_s, out_bytes, out_s";
+const COLUMNS: &str = "app, site, worker, outcome, submitted, queued, started, ended, \
+    run_s, cpu_s, walltime_s, read_bytes, write_bytes, in_bytes, in_s, out_bytes, out_s";
 
 impl<'r> Attempt<'r> {
     fn read(row: &'r Row) -> Result<Self> {
@@ -141,7 +141,8 @@ fn entry<'m, T: Default>(map: &'m mut BTreeMap<String, T>, key: &str) -> &'m mut
     map.get_mut(key).expect("it was just added")
 }
 
-/// Adds `height` to the slices from `start` to `end`, in proportion to how much of each that covers.
+/// Adds `height` to the slices from `start` to `end`, in proportion to how much of each that
+/// covers.
 pub(super) fn spread(slices: &mut Vec<f64>, start: f64, end: f64, height: f64) {
     slices.resize(SLICES, 0.0);
     for (at, slice) in slices.iter_mut().enumerate().take(end.ceil() as usize).skip(start as usize)

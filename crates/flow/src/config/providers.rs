@@ -1,0 +1,34 @@
+//! The names of providers, living and dead.
+
+use regatta_batch::queue::System;
+
+use super::Provider;
+
+/// A provider, or an error and advice.
+pub(super) fn provider_named(word: &str) -> Result<Provider, (String, &'static str)> {
+    let advice = match word {
+        "local" | "fork" => return Ok(Provider::Local),
+        "slurm" => return Ok(Provider::Batch(System::Slurm)),
+        "condor" | "htcondor" => return Ok(Provider::Batch(System::Condor)),
+        "pbs" | "torque" => return Ok(Provider::Batch(System::Pbs)),
+        "sge" | "gridengine" => return Ok(Provider::Batch(System::GridEngine)),
+        "gram" | "gt2" | "gt4" | "gt5" | "globus" | "condor-g" => {
+            "GRAM is retired. Reach the cluster with `type: \"coaster\"` and \
+             `jobManager: \"ssh:slurm\"`, or a grid with `type: \"condor\"`"
+        }
+        "coaster-persistent" | "deef" | "falkon" => {
+            "use `type: \"coaster\"`, which starts its own workers"
+        }
+        "cobalt" => "its machines moved to PBS: use `pbs`",
+        "ec2-cloud" | "gce-cloud" => {
+            "start the machines yourself, and use `jobManager: \"ssh:local\"`"
+        }
+        _ => {
+            return Err((
+                format!("there is no provider `{word}`"),
+                "the providers are local, ssh, slurm, condor, pbs, sge and coaster",
+            ));
+        }
+    };
+    Err((format!("the `{word}` provider no longer exists"), advice))
+}
