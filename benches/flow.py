@@ -157,7 +157,7 @@ def bench_million(scratch: Path) -> Iterator[Row]:
 
 
 def bench_why(scratch: Path) -> Iterator[Row]:
-    """Asks about the oldest of 10,000 flows. The others are copies of one that made another file."""
+    """Asks about the oldest of 10,000 flows. The others are copies of a second one."""
     script = 'type f; app (f o) make() { touch @o; } f o <arg("o")> = make();'
     for name in ["first", "other"]:
         run([REGATTA, "flow", "-e", script, f"-o={name}"], scratch)

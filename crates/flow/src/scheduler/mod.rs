@@ -154,15 +154,7 @@ impl Scheduler {
             Event::Ended(id, result) => self.end(id, result, &mut actions),
             Event::Down(site) => {
                 self.sites[site.0].is_down = true;
-                for (id, place) in std::mem::take(&mut self.lines).into_values().flatten() {
-                    if self
-                        .tasks
-                        .get_mut(&id)
-                        .is_some_and(|task| task.place.take_if(|own| *own == place).is_some())
-                    {
-                        self.enqueue(id, &mut actions);
-                    }
-                }
+                self.redo_lines(&mut actions);
             }
             Event::Room(site, max) => self.sites[site.0].resize(max),
             Event::Tick => {}
@@ -211,6 +203,16 @@ impl Scheduler {
         )
     }
 
+    /// Puts every waiting task in line anew, when a site's condition has changed.
+    fn redo_lines(&mut self, actions: &mut Vec<Action>) {
+        for (id, place) in std::mem::take(&mut self.lines).into_values().flatten() {
+            let task = self.tasks.get_mut(&id);
+            if task.is_some_and(|task| task.place.take_if(|own| *own == place).is_some()) {
+                self.enqueue(id, actions);
+            }
+        }
+    }
+
     /// Puts a task in line for the sites where it is not queued and, if there are any, has not
     /// failed.
     fn enqueue(&mut self, id: TaskId, actions: &mut Vec<Action>) {
@@ -229,7 +231,9 @@ impl Scheduler {
                 .copied()
                 .filter(is_open)
                 .partition(|site| task.failed_on.contains(site));
-            sites = if fresh.is_empty() { failed } else { fresh }.into();
+            // A queue that does not move is no alternative.
+            let has_none = fresh.iter().all(|site| self.sites[site.0].is_stuck);
+            sites = if has_none { [failed, fresh].concat() } else { fresh }.into();
         }
         if !sites.is_empty() {
             self.places_given += 1;
@@ -309,6 +313,8 @@ impl Scheduler {
             return;
         };
         attempt.has_started = true;
+        let standing = &mut self.sites[attempt.site.0];
+        (standing.running, standing.is_stuck) = (standing.running + 1, false);
         attempt.deadline = walltime.map(|walltime| now + 2 * walltime);
         self.deadlines.extend(attempt.deadline.map(|deadline| (deadline, id)));
         self.queue_time = (
@@ -343,6 +349,7 @@ impl Scheduler {
         self.deadlines.remove(&(attempt.deadline.unwrap_or_default(), id));
         let standing = &mut self.sites[attempt.site.0];
         standing.load -= 1;
+        standing.running -= usize::from(attempt.has_started);
         let Some(task) = self.tasks.get_mut(&attempt.task).filter(|_| is_wanted) else { return };
         let Err(kind) = result else {
             standing.reward();
@@ -386,7 +393,11 @@ impl Scheduler {
         }
         while let Some((_, id)) = self.next_replica().filter(|(due, _)| *due <= now) {
             self.queued.remove(&id);
-            let task = self.attempts[&id].task;
+            let Attempt { task, site, .. } = self.attempts[&id];
+            let standing = &mut self.sites[site.0];
+            if standing.running == 0 && !std::mem::replace(&mut standing.is_stuck, true) {
+                self.redo_lines(actions);
+            }
             if self
                 .replication
                 .zip(self.tasks.get(&task))

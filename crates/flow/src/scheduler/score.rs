@@ -47,6 +47,10 @@ pub(super) struct Standing {
     /// Its latest failure was its own doing, not an app's.
     pub(super) is_losing: bool,
     pub(super) is_down: bool,
+    /// How many of its attempts have started.
+    pub(super) running: usize,
+    /// It runs nothing, and has kept an attempt queued for too long.
+    pub(super) is_stuck: bool,
 }
 
 impl Standing {
@@ -60,6 +64,8 @@ impl Standing {
             last_submission: None,
             is_losing: false,
             is_down: false,
+            running: 0,
+            is_stuck: false,
         }
     }
 

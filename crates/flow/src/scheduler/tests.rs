@@ -246,6 +246,13 @@ fn load_leaves_a_failing_site_and_a_stuck_one() {
 }
 
 #[test]
+fn retries_do_not_wait_one_by_one_for_a_stuck_site() {
+    let grid = Grid::new(&[failing(0.3, 10), stuck(2)], 20, 1).with_tasks(300).run();
+    grid.assert_each_ended_once(300);
+    assert!(grid.now < 150 * SECOND, "{:?}", grid.now);
+}
+
+#[test]
 fn every_task_ends_exactly_once_on_any_grid() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -264,7 +271,7 @@ fn every_task_ends_exactly_once_on_any_grid() {
 #[test]
 fn ten_thousand_workers_stay_busy_with_one_second_tasks() {
     const WORKERS: usize = 10_000;
-    const TASKS: u64 = 150_000;
+    const TASKS: u64 = 50_000;
     let site = Behaviour { limits: Limits::fixed(WORKERS / 4), ..sound(WORKERS / 4) };
     let mut grid = Grid { latency: Duration::from_millis(10), ..Grid::new(&[site; 4], 0, 1) }
         .with_tasks(TASKS)

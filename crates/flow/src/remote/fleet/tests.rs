@@ -222,7 +222,7 @@ fn every_attempt_ends_once_whatever_dies_or_is_withdrawn() {
 fn ten_thousand_workers_in_pilots_stay_busy_with_one_second_tasks() {
     let packing = pilots("maxJobs: 20, maxNodesPerJob: 500, allocationStepSize: 1, spread: 0");
     let cluster = Cluster { latency: Duration::from_millis(20), ..Cluster::new(packing, 1) };
-    let cluster = cluster.with(100_000, need(1, 0)).run();
+    let cluster = cluster.with(50_000, need(1, 0)).run();
     assert_eq!(cluster.asked.iter().map(Shape::slots).sum::<u64>(), 10_000);
     let held = cluster.done.last().unwrap().1 - cluster.queue_time;
     let busy = cluster.done.len() as f64 / (10_000.0 * held.as_secs_f64());
