@@ -52,7 +52,7 @@ fn no_agents_costs_grow_faster_than_the_job() {
 }
 
 #[test]
-#[ignore = "takes minutes and 10 GB of memory"]
+#[ignore = "takes ten minutes and 5 GB of memory"]
 fn a_million_ranks_start_on_thirty_thousand_nodes() {
     for exchange in Exchange::ALL {
         let costs = wire_up(30_000, 1_000_000, exchange);
