@@ -92,7 +92,7 @@ impl Observer for Probe {
 }
 
 /// Merges the outcomes of all nodes into the record.
-pub(super) fn record(writer: &Writer, results: Vec<Value>) {
+pub(super) fn record(writer: &Writer, results: Vec<Value>, is_bound: bool) {
     let outcomes: Vec<Outcome> =
         results.into_iter().filter_map(|value| serde_json::from_value(value).ok()).collect();
     if outcomes.is_empty() {
@@ -116,6 +116,11 @@ pub(super) fn record(writer: &Writer, results: Vec<Value>) {
     warnings.sort();
     warnings.dedup();
     warnings.iter().take(5).for_each(|warning| crate::say(&format!("warning: {warning}")));
+    for (program, search) in &mut io.searches {
+        let store = super::store::to_bind(Path::new(program), search);
+        (search.store, search.despite_bind) =
+            (store.map(|path| path.to_string_lossy().into()), is_bound);
+    }
     writer.put(io);
     profile.into_iter().for_each(|profile| writer.put(profile));
 }

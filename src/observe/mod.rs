@@ -2,6 +2,7 @@
 
 mod bind;
 mod io;
+mod store;
 mod trace;
 
 use regatta_launch::{NodeJob, Observer, Setup};
@@ -61,7 +62,7 @@ impl Options {
                 .filter_map(|text| serde_json::from_str::<(String, Value)>(text).ok());
             named.filter(|(own, _)| own == name).map(|(_, result)| result).collect()
         };
-        io::record(writer, results("io"));
+        io::record(writer, results("io"), self.bind);
         // Once the folder answers, every file has been written to it.
         if let Some(folder) = self.trace.then(|| writer.folder().ok()).flatten() {
             match trace::section(&folder.join("files")) {

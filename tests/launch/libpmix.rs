@@ -1,6 +1,6 @@
 //! Every service through libpmix 4.2 and 5, with the ranks on two agents.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use regatta_testkit::{Finished, Run, Scratch, have, need, scratch, tool};
@@ -24,7 +24,7 @@ pub(crate) fn build(scratch: &Scratch) -> Vec<PathBuf> {
     [PathBuf::new()].into_iter().chain(fifth).collect()
 }
 
-fn run(scratch: &Scratch, hosts: &str, library: &PathBuf, words: &str) -> Command {
+fn run(scratch: &Scratch, hosts: &str, library: &Path, words: &str) -> Command {
     let words = format!("-x LD_PRELOAD={} {words}", library.display());
     run_on_loopback(scratch, hosts, &words)
 }

@@ -23,6 +23,6 @@ pub use elf::exercise;
 pub use error::{Cause, Error};
 pub use loader::Environment;
 pub use plan::{Binding, Lookups, Options, Plan, plan};
-pub use portable::{Portable, portable_copy};
+pub use portable::{Portable, is_of_the_system, portable_copy};
 pub use targets::{Target, Targets};
 pub use undo::undo;

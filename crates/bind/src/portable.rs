@@ -14,8 +14,10 @@ use crate::files::Object;
 use crate::loader::{Environment, Loader, short};
 use crate::plan::{Exclusion, original};
 
-/// Every node has these folders from its own system image, with a C library that fits its loader.
-const SYSTEM: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
+/// Whether every node has a library from its own system image, with a C library that fits its loader.
+pub fn is_of_the_system(library: &Path) -> bool {
+    ["/lib", "/lib64", "/usr/lib", "/usr/lib64"].iter().any(|folder| library.starts_with(folder))
+}
 
 /// What [`portable_copy`] wrote, by paths relative to its folder.
 #[derive(Debug)]
@@ -41,7 +43,7 @@ pub fn portable_copy(
         libraries => libraries?,
     };
     moved.retain(|(name, path)| {
-        let is_system = name == "libc.so.6" || SYSTEM.iter().any(|system| path.starts_with(system));
+        let is_system = name == "libc.so.6" || is_of_the_system(path);
         !is_system && Exclusion::of(name, Some(path), &[]).is_none()
     });
     ["bin", "lib"].iter().try_for_each(|part| fs::create_dir_all(folder.join(part))).at(folder)?;

@@ -205,13 +205,19 @@ pub struct Search {
     /// Python modules that took many stats to find, and those stats.
     pub slow_modules: u64,
     pub module_stats: u64,
-    /// A few of the missed libraries and slow modules, with their failed opens or stats.
+    /// The most missed libraries and slowest modules, with their failed opens or stats.
     pub worst_libraries: Vec<(String, u64)>,
     pub worst_modules: Vec<(String, u64)>,
     /// The path by which it was started, which for Python decides the environment.
     pub invoked: String,
     /// Whether the user may rewrite the program.
     pub writable: bool,
+    /// The folder to bind, where binding the program would leave its plugins searching.
+    #[serde(default)]
+    pub store: Option<String>,
+    /// Whether this is what remained under `run --bind`.
+    #[serde(default)]
+    pub despite_bind: bool,
 }
 
 /// What happened in a stretch of time.

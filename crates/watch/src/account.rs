@@ -11,7 +11,7 @@ use regatta_record::io::{Io, Op, Search, keep_heaviest};
 const MOST_HELD: usize = 20_000;
 /// Python makes a handful of stats for a module that is where it first looks.
 const SLOW_MODULE_STATS: u64 = 20;
-const WORST: usize = 3;
+const WORST: usize = 100;
 
 #[derive(Default)]
 struct Program {
@@ -108,7 +108,7 @@ impl Account {
                 worst_libraries: worst(program.libraries),
                 worst_modules: worst(program.modules),
                 invoked: program.invoked,
-                writable: false,
+                ..Search::default()
             };
             self.io.searches.insert(program.path, search);
         }

@@ -50,8 +50,10 @@ fn count(number: u64) -> String {
 }
 
 fn library_search(program: &str, search: &Search, job: &Job, header: &Header) -> Option<Finding> {
-    let fix = if search.writable {
-        Fix::command(["regatta", "bind", program])
+    let fix = if search.despite_bind {
+        Fix::Advice("Its plugins still search: have the owner of its store run `regatta bind` on the store.".into())
+    } else if search.writable {
+        Fix::command(["regatta", "bind", search.store.as_deref().unwrap_or(program)])
     } else {
         let ranks = job.ranks.len().to_string();
         // A job of several programs has its counts in its command.
@@ -59,7 +61,7 @@ fn library_search(program: &str, search: &Search, job: &Job, header: &Header) ->
         let words = ["regatta", "run", "--bind"].into_iter().chain(size);
         Fix::command(words.chain(header.command.iter().map(String::as_str)))
     };
-    let worst = search.worst_libraries.iter();
+    let worst = search.worst_libraries.iter().take(SHOWN);
     (search.library_paths >= LIBRARY_PATHS).then(|| Finding {
         kind: FindingKind::LibrarySearch,
         text: format!(
@@ -73,7 +75,7 @@ fn library_search(program: &str, search: &Search, job: &Job, header: &Header) ->
 }
 
 fn python_import(search: &Search) -> Option<Finding> {
-    let worst = search.worst_modules.iter();
+    let worst = search.worst_modules.iter().take(SHOWN);
     (search.slow_modules >= SLOW_MODULES && search.module_stats >= MODULE_STATS).then(|| Finding {
         kind: FindingKind::PythonImport,
         text: format!(
