@@ -24,7 +24,7 @@ type Verdict = Result<String, (String, String)>;
 /// A name, whether runs suffer without it, and the check.
 type Check = (&'static str, bool, fn() -> Verdict);
 
-const CHECKS: [Check; 8] = [
+const CHECKS: [Check; 9] = [
     ("run records", true, records),
     ("launching", true, launching),
     ("temporary files", true, || {
@@ -46,6 +46,7 @@ const CHECKS: [Check; 8] = [
             "run on a cluster's login node, or reach one by ssh; local sites work without",
         )
     }),
+    ("http inputs of workflows", false, || found(&["curl"], "install curl; files work without")),
     ("cache studies of programs", false, || {
         found(&["valgrind"], "install valgrind; address files work without")
     }),
