@@ -45,7 +45,7 @@ fn a_goal_schedule_and_a_windows_file_give_the_same_time() {
     scratch.write("ping.goal", goal);
     scratch.write("windows.goal", windows(&goal.to_uppercase()));
     scratch.write("windows.txt", windows(&scratch.read("ping.txt").to_uppercase()));
-    scratch.write("windows.toml", windows(MACHINE));
+    scratch.write("windows.toml", windows(&format!("{MACHINE}topology = 'Switch'\n")));
     for trace in ["ping.goal", "windows.goal", "windows.txt"] {
         let json = predict(&scratch, &format!("{trace} --machine windows.toml"));
         assert_eq!(json["predicted_s"], 0.001051, "{trace}");

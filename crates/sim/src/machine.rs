@@ -115,7 +115,7 @@ pub struct Network {
     pub bandwidth: Rate,
     /// From node to node through one switch.
     pub latency: Time,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "file::any_case")]
     pub topology: Topology,
     #[serde(default)]
     pub shape: Vec<u32>,
@@ -146,6 +146,7 @@ pub struct Network {
     /// The price of each node's share of the network.
     #[serde(default)]
     pub price: f64,
+    #[serde(default, deserialize_with = "file::some_in_any_case")]
     pub protocol: Option<Protocol>,
     pub mtu: Option<Bytes>,
     pub header: Option<Bytes>,
@@ -210,7 +211,9 @@ pub enum Progress {
 #[serde(default, deny_unknown_fields)]
 pub struct Mpi {
     /// If left out, the one that the trace was recorded with.
+    #[serde(default, deserialize_with = "file::some_in_any_case")]
     pub library: Option<Library>,
+    #[serde(deserialize_with = "file::any_case")]
     pub progress: Progress,
 }
 
@@ -228,6 +231,7 @@ pub enum Placement {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Job {
+    #[serde(deserialize_with = "file::any_case")]
     pub placement: Placement,
     pub ranks_per_node: Option<u32>,
     /// How many copies of the recorded job run side by side.

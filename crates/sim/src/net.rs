@@ -10,7 +10,7 @@ mod sharing;
 pub(crate) use flow::Flows;
 pub(crate) use links::{Link, Path};
 pub use packet::PacketCounts;
-pub(crate) use packet::Packets;
+pub(crate) use packet::{MAX_PACKETS, Packets};
 
 use crate::Time;
 

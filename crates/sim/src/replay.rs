@@ -18,7 +18,7 @@ use self::matching::{Envelope, Matching};
 use self::messages::Message;
 use self::strand::Strand;
 use crate::machine::Library;
-use crate::net::{Flows, Notice, Notices, Packets, Path, Transfer};
+use crate::net::{Flows, MAX_PACKETS, Notice, Notices, Packets, Path, Transfer};
 use crate::placement::{Layout, place};
 use crate::queue::Queue;
 use crate::slab::{NONE, Slab};
@@ -49,6 +49,8 @@ pub enum Error {
     Deadlock(Vec<Blocked>),
     #[error("the replay passes the limit of 106 days of simulated time")]
     TooLong,
+    #[error("the replay passes the limit of {MAX_PACKETS} packets; use `--fidelity flow`")]
+    TooManyPackets,
 }
 
 /// Replays `trace` on `machine`. The same input always gives the same result.
@@ -65,7 +67,7 @@ pub fn replay(trace: &Trace, machine: &Machine, options: Options) -> Result<Pred
         }
     };
     let mut engine = Engine::new(trace, machine, options).map_err(unfit)?;
-    engine.run();
+    engine.run()?;
     engine.outcome()
 }
 
@@ -208,7 +210,7 @@ impl<'a> Engine<'a> {
         })
     }
 
-    fn run(&mut self) {
+    fn run(&mut self) -> Result<(), Error> {
         self.start_ranks();
         loop {
             while let Some(strand) = self.runnable.pop() {
@@ -220,7 +222,7 @@ impl<'a> Engine<'a> {
             // Ranks go first at any instant, so that the network sees all their messages at once.
             let packets = self.packets.as_ref().and_then(Packets::next_time);
             let times = [self.queue.next_time(), self.flows.next_time(), packets];
-            let Some(now) = times.into_iter().flatten().min() else { return };
+            let Some(now) = times.into_iter().flatten().min() else { return Ok(()) };
             self.now = now;
             if times[0] == Some(now) {
                 match self.queue.pop() {
@@ -233,6 +235,9 @@ impl<'a> Engine<'a> {
             } else if times[1] == Some(now) {
                 self.flows.advance(now, &mut self.notices);
             } else if let Some(packets) = &mut self.packets {
+                if packets.asked > MAX_PACKETS {
+                    return Err(Error::TooManyPackets);
+                }
                 packets.advance(&mut self.notices);
             }
         }

@@ -164,7 +164,7 @@ impl Op {
     }
 }
 
-/// Reads a text file, less any byte order mark.
+/// Reads a text file, less any byte order mark and with its lines ending in newlines.
 pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
     if !fs::metadata(path).map_err(Error::io(path))?.is_file() {
         return Err(Error::file(path, "this is not a regular file"));
@@ -173,5 +173,5 @@ pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
     if text.starts_with('\u{feff}') {
         text.remove(0);
     }
-    Ok(text)
+    Ok(if text.contains('\n') { text } else { text.replace('\r', "\n") })
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer, StringDeserializer};
 use serde::{Deserialize, Deserializer, de};
 use toml::{Table, Value};
 
@@ -138,6 +138,19 @@ fn set(within: &mut Value, key: &str, text: &str) -> Result<(), String> {
 /// A value as TOML spells it, or else the text itself.
 fn value(text: &str) -> Value {
     text.trim().parse().unwrap_or_else(|_| text.trim().into())
+}
+
+/// Reads one of a choice of words, so that `"InfiniBand"` is `"infiniband"`.
+pub(super) fn any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+) -> Result<T, D::Error> {
+    T::deserialize(StringDeserializer::new(String::deserialize(from)?.to_lowercase()))
+}
+
+pub(super) fn some_in_any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
+    any_case(from).map(Some)
 }
 
 /// Reads `[node]` as well as `[[node]]`.

@@ -16,6 +16,9 @@ use super::{Link, Notices, Path, Transfer};
 use crate::machine::{Network, Protocol};
 use crate::{Machine, Time};
 
+/// The most packets that a replay may ask for, which is hours of simulation.
+pub(crate) const MAX_PACKETS: u64 = 10_000_000_000;
+
 /// What became of the packets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct PacketCounts {
@@ -51,6 +54,8 @@ pub(crate) struct Packets<'a> {
     fabric: Fabric<'a>,
     transport: Box<dyn Transport + 'a>,
     streams: Vec<Stream>,
+    /// How many packets the transfers so far are cut into.
+    pub(crate) asked: u64,
     /// A connection joins two ranks: a queue pair, in InfiniBand.
     stream_of: FxHashMap<(Path, Option<(u32, u32)>), u32>,
 }
@@ -73,6 +78,7 @@ impl<'a> Packets<'a> {
             fabric,
             transport,
             streams: Vec::new(),
+            asked: 0,
             stream_of: FxHashMap::default(),
         })
     }
@@ -86,7 +92,7 @@ impl<'a> Packets<'a> {
             self.streams.len() as u32 - 1
         });
         let stream = &mut self.streams[id as usize];
-        stream.push(transfer);
+        self.asked += stream.push(transfer);
         self.transport.pump(&mut self.fabric, stream);
     }
 

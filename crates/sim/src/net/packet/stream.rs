@@ -36,9 +36,12 @@ impl Stream {
         Self { id, mtu, header, messages, total: 0, next: 0, waiting: 0, received: 0, early }
     }
 
-    pub(super) fn push(&mut self, transfer: Transfer) {
-        self.total += transfer.bytes.div_ceil(self.mtu).max(1);
+    /// Adds a message, and returns the number of its packets.
+    pub(super) fn push(&mut self, transfer: Transfer) -> u64 {
+        let packets = transfer.bytes.div_ceil(self.mtu).max(1);
+        self.total += packets;
         self.messages.push_back(Message { transfer, end: self.total });
+        packets
     }
 
     /// Whether there is a packet to send, and the last has begun to leave.
