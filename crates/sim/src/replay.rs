@@ -213,8 +213,12 @@ impl<'a> Engine<'a> {
     fn run(&mut self) -> Result<(), Error> {
         self.start_ranks();
         loop {
-            while let Some(strand) = self.runnable.pop() {
-                self.run_strand(strand);
+            // Strands run once an instant's events are in, and by number, which suits the caches.
+            if !self.runnable.is_empty() && self.queue.next_time() != Some(self.now) {
+                self.runnable.sort_unstable_by(|a, b| b.cmp(a));
+                while let Some(strand) = self.runnable.pop() {
+                    self.run_strand(strand);
+                }
             }
             for (time, notice) in self.notices.drain(..) {
                 self.queue.push(time, Event::Network(notice));

@@ -261,6 +261,8 @@ impl<'a> Flows<'a> {
                 continue;
             }
             sharing.share(start, &mut self.wires, &mut self.bundles);
+            // Flows that end together then do so in the order in which they lie in memory.
+            sharing.rates.sort_unstable_by_key(|&(index, _)| index);
             for &(index, rate) in &sharing.rates {
                 let bundle = &mut self.bundles[index];
                 if (rate - bundle.rate).abs() > rate * 1e-9 {

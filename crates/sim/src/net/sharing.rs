@@ -3,9 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use smallvec::SmallVec;
+
 use super::Link;
 use crate::Time;
 use crate::slab::Slab;
+
+/// Short lists lie in place, because sharing out spends its time on cache misses.
+type Crossings = SmallVec<[(u32, u32); 6]>;
 
 /// A link in use. Rates are in bytes a picosecond.
 pub(super) struct Wire {
@@ -13,7 +18,7 @@ pub(super) struct Wire {
     pub(super) capacity: f64,
     pub(super) carried: u64,
     /// The bundles on it, each with this wire's position in the bundle's own list.
-    pub(super) bundles: Vec<(u32, u32)>,
+    pub(super) bundles: Crossings,
     pub(super) flows: u32,
     /// Until when a change here is not worth sharing out again.
     pub(super) settled_until: Time,
@@ -33,7 +38,7 @@ impl Wire {
             link,
             capacity,
             carried: 0,
-            bundles: Vec::new(),
+            bundles: Crossings::new(),
             flows: 0,
             settled_until: Time::ZERO,
             changed: false,
@@ -50,7 +55,7 @@ impl Wire {
 #[derive(Default)]
 pub(super) struct Bundle {
     /// Its wires, each with this bundle's position in the wire's own list.
-    pub(super) wires: Vec<(u32, u32)>,
+    pub(super) wires: Crossings,
     /// Each flow, by the bits of the value of `served` at which it ends.
     pub(super) flows: BinaryHeap<Reverse<(u64, u32)>>,
     pub(super) latency: Time,

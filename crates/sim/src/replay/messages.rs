@@ -215,7 +215,10 @@ impl<'a> Engine<'a> {
         if ready.time > message.arrived {
             message.cause = ready;
         }
-        self.queue.push(self.now.max(ready.time) + delay, Event::Depart(id));
+        match self.now.max(ready.time) + delay {
+            time if time == self.now => self.depart(id),
+            time => self.queue.push(time, Event::Depart(id)),
+        }
     }
 
     /// Carries on with a message that has met its receive, which was ready at `ready`.
