@@ -103,7 +103,10 @@ fn accesses(args: &Args) -> anyhow::Result<Accesses> {
         let home = Home::from_env();
         let header = home.header(&home.find(source)?)?;
         ensure!(header.kind == Kind::Run, "run {} is a workflow, not one program", header.run);
-        eprintln!("running `{}` again under Valgrind, as one process", header.command.join(" "));
+        crate::say(&format!(
+            "running `{}` again under Valgrind, as one process",
+            header.command.join(" ")
+        ));
         lackey::run(
             &header.command.iter().map(OsString::from).collect::<Vec<_>>(),
             Path::new(&header.cwd),

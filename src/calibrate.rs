@@ -49,7 +49,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let scratch = tempfile::Builder::new().prefix(".regatta-calibrate").tempdir_in(folder);
     let scratch = scratch.with_context(cannot_write)?;
     let probe = compile(&args, scratch.path())?;
-    eprintln!("measuring; keep the nodes otherwise idle");
+    crate::say("measuring; keep the nodes otherwise idle");
     let measured =
         launcher(&args)?.arg(probe).stdin(Stdio::null()).stderr(Stdio::inherit()).output()?;
     ensure!(measured.status.success(), "the microbenchmarks failed ({})", measured.status);

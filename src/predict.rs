@@ -94,7 +94,9 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     if let Some(folder) = &args.simgrid {
         let left_out =
             simgrid::write(&trace, folder, |rank, op| collective::expand(&trace, rank, op))?;
-        left_out.iter().for_each(|call| eprintln!("warning: SimGrid's format cannot hold {call}"));
+        left_out
+            .iter()
+            .for_each(|call| crate::say(&format!("warning: SimGrid's format cannot hold {call}")));
     }
     let Some(machine) = machine else {
         args.perfetto
@@ -102,8 +104,8 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
             .try_for_each(|path| write_timeline(path, &trace, perfetto::recorded(&trace)))?;
         return Ok(ExitCode::SUCCESS);
     };
-    let page_path =
-        args.output.clone().or(folder.filter(|_| !args.json).map(|f| f.join("predict.html")));
+    let folder = folder.filter(|_| !args.json);
+    let page_path = args.output.clone().or(folder.as_ref().map(|f| f.join("predict.html")));
     let (document, lines, page) = match sweep {
         Some(sweep) => sweep.run(&args, &trace, &machine)?,
         None => single(&args, &trace, &machine, page_path.is_some())?,
@@ -113,9 +115,12 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         match crate::report::save(&page, path) {
             Ok(()) if args.json => {}
             Ok(()) => writeln!(io::stdout(), "page: {}", path.display())?,
-            Err(error) if args.output.is_none() => eprintln!("warning: {error:#}"),
+            Err(error) if args.output.is_none() => crate::say(&format!("warning: {error:#}")),
             Err(error) => return Err(error),
         }
+    }
+    if folder.is_some() {
+        crate::say("to run it for many inputs, see: regatta flow --help");
     }
     // Freeing a large trace piece by piece would only delay the exit.
     std::mem::forget(trace);

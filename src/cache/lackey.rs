@@ -43,7 +43,7 @@ pub(super) fn run(command: &[OsString], folder: &Path) -> anyhow::Result<Accesse
         accesses.map_err(|(line, cause)| anyhow!("line {line} from valgrind: {cause}"))?;
     ensure!(accesses.data() > 0, "valgrind could not run the program ({status})");
     if !status.success() {
-        eprintln!("warning: the program failed ({status})");
+        crate::say(&format!("warning: the program failed ({status})"));
     }
     Ok(accesses)
 }
