@@ -57,7 +57,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let machine = fit::machine(&String::from_utf8_lossy(&measured.stdout), &name);
     let machine = machine.context("nothing was measured: the job needs at least two ranks")?;
     MachineFile::parse(&machine, "the measured machine")?;
-    fs::write(&output, &machine).with_context(cannot_write)?;
+    crate::whole_file::write(&args.output, &machine)?;
     write!(io::stdout(), "{machine}")?;
     Ok(ExitCode::SUCCESS)
 }

@@ -20,6 +20,7 @@ mod signal;
 mod sites;
 mod top;
 mod watch;
+mod whole_file;
 mod why;
 
 use std::ffi::OsString;

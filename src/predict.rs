@@ -4,7 +4,7 @@ mod page;
 mod sweep;
 pub(crate) mod text;
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -18,6 +18,7 @@ use regatta_trace::{CallTotal, Trace, native, simgrid};
 use serde_json::{Value, json};
 
 use self::sweep::Sweep;
+use crate::whole_file;
 
 /// Replay a traced run on another machine
 #[derive(clap::Args)]
@@ -223,9 +224,5 @@ fn write_timeline<'a>(
     trace: &Trace,
     slices: impl Iterator<Item = Slice<'a>>,
 ) -> anyhow::Result<()> {
-    let file = File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
-    let regular = file.metadata().is_ok_and(|file| file.is_file());
-    perfetto::write(trace.ranks(), slices, BufWriter::new(file))
-        .inspect_err(|_| drop(regular.then(|| fs::remove_file(path))))
-        .with_context(|| format!("cannot write {}", path.display()))
+    whole_file::fill(path, |file| perfetto::write(trace.ranks(), slices, BufWriter::new(file)))
 }

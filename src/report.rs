@@ -1,12 +1,9 @@
 //! `regatta report`: what a run's record says.
 
-use std::fs::Permissions;
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Context;
 use regatta_record::{Home, RunId};
 use regatta_report::{Comparison, Page, Report};
 
@@ -81,18 +78,6 @@ pub(crate) fn after_run(home: &Home, run: &RunId) {
     }
 }
 
-/// Writes a page whole or not at all. What is no regular file, such as a pipe, is written in place.
 pub(crate) fn save(page: &Page, path: &Path) -> anyhow::Result<()> {
-    let write = || -> io::Result<()> {
-        if path.symlink_metadata().is_ok_and(|old| !old.is_file()) {
-            return std::fs::write(path, page.html());
-        }
-        let mut file = tempfile::Builder::new()
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(path.parent().unwrap_or(path))?;
-        file.write_all(page.html().as_bytes())?;
-        file.persist(path)?;
-        Ok(())
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    crate::whole_file::write(path, page.html())
 }

@@ -96,9 +96,7 @@ impl Sweep {
         };
         let cheapest = args.deadline.and_then(in_time).map(|index| &points[index]);
         if let Some(path) = &args.csv {
-            let csv = self.csv(&points, &frontier)?;
-            std::fs::write(path, csv)
-                .with_context(|| format!("cannot write {}", path.display()))?;
+            crate::whole_file::write(path, self.csv(&points, &frontier)?)?;
         }
         let plain = args.json.then(|| replay(trace, base, args.options()).ok()).flatten();
         let mut document =

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Write as _;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
 
@@ -28,6 +28,15 @@ pub fn write(
     }
     let ranks = folder.join("ranks");
     fs::create_dir_all(&ranks).map_err(Error::io(&ranks))?;
+    // Nothing in the folder is replaced until everything is written.
+    let mut drafts = Vec::new();
+    let mut draft = |path: PathBuf, text: String| {
+        let draft = tempfile::Builder::new().make_in(folder, |draft| {
+            fs::write(draft, &text).inspect_err(|_| drop(fs::remove_file(draft)))
+        });
+        drafts.push((draft.map_err(Error::io(&path))?.into_temp_path(), path));
+        Ok::<_, Error>(())
+    };
     let (mut list, mut left_out, mut tags) = (String::new(), BTreeSet::new(), FxHashMap::default());
     for (rank, program) in (0..).zip(&trace.programs) {
         let open = FxHashMap::default();
@@ -41,12 +50,13 @@ pub fn write(
             }
         }
         writer.line(format_args!("finalize"));
-        let path = ranks.join(format!("{rank}.txt"));
-        fs::write(&path, writer.text).map_err(Error::io(&path))?;
+        draft(ranks.join(format!("{rank}.txt")), writer.text)?;
         list += &format!("ranks/{rank}.txt\n");
     }
-    let path = folder.join("traces.txt");
-    fs::write(&path, list).map_err(Error::io(&path))?;
+    draft(folder.join("traces.txt"), list)?;
+    for (draft, path) in drafts {
+        draft.persist(&path).map_err(|failed| Error::io(&path)(failed.error))?;
+    }
     Ok(left_out)
 }
 
