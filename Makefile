@@ -4,7 +4,7 @@ PYTHON_BIN := $(REGATTA_TOOLS)/python/bin
 export REGATTA_TOOLS
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: build demo test test-long lint bench second-kernel fuzz dist test-install
+.PHONY: build demo test test-long lint bench second-kernel fuzz dist test-install studies
 
 build:
 	scripts/setup build
@@ -62,3 +62,9 @@ dist:
 test-install: dist
 	scripts/setup demo
 	tests/rigs/install-each-way
+
+# Redraws the plots of docs/studies.md.
+studies:
+	scripts/setup build test bench
+	cargo build --release --locked
+	$(PYTHON_BIN)/python examples/predict/studies.py target/release/regatta docs/plots

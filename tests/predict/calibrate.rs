@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use regatta_testkit::{Run, need, scratch};
+use regatta_testkit::{Run, TwoHosts, need, scratch};
 
-use crate::{number, predict};
+use crate::{compile, number, predict};
 
 #[test]
 fn one_node_is_measured_into_a_machine_that_predict_takes() {
@@ -27,4 +27,22 @@ fn one_node_is_measured_into_a_machine_that_predict_takes() {
     assert!(!scratch.read("here.toml").contains("[network]"));
     scratch.write("ping.txt", "0 send 1 0 1e6\n1 recv 0 0 1e6\n");
     assert!(number(&predict(&scratch, "ping.txt --machine here.toml")["predicted_s"]) > 0.0);
+}
+
+#[test]
+fn two_hosts_are_measured_and_their_traces_come_together() {
+    need!(root, "ip", "mpicc.openmpi");
+    let (scratch, hosts) = (scratch!(), TwoHosts::up());
+    let across = |command: &str, words: &str| {
+        let mut regatta = hosts.command(&scratch, 0, scratch.binary());
+        regatta.args([command, "--hosts", "192.0.2.1:1,192.0.2.2:1", "--rsh"]).arg(TwoHosts::rsh());
+        regatta.args(words.split(' ')).env("OMPI_MCA_btl", "tcp,self");
+        // Each host would bind its rank to the same core, where spinning wastes a time slice.
+        regatta.env("OMPI_MCA_mpi_yield_when_idle", "1").ok()
+    };
+    across("calibrate", "--mpicc mpicc.openmpi -o link.toml").prints("protocol = \"tcp\"");
+    compile(&scratch, "mpicc.openmpi", "examples/predict/matmul.c", &["-O2"]);
+    across("run", "--trace ./program 100");
+    let prediction = predict(&scratch, "--machine link.toml --fidelity packet");
+    assert_eq!([&prediction["nodes"], &prediction["bytes"]], [2, 160_000]);
 }

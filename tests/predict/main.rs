@@ -4,6 +4,7 @@ mod applications;
 mod cache;
 mod calibrate;
 mod command;
+mod manual;
 mod recording;
 mod simgrid;
 
