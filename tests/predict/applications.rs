@@ -34,8 +34,8 @@ fn check(scratch: &Scratch, ranks: u32, words: &str) {
         .env("OMPI_MCA_pml_monitoring_enable_output", "3")
         .env("OMPI_MCA_pml_monitoring_filename", "seen")
         .ok();
-    let cell = |cell| {
-        let get = |key: &str| number(&serde_json::Value::get(cell, key).unwrap()) as u64;
+    let cell = |cell: &serde_json::Value| {
+        let get = |key: &str| number(&cell[key]) as u64;
         ((get("from"), get("to")), (get("messages"), get("bytes")))
     };
     let mpi = recorded(scratch);
