@@ -78,7 +78,7 @@ struct Shared<'p> {
     settings: Settings,
     gates: Vec<Rc<Gate>>,
     outbox: Outbox,
-    /// The numbers of the strands that can run.
+    /// The numbers of the strands that have been woken, oldest first.
     ready: Rc<RefCell<VecDeque<usize>>>,
     /// Strands started by the one that is running.
     started: RefCell<Vec<Task<'p>>>,
@@ -90,6 +90,11 @@ pub struct Evaluator<'p> {
     shared: Rc<Shared<'p>>,
     strands: Vec<Option<Task<'p>>>,
     vacant: Vec<usize>,
+    /// Strands that are new or have yielded. They run before the woken ones, latest first.
+    stack: Vec<usize>,
+    /// How many woken strands go first all the same. Without this a long loop would start thousands
+    /// of iterations before any that had been answered could end.
+    urgent: usize,
     has_stopped: bool,
 }
 
@@ -108,8 +113,14 @@ impl<'p> Evaluator<'p> {
             unanswered: Cell::new(0),
         });
         statement::start(&shared);
-        let mut evaluator =
-            Self { shared, strands: Vec::new(), vacant: Vec::new(), has_stopped: false };
+        let mut evaluator = Self {
+            shared,
+            strands: Vec::new(),
+            vacant: Vec::new(),
+            stack: Vec::new(),
+            urgent: 0,
+            has_stopped: false,
+        };
         evaluator.admit();
         evaluator
     }
@@ -117,8 +128,7 @@ impl<'p> Evaluator<'p> {
     /// Takes at most `steps` steps. Afterwards, drain [`Self::next_action`].
     pub fn advance(&mut self, steps: usize) -> Status {
         for _ in 0..steps {
-            let next = self.shared.ready.borrow_mut().pop_front();
-            match next {
+            match self.next_strand() {
                 _ if self.has_stopped => return Status::Finished,
                 Some(number) => self.poll(number),
                 None if self.vacant.len() == self.strands.len() => return Status::Finished,
@@ -139,6 +149,12 @@ impl<'p> Evaluator<'p> {
         Status::Busy
     }
 
+    fn next_strand(&mut self) -> Option<usize> {
+        let stacked = self.stack.pop_if(|_| self.urgent == 0);
+        self.urgent = self.urgent.saturating_sub(1);
+        stacked.or_else(|| self.shared.ready.borrow_mut().pop_front())
+    }
+
     /// The oldest action not yet taken. Dropping a [`File`](crate::File) can add one.
     pub fn next_action(&mut self) -> Option<Action> {
         self.shared.outbox.borrow_mut().pop_front()
@@ -149,6 +165,7 @@ impl<'p> Evaluator<'p> {
         if let Some(Some((state, _))) = self.strands.get(ticket.0 as usize) {
             state.answer.set(Some(Box::new(answer)));
             state.wake();
+            self.urgent = self.shared.ready.borrow().len();
             self.shared.unanswered.update(|count| count.saturating_sub(1));
         }
     }
@@ -160,7 +177,7 @@ impl<'p> Evaluator<'p> {
             self.strands[number] = None;
             self.vacant.push(number);
         } else if state.yields.take() && !state.is_queued.replace(true) {
-            self.shared.ready.borrow_mut().push_front(number);
+            self.stack.push(number);
         }
         self.admit();
     }
@@ -174,7 +191,7 @@ impl<'p> Evaluator<'p> {
             });
             task.0.number.set(number);
             self.strands[number] = Some(task);
-            self.shared.ready.borrow_mut().push_front(number);
+            self.stack.push(number);
         }
     }
 }
