@@ -103,14 +103,16 @@ def ours(scratch: Path, count: int) -> Callable[[], float]:
 
 def bench_touch(scratch: Path) -> Iterator[Row]:
     line = f"seq -f out%.0f {TASKS} | xargs -n 1 -P {CORES} touch"
-    mine, xargs = interleave(3, ours(scratch, TASKS), rate(scratch, TASKS, ["sh", "-c", line]))
+    mine, xargs = interleave(2, ours(scratch, TASKS), rate(scratch, TASKS, ["sh", "-c", line]))
     yield compare(f"{TASKS:,} touch apps", mine, "xargs -P", xargs, unit="/s", at_least=0.7)
 
 
 def bench_peers(scratch: Path) -> Iterator[Row]:
-    for name, program in [("HyperQueue", HYPERQUEUE), ("Parsl", PARSL)]:
-        words = [sys.executable, "-c", program, str(PEER_TASKS), str(CORES)]
-        mine, peer = interleave(3, ours(scratch, PEER_TASKS), rate(scratch, PEER_TASKS, words))
+    peers = {"HyperQueue": HYPERQUEUE, "Parsl": PARSL}
+    commands = [[sys.executable, "-c", it, str(PEER_TASKS), str(CORES)] for it in peers.values()]
+    contenders = [rate(scratch, PEER_TASKS, words) for words in commands]
+    mine, *theirs = interleave(2, ours(scratch, PEER_TASKS), *contenders)
+    for name, peer in zip(peers, theirs, strict=True):
         yield compare(f"{PEER_TASKS:,} touch apps", mine, name, peer, unit="/s")
 
 
@@ -150,7 +152,7 @@ def bench_million(scratch: Path) -> Iterator[Row]:
         flow = [REGATTA, "flow", "-dryrun", "chain.swift", f"-n={count}"]
         return timed(["/usr/bin/time", "-f", "%M", "-o", f"peak{count}", *flow], scratch)
 
-    large, small = interleave(3, dry(1_000_000), dry(100_000))
+    large, small = interleave(2, dry(1_000_000), dry(100_000))
     yield compare("Dry run of 2,000,000 apps", large, "a tenth of it", small, at_most=12)
     peak = int((scratch / "peak1000000").read_text()) * 1024 / 1e6
     yield Row("Its peak memory", figure([peak], "MB"), target="< 500 MB", met=peak < 500)
@@ -205,7 +207,7 @@ def bench_slurm(scratch: Path) -> Iterator[Row]:
     worker = [sys.executable, "-c", HYPERQUEUE, str(PEER_TASKS), str(CORES)]
     try:
         pilots, jobs, hyperqueue = interleave(
-            3,
+            2,
             flow(PEER_TASKS, "-sites", "slurm"),
             flow(JOBS, "-config", scratch / "jobs.conf"),
             rate(scratch, PEER_TASKS, [*slurm, "srun", "-c", str(CORES), *worker]),

@@ -411,6 +411,7 @@ impl Engine<'_> {
         if self.stop.is_none() {
             self.schedule(scheduler::Event::Ended(id, verdict));
         }
+        result.into_iter().for_each(|landing| self.chores.sweep(landing));
         let Usage { run_s, cpu_s, read_bytes, write_bytes } = usage;
         let walltime_s = active.walltime.map(|walltime| walltime.as_secs_f64());
         if let Some(books) = &mut self.books {

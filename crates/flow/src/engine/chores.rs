@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::mpsc::Sender;
+use std::sync::mpsc::{Sender, SyncSender, sync_channel};
+use std::thread::{self, JoinHandle};
 
 use regatta_swift::{Location, Refusal, Reply, Request, Task, Ticket, Work, decode, sandbox_path};
 
@@ -18,6 +19,8 @@ use crate::{files, local};
 
 /// Mappers, shell commands and copies in progress at once.
 const HELPERS: usize = 8;
+/// Used directories that may await removal before the engine has to remove them itself.
+const LITTER: usize = 256;
 
 pub(super) enum Done {
     Answer(Ticket, Result<Reply, Refusal>),
@@ -31,6 +34,7 @@ pub(super) struct Chores {
     engine: Sender<Message>,
     run: Option<String>,
     pending: usize,
+    sweeper: Option<(SyncSender<Landing>, JoinHandle<()>)>,
 }
 
 impl Chores {
@@ -42,6 +46,7 @@ impl Chores {
             engine: engine.clone(),
             run: run.map(str::to_owned),
             pending: 0,
+            sweeper: None,
         }
     }
 
@@ -101,8 +106,22 @@ impl Chores {
         Ok(())
     }
 
-    /// Ends the commands that are still running.
+    /// Removes a task's directory in the background: even an empty one can wait for the disk longer
+    /// than a short task runs.
+    pub(super) fn sweep(&mut self, landing: Landing) {
+        let (litter, _) = self.sweeper.get_or_insert_with(|| {
+            let (litter, heap) = sync_channel(LITTER);
+            (litter, thread::spawn(move || heap.iter().for_each(drop)))
+        });
+        drop(litter.try_send(landing));
+    }
+
+    /// Ends the commands that are still running, and finishes sweeping.
     pub(super) fn stop(&mut self) {
+        if let Some((litter, sweeper)) = self.sweeper.take() {
+            drop(litter);
+            let _ = sweeper.join();
+        }
         if let Some(run) = self.run.as_ref().filter(|_| self.pending > 0) {
             self.helpers.clear();
             self.downloads.clear();

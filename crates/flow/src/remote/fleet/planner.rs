@@ -308,7 +308,9 @@ impl Planner {
         }
         let reserved = job.reserved.iter().flatten().map(|(id, _)| *id);
         let lost: Vec<_> = job.running.keys().copied().chain(reserved).collect();
-        lost.iter().for_each(|id| drop(self.places.remove(id)));
+        for id in &lost {
+            self.places.remove(id);
+        }
         self.actions.push(Action::Release(number, why, lost));
         let is_hopeless = self.false_starts >= MAX_FALSE_STARTS && self.jobs.is_empty();
         if is_false_start && is_hopeless && !std::mem::replace(&mut self.has_given_up, true) {
