@@ -96,13 +96,20 @@ int syscall_exit(u64 *args)
 		return body;                                         \
 	}
 
+/* Copies an argument, because the verifier lets only an untyped address be passed on. */
+static __noinline u64 untyped(const void *address)
+{
+	u64 word = 0;
+
+	bpf_probe_read_kernel(&word, sizeof(word), address);
+	return word;
+}
+
 static __always_inline int count_transfer(enum op op, u64 *args, s64 result)
 {
 	struct call call = {};
-	u64 file = 0;
+	u64 file = untyped(args);
 
-	/* Copied, because the verifier lets only an untyped address be passed on. */
-	bpf_probe_read_kernel(&file, sizeof(file), args);
 	if (op == WRITE && result == 1)
 		present_ticket(file);
 	return begin(&call, result) ? count_file(&call, op, file) : 0;
@@ -113,25 +120,23 @@ HOOK(write, "vfs_write", count_transfer(WRITE, args, args[4]))
 HOOK(readv, "vfs_readv", count_transfer(READ, args, args[5]))
 HOOK(writev, "vfs_writev", count_transfer(WRITE, args, args[5]))
 
-/* The arguments are a folder's descriptor, a `struct filename` and the flags. */
+/*
+ * The arguments are a folder's descriptor, a `struct filename` and the flags. They are read one by
+ * one, since with a path on the stack Linux 6.1 has no room for a copy of them all.
+ */
 static __always_inline int count_vfs_open(u64 *args)
 {
-	struct { u64 folder, filename; struct open_flags *flags; s64 file; } seen;
 	struct call call = {};
-	u64 text = 0;
+	s64 file = untyped(args + 3);
+	bool executes = (u32)untyped(&((struct open_flags *)untyped(args + 2))->open_flag) & FMODE_EXEC;
+	bool failed = file < 0 && file >= -MAX_ERRNO;
 
-	bpf_probe_read_kernel(&seen, sizeof(seen), args);
-
-	struct open_flags *flags = seen.flags;
-	bool failed = seen.file < 0 && seen.file >= -MAX_ERRNO;
-
-	if (!begin(&call, failed ? seen.file : 0) || BPF_CORE_READ(flags, open_flag) & FMODE_EXEC)
+	if (!begin(&call, failed ? file : 0) || executes)
 		return 0;
 	if (!failed)
-		return count_opened(&call, seen.file);
+		return count_opened(&call, file);
 	/* The text is the first member, whatever that is called. */
-	bpf_probe_read_kernel(&text, sizeof(text), (void *)seen.filename);
-	return count_path(&call, OPEN, seen.folder, text, true);
+	return count_path(&call, OPEN, args[0], untyped((void *)untyped(args + 1)), true);
 }
 
 HOOK(filp_open, "do_filp_open", count_vfs_open(args))
