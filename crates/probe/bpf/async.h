@@ -159,7 +159,7 @@ static __always_inline int uring_submitted(u64 request)
 	if (!bpf_core_field_exists(struct io_kiocb, cqe))
 		return 0;
 	/* The kernel reuses requests, and one that asked for no completion has left its note behind. */
-	if (!identify(&call, current_thread(0)) || (call.op = uring_op(request)) == OPS) {
+	if (!identify(&call, current_job(), current_thread(0)) || (call.op = uring_op(request)) == OPS) {
 		if (bpf_map_lookup_elem(&requests, &key))
 			bpf_map_delete_elem(&requests, &key);
 		return 0;
@@ -217,7 +217,7 @@ int page_in(u64 *args)
 	struct folio *folio = (void *)args[0];
 	struct call call = { .op = PAGE_IN };
 
-	if (!bpf_core_type_exists(struct folio) || !identify(&call, current_thread(0)))
+	if (!bpf_core_type_exists(struct folio) || !identify(&call, current_job(), current_thread(0)))
 		return 0;
 
 	/* A fault leaves -1 where a system call leaves its number. */

@@ -27,11 +27,8 @@ static __always_inline bool holds_data(unsigned long magic)
 static __always_inline u64 file_at(int fd)
 {
 	struct fdtable *table = current()->files->fdt;
-	u64 file = 0;
 
-	if ((u32)fd < table->max_fds)
-		bpf_probe_read_kernel(&file, sizeof(file), (void *)BPF_CORE_READ(table, fd) + (u32)fd * sizeof(file));
-	return file;
+	return (u32)fd < table->max_fds ? WORD_AT((u64)table->fd + (u32)fd * sizeof(u64)) : 0;
 }
 
 /* Points a call at a mount. Returns whether that is one to count. */
@@ -243,9 +240,9 @@ __noinline int count(const struct call *call)
 }
 
 /* Fills in whose a call is. Returns whether it is anyone's. */
-static __always_inline bool identify(struct call *call, struct thread *thread)
+static __always_inline bool identify(struct call *call, u64 job, struct thread *thread)
 {
-	call->job = current_job();
+	call->job = job;
 	call->account = thread ? thread->account : 0;
 	if (!call->job && !call->account)
 		return false;
@@ -256,10 +253,11 @@ static __always_inline bool identify(struct call *call, struct thread *thread)
 /* Starts the account of a call that has just returned. Returns whether to count it. */
 static __always_inline bool begin(struct call *call, s64 result)
 {
-	struct thread *thread = current_thread(0);
+	u64 job = current_job();
+	struct thread *thread = (job && config.time_jobs) || any_account_is_open() ? current_thread(0) : 0;
 
 	/* A call that will be restarted is counted when it really returns. */
-	if ((result <= -ERESTARTSYS && result >= -MAX_ERRNO) || !identify(call, thread))
+	if ((result <= -ERESTARTSYS && result >= -MAX_ERRNO) || !identify(call, job, thread))
 		return false;
 	call->result = result;
 	if (thread) {

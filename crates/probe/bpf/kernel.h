@@ -29,6 +29,7 @@ struct user_iovec { u64 base, length; };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
+struct rb_node { unsigned long __rb_parent_color; };
 struct qstr { u32 len; const unsigned char *name; };
 struct dentry { struct dentry *d_parent; struct qstr d_name; };
 struct file_system_type { const char *name; };
@@ -103,6 +104,9 @@ extern void *bpf_rdonly_cast(const void *object, u32 type) __ksym __weak;
 	(bpf_core_enum_value_exists(enum special_kfunc_type, KF_bpf_rdonly_cast)                  \
 		 ? ((type *)bpf_rdonly_cast((void *)(address), bpf_core_type_id_kernel(type)))->field \
 		 : BPF_CORE_READ((type *)(address), field))
+
+/* Reads a pointer as a plain number, by way of a type that begins with one. */
+#define WORD_AT(address) FIELD(struct rb_node, address, __rb_parent_color)
 
 #if defined(ARCH_x86_64)
 #define WRAPPER(name) "__x64_sys_" #name

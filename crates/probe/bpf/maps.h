@@ -123,6 +123,8 @@ TABLE(slices, HASH, NO_PREALLOC, 16384, struct slice_key, struct slice_value);
 TABLE(cgroups, HASH, NO_PREALLOC, 65536, u64, u32);
 /* What each open account wants. */
 TABLE(accounts, HASH, NO_PREALLOC, 4096, u64, u32);
+/* How many are open. */
+TABLE(open_accounts, ARRAY, 0, 1, u32, u32);
 /* The mount points of each mount namespace in `namespaces`; 0 for one that is not counted. */
 TABLE(prefixes, LPM_TRIE, NO_PREALLOC, 65536, struct prefix_key, u64);
 TABLE(namespaces, HASH, NO_PREALLOC, 4096, u32, u32);

@@ -38,16 +38,22 @@ static __always_inline struct thread *current_thread(u64 flags)
 	return bpf_task_storage_get(&threads, current(), 0, flags);
 }
 
+/* While none is, most calls are spared a look at their thread. */
+static __always_inline bool any_account_is_open(void)
+{
+	u32 first = 0, *count = bpf_map_lookup_elem(&open_accounts, &first);
+
+	return count && *count;
+}
+
 /* The current thread's state if it is watched and has a use for one. */
 static __always_inline struct thread *watched_thread(bool jobs_too)
 {
-	struct thread *thread = current_thread(0);
+	struct thread *thread = any_account_is_open() ? current_thread(0) : 0;
 
 	if (thread && thread->account)
 		return thread;
-	if (!jobs_too || !current_job())
-		return 0;
-	return thread ?: current_thread(CREATE);
+	return jobs_too && current_job() ? current_thread(CREATE) : 0;
 }
 
 static __always_inline bool wants(struct thread *thread, u32 want)

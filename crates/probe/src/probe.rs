@@ -96,6 +96,7 @@ pub struct Probe {
     notices: Ring,
     stream: Ring,
     wanted: Table<Owner, u32>,
+    open_accounts: Table<u32, u32>,
     drops: Table<u32, u64>,
     accounts: HashMap<Owner, Account>,
     sample_jobs: bool,
@@ -122,6 +123,7 @@ impl Probe {
             notices: Ring::of(&loaded, "notices")?,
             stream: Ring::of(&loaded, "stream")?,
             wanted: Table::of(object, "accounts")?,
+            open_accounts: Table::of(object, "open_accounts")?,
             drops: Table::of(object, "drops")?,
             accounts: HashMap::new(),
             sample_jobs: options.sample_jobs,
@@ -193,8 +195,9 @@ impl Probe {
         self.unsettled = true;
     }
 
-    /// Keeps the sampler and the library hook attached exactly while they are wanted.
+    /// Keeps the kernel's work for accounts, samples and calls going exactly while it is wanted.
     fn fit_hooks(&mut self) -> Result<(), Error> {
+        self.open_accounts.set(&0, &(self.accounts.len() as u32));
         let wanted =
             |by: fn(&Wants) -> bool| self.accounts.values().any(|account| by(&account.wants));
         let (samples, spans) = (self.sample_jobs || wanted(|w| w.samples), wanted(|w| w.spans));
