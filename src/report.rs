@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use regatta_record::{Home, RunId};
 use regatta_report::{Comparison, Page, Report};
+use serde_json::Value;
 
 /// Show what happened in a run, and what to fix
 #[derive(clap::Args)]
@@ -57,8 +58,21 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         writeln!(out, "{}", summary.join("\n"))?;
         saved?;
         writeln!(out, "  page: {}", path.display())?;
+        if let Some(command) = other.and_then(|_| traced(&json)) {
+            crate::say(&format!("to predict it on another machine, try: {command}"));
+        }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The command that repeats a report's job with `--trace`, if it has several ranks and no trace.
+fn traced(report: &Value) -> Option<String> {
+    let ranks = report["ranks"].as_array()?.len();
+    let words: Vec<_> = report["command"].as_array()?.iter().filter_map(Value::as_str).collect();
+    // A job of several programs has its counts in its command.
+    let size = if words.contains(&":") { String::new() } else { format!("-n {ranks} ") };
+    let command = crate::printable(&shlex::try_join(words).ok()?);
+    (ranks > 1 && report["mpi"].is_null()).then(|| format!("regatta run --trace {size}{command}"))
 }
 
 const PAGE: &str = "report.html";

@@ -10,6 +10,8 @@ use regatta_watch::{Exporter, ExporterOptions, Hooks, Monitor, Settings, socket}
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::say;
+
 /// Count every job's I/O on this node, for Prometheus, `top` and users' reports
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -76,22 +78,22 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         keep: Duration::from_secs(args.keep.into()),
     })
     .context("cannot watch")?;
-    eprintln!(
+    say(&format!(
         "using the {} hooks, which cannot see: {}",
         monitor.hooks().name(),
         monitor.blind_spots().join("; ")
-    );
+    ));
 
     let path = socket::path();
     let _socket = socket::Server::start(&path, monitor.clone()).inspect_err(|error| {
-        eprintln!(
+        say(&format!(
             "warning: {}: {error}; users' reports and `top` cannot use this daemon",
             path.display()
-        );
+        ));
     });
     let address = exporter.address()?;
     exporter.serve(monitor)?;
-    eprintln!("serving {scheme}://{address}/metrics");
+    say(&format!("serving {scheme}://{address}/metrics"));
     runtime.block_on(async {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -109,7 +109,8 @@ fn the_commands_in_the_manual_work() {
     let lines = page.split("```sh").nth(1).unwrap().split("```").next().unwrap();
     let lines = lines.replace("RUN", earlier.as_str().unwrap()).replace("regatta", "$R");
     let lines = lines.replace("-n 2", "-n 2 --oversubscribe");
-    Cgroup::v2().shell(&scratch, &[], &lines).ok().prints("read_bytes").prints("against-");
+    let done = Cgroup::v2().shell(&scratch, &[], &lines).ok().prints("read_bytes");
+    done.prints("against-").says("try: regatta run --trace -n 2 lmp -in in.melt");
     assert!(scratch.read("melt.html").contains("log.lammps"));
 }
 
