@@ -138,7 +138,7 @@ TABLE(drops, ARRAY, 0, DROPS, u32, u64);
 TABLE(blank, ARRAY, 0, 1, u32, struct mount_value);
 
 /* Two rings, so that a flood of samples and spans cannot push out a notice. */
-struct { __uint(type, RINGBUF); __uint(max_entries, 1 << 22); } notices SEC(".maps");
+struct { __uint(type, RINGBUF); __uint(max_entries, 1 << 21); } notices SEC(".maps");
 struct { __uint(type, RINGBUF); __uint(max_entries, 1 << 23); } stream SEC(".maps");
 
 #define ADD(counter, amount) __sync_fetch_and_add(&(counter), amount)

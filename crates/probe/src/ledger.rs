@@ -77,7 +77,7 @@ type Standings<'a> = &'a dyn Fn(Owner) -> Standing;
 struct Tally<K, V, C> {
     name: &'static str,
     table: Table<K, V>,
-    reported: FxHashMap<K, (C, Instant)>,
+    reported: FxHashMap<K, (Box<C>, Instant)>,
     idle: Duration,
     /// An entry's counters, or none while the kernel is still naming it.
     counters: fn(&K, &V) -> Option<C>,
@@ -106,7 +106,8 @@ impl<K: Pod + Eq + Hash, V: Pod, C: Counters> Tally<K, V, C> {
         let idle = if crowded && self.idle == PATH_IDLE { Duration::ZERO } else { self.idle };
         let mut leaving = Vec::new();
         self.table.each(|key, value| {
-            let (last, changed) = self.reported.entry(*key).or_insert((C::zeroed(), now));
+            let (last, changed) =
+                self.reported.entry(*key).or_insert_with(|| (bytemuck::zeroed_box(), now));
             let standing = standing(layout::read(bytemuck::bytes_of(key)));
             let gain = (self.counters)(key, value).map(|total| total.since(last));
             if let Some(gain) = gain.filter(|gain| standing != Standing::Unknown && !gain.is_zero())
@@ -121,7 +122,7 @@ impl<K: Pod + Eq + Hash, V: Pod, C: Counters> Tally<K, V, C> {
             }
         });
         for key in leaving {
-            let last = self.reported.remove(&key).map_or(C::zeroed(), |(last, _)| last);
+            let last = self.reported.remove(&key).map_or(C::zeroed(), |(last, _)| *last);
             let Some(value) = self.table.take(&key) else { continue };
             let gain = (self.counters)(&key, &value).map(|total| total.since(&last));
             if let Some(gain) = gain.filter(|gain| !gain.is_zero()) {

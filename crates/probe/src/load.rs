@@ -154,6 +154,8 @@ fn open(options: &Options, config: &Config) -> libbpf_rs::Result<OpenObject> {
             "stream" if !options.samples && !options.spans => {
                 map.set_max_entries(config.page_bytes)?
             }
+            // A daemon's rings stay resident, and are mapped twice.
+            "stream" if !options.roots.is_empty() => map.set_max_entries(1 << 21)?,
             "notices" if options.roots.is_empty() => map.set_max_entries(1 << 18)?,
             "cgroups" if options.roots.is_empty() => map.set_max_entries(1)?,
             _ => {}

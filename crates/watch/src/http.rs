@@ -13,6 +13,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
+use crate::metrics::Scrape;
 use crate::{Monitor, profile};
 
 const MOST_CONNECTIONS: usize = 64;
@@ -130,7 +131,7 @@ impl Exporter {
         let target = request.path.unwrap_or_default();
         match target.split_once('?').unwrap_or((target, "")) {
             ("/metrics", _) => {
-                let body = monitor.metrics(self.ceems_host.as_deref()).into();
+                let body = Body::Scrape(monitor.metrics(self.ceems_host.clone()));
                 Response {
                     status: "200 OK",
                     kind: "text/plain; version=0.0.4; charset=utf-8",
@@ -180,7 +181,9 @@ fn cpu_profile(monitor: &Monitor, query: &str) -> Response {
         return Response::text("404 Not Found", "That job has no samples.");
     }
     match profile::pprof(&profiles) {
-        Ok(body) => Response { status: "200 OK", kind: "application/octet-stream", body },
+        Ok(body) => {
+            Response { status: "200 OK", kind: "application/octet-stream", body: Body::Bytes(body) }
+        }
         Err(error) => Response::text("500 Internal Server Error", &error.to_string()),
     }
 }
@@ -240,12 +243,44 @@ fn read_head(stream: &mut impl Read) -> io::Result<Vec<u8>> {
 struct Response {
     status: &'static str,
     kind: &'static str,
-    body: Vec<u8>,
+    body: Body,
+}
+
+enum Body {
+    Bytes(Vec<u8>),
+    Scrape(Scrape),
+}
+
+impl Body {
+    fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
+        match self {
+            Self::Bytes(bytes) => out.write_all(bytes),
+            Self::Scrape(scrape) => scrape.write_to(out),
+        }
+    }
+}
+
+/// Counts what is written to it, so that a scrape has a length without being held whole.
+struct Length(usize);
+
+impl Write for Length {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 += bytes.len();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 impl Response {
     fn text(status: &'static str, text: &str) -> Self {
-        Self { status, kind: "text/plain; charset=utf-8", body: format!("{text}\n").into() }
+        Self {
+            status,
+            kind: "text/plain; charset=utf-8",
+            body: Body::Bytes(format!("{text}\n").into()),
+        }
     }
 
     fn write_to(&self, stream: &mut impl Write) -> io::Result<()> {
@@ -255,12 +290,14 @@ impl Response {
         } else {
             ""
         };
-        let length = body.len();
+        let mut length = Length(0);
+        body.write_to(&mut length)?;
+        let Length(length) = length;
         let head = format!(
             "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\n{challenge}Connection: close\r\n\r\n"
         );
         stream.write_all(head.as_bytes())?;
-        stream.write_all(body)
+        body.write_to(stream)
     }
 }
 

@@ -24,7 +24,8 @@ pub(crate) struct Job {
     pub(crate) id: String,
     pub(crate) manager: Manager,
     pub(crate) partition: String,
-    pub(crate) mounts: BTreeMap<String, Mount>,
+    /// Boxed, since a node of the tree has room for eleven and most jobs have few.
+    pub(crate) mounts: BTreeMap<String, Box<Mount>>,
     /// By the user who used them, and path.
     files: BTreeMap<(u32, String), File>,
     missing: BTreeMap<(u32, String), u64>,
@@ -203,7 +204,11 @@ impl Jobs {
                 id: job.id.clone(),
                 manager: job.manager.name().into(),
                 ended: job.ended.is_some(),
-                mounts: job.mounts.clone(),
+                mounts: job
+                    .mounts
+                    .iter()
+                    .map(|(point, m)| (point.clone(), (**m).clone()))
+                    .collect(),
                 ..JobView::default()
             };
             for ((_, path), file) in

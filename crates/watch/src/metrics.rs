@@ -1,9 +1,10 @@
 //! Prometheus's text format. Paths of files never appear here.
 
-use std::fmt::{Display, Write};
+use std::fmt::Display;
+use std::io::{self, Write};
 
 use regatta_probe::Usage;
-use regatta_record::io::{Counters, Counts, LATENCY_BOUNDS, Op, SIZE_BOUNDS};
+use regatta_record::io::{Counts, LATENCY_BOUNDS, Op, SIZE_BOUNDS};
 
 use crate::jobs::Jobs;
 
@@ -42,8 +43,8 @@ const CEEMS_BY_JOB: [Counter; 6] = [
 ];
 
 /// What the probe says of itself.
-pub(crate) struct Health<'a> {
-    pub(crate) hooks: &'a str,
+pub(crate) struct Health {
+    pub(crate) hooks: &'static str,
     pub(crate) drops: Vec<(&'static str, u64)>,
     pub(crate) usage: Vec<Usage>,
 }
@@ -57,17 +58,35 @@ fn labels(pairs: &[(&str, &str)]) -> String {
         .join(",")
 }
 
-#[derive(Default)]
-struct Text(String);
+/// Lines on their way to `out`, a piece at a time. After an error the rest is discarded.
+struct Text<'a> {
+    piece: Vec<u8>,
+    out: &'a mut dyn Write,
+    sent: io::Result<()>,
+}
 
-impl Text {
+impl Text<'_> {
+    const PIECE: usize = 64 << 10;
+
+    fn send(&mut self) {
+        if self.sent.is_ok() {
+            self.sent = self.out.write_all(&self.piece);
+        }
+        self.piece.clear();
+    }
+
     fn family(&mut self, name: &str, kind: &str, help: &str) {
-        let _ = writeln!(self.0, "# HELP {name} {help}\n# TYPE {name} {kind}");
+        let _ = writeln!(self.piece, "# HELP {name} {help}\n# TYPE {name} {kind}");
     }
 
     fn sample(&mut self, name: [&str; 2], labels: [&str; 2], value: impl Display) {
-        self.0.extend([name[0], name[1], "{", labels[0], labels[1], "} "]);
-        let _ = writeln!(self.0, "{value}");
+        for part in [name[0], name[1], "{", labels[0], labels[1], "} "] {
+            self.piece.extend_from_slice(part.as_bytes());
+        }
+        let _ = writeln!(self.piece, "{value}");
+        if self.piece.len() >= Self::PIECE {
+            self.send();
+        }
     }
 
     fn simple<L: AsRef<str>>(
@@ -108,66 +127,79 @@ fn bounds(finite: &[impl Display]) -> Vec<String> {
     finite.iter().map(|bound| format!(",le=\"{bound}\"")).chain([",le=\"+Inf\"".into()]).collect()
 }
 
-/// With `ceems_host`, CEEMS's metrics follow, under that host name.
-pub(crate) fn render(jobs: &Jobs, health: &Health, ceems_host: Option<&str>) -> String {
-    let mounts = || {
-        jobs.active().flat_map(|job| {
-            job.mounts.iter().map(move |(point, mount)| (job, point, &mount.counts))
-        })
-    };
-    let series: Vec<_> = mounts()
-        .map(|(job, point, counts)| (labels(&[("job_id", &job.id), ("mountpoint", point)]), counts))
-        .collect();
-    let mut text = Text::default();
-    for (name, help, of) in COUNTERS {
-        text.simple(
-            &format!("regatta_io_{name}_total"),
-            help,
-            series.iter().map(|(labels, c)| (labels, of(c))),
-        );
+struct JobCounts {
+    id: String,
+    manager: &'static str,
+    partition: String,
+    mounts: Vec<(String, Counts)>,
+}
+
+/// The counts of one moment. It is a tenth of the size of its text, and a slow reader of that holds
+/// up nothing else.
+pub(crate) struct Scrape {
+    jobs: Vec<JobCounts>,
+    health: Health,
+    /// With this, CEEMS's metrics follow, under that host name.
+    ceems_host: Option<String>,
+}
+
+impl Scrape {
+    pub(crate) fn of(jobs: &Jobs, health: Health, ceems_host: Option<String>) -> Self {
+        let jobs = jobs.active().map(|job| JobCounts {
+            id: job.id.clone(),
+            manager: job.manager.name(),
+            partition: job.partition.clone(),
+            mounts: job.mounts.iter().map(|(point, mount)| (point.clone(), mount.counts)).collect(),
+        });
+        Self { jobs: jobs.collect(), health, ceems_host }
     }
-    histograms(&mut text, &series);
-    let about = jobs.active().map(|job| {
-        (
-            labels(&[
-                ("job_id", &job.id),
-                ("manager", job.manager.name()),
-                ("partition", &job.partition),
-            ]),
-            1,
-        )
-    });
-    text.simple("regatta_job_info", "What started each job, and its Slurm partition.", about);
-    own(&mut text, health);
-    if let Some(host) = ceems_host {
-        let of_job = |job: &crate::jobs::Job| {
-            labels(&[("hostname", host), ("manager", job.manager.name()), ("uuid", &job.id)])
+
+    /// The counts of each job on each mount, with their labels.
+    fn series(&self, of_job: impl Fn(&JobCounts) -> String) -> Vec<(String, &Counts)> {
+        let mut series = Vec::new();
+        for job in &self.jobs {
+            series.extend(job.mounts.iter().map(|(point, counts)| {
+                (format!("{},{}", of_job(job), labels(&[("mountpoint", point)])), counts)
+            }));
+        }
+        series
+    }
+
+    pub(crate) fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut text = Text { piece: Vec::new(), out, sent: Ok(()) };
+        let series = self.series(|job| labels(&[("job_id", &job.id)]));
+        for (name, help, of) in COUNTERS {
+            let samples = series.iter().map(|(labels, counts)| (labels, of(counts)));
+            text.simple(&format!("regatta_io_{name}_total"), help, samples);
+        }
+        histograms(&mut text, &series);
+        let about = self.jobs.iter().map(|JobCounts { id, manager, partition, .. }| {
+            (labels(&[("job_id", id), ("manager", manager), ("partition", partition)]), 1)
+        });
+        text.simple("regatta_job_info", "What started each job, and its Slurm partition.", about);
+        own(&mut text, &self.health);
+        if let Some(host) = &self.ceems_host {
+            self.ceems(&mut text, host);
+        }
+        text.send();
+        text.sent
+    }
+
+    fn ceems(&self, text: &mut Text, host: &str) {
+        let of_job = |job: &JobCounts| {
+            labels(&[("hostname", host), ("manager", job.manager), ("uuid", &job.id)])
         };
-        let series: Vec<_> = mounts()
-            .map(|(job, point, c)| {
-                (format!("{},{}", of_job(job), labels(&[("mountpoint", point)])), c)
-            })
-            .collect();
+        let series = self.series(of_job);
         for (name, (_, help, of)) in CEEMS_BY_MOUNT.into_iter().zip(COUNTERS) {
-            text.simple(
-                &format!("ceems_ebpf_{name}_total"),
-                help,
-                series.iter().map(|(labels, c)| (labels, of(c))),
-            );
+            let samples = series.iter().map(|(labels, counts)| (labels, of(counts)));
+            text.simple(&format!("ceems_ebpf_{name}_total"), help, samples);
         }
-        let totals = jobs
-            .active()
-            .map(|job| (of_job(job), Counts::sum(job.mounts.values().map(|m| &m.counts))));
-        let totals: Vec<_> = totals.collect();
         for (name, help, of) in CEEMS_BY_JOB {
-            text.simple(
-                &format!("ceems_ebpf_{name}_total"),
-                help,
-                totals.iter().map(|(labels, c)| (labels, of(c))),
-            );
+            let total = |job: &JobCounts| job.mounts.iter().map(|(_, counts)| of(counts)).sum();
+            let samples = self.jobs.iter().map(|job| (of_job(job), total(job)));
+            text.simple(&format!("ceems_ebpf_{name}_total"), help, samples);
         }
     }
-    text.0
 }
 
 fn histograms(text: &mut Text, series: &[(String, &Counts)]) {
@@ -235,8 +267,10 @@ mod tests {
         let mut counts = Counts { write_bytes: 5000, ..Counts::default() };
         (counts.sizes[1][0], counts.sizes[1][2]) = (2, 1);
         count(&mut jobs, owner, "/x", counts);
-        let text =
-            render(&jobs, &Health { hooks: "vfs", drops: vec![], usage: vec![] }, Some("n1"));
+        let (health, mut text) =
+            (Health { hooks: "vfs", drops: vec![], usage: vec![] }, Vec::new());
+        Scrape::of(&jobs, health, Some("n1".into())).write_to(&mut text).unwrap();
+        let text = String::from_utf8(text).unwrap();
         let labels = r#"job_id="a\"} 1\nevil\\",mountpoint="/x""#;
         for line in [
             format!("regatta_io_write_bytes_total{{{labels}}} 5000"),

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::account::Account;
 use crate::jobs::{Job, Jobs, Snapshot};
-use crate::metrics::{self, Health};
+use crate::metrics::{Health, Scrape};
 use crate::profile::{Profiler, Subject};
 
 /// How often the kernel's tables are swept: more often for an account, whose file list should be whole.
@@ -153,7 +153,7 @@ impl Monitor {
     }
 
     /// A scrape, which includes every call that returned before it began.
-    pub(crate) fn metrics(&self, ceems_host: Option<&str>) -> String {
+    pub(crate) fn metrics(&self, ceems_host: Option<String>) -> Scrape {
         let state = &mut *self.state();
         state.take_events();
         state.probe.sweep_mounts(&mut |owner, change| {
@@ -162,7 +162,7 @@ impl Monitor {
         let probe = &state.probe;
         let health =
             Health { hooks: probe.hooks().name(), drops: probe.drops(), usage: probe.usage() };
-        metrics::render(&state.jobs, &health, ceems_host)
+        Scrape::of(&state.jobs, health, ceems_host)
     }
 
     /// The samples of one job or of all, since they began; none unless jobs are sampled.
