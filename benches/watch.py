@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
+import json
 import os
 import platform
+import sqlite3
 import statistics
 import subprocess
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 
-from harness import REGATTA, ROOT, Row, Words, available, compare, figure, interleave, run, timed
+from harness import (
+    REGATTA,
+    ROOT,
+    Row,
+    Words,
+    available,
+    compare,
+    figure,
+    interleave,
+    page_rows,
+    run,
+    timed,
+)
 
 MIB = 1 << 20
 PROGRAMS = ROOT / "benches/programs"
@@ -127,25 +141,24 @@ def bench_report(scratch: Path) -> list[Row]:
 def bench_page(scratch: Path) -> list[Row]:
     if not available("the page of 10,000 ranks", "chromium"):
         return []
-    page = scratch / "page.html"
-    run([REGATTA, "run", "-n", "10000", "--oversubscribe", "--report", "true"])
-    run([REGATTA, "report", "-o", page])
-    flags = "headless disable-gpu disable-quic no-first-run disable-sync"
-    flags += " disable-background-networking disable-component-update"
-    flags += " no-sandbox" * (os.geteuid() == 0)
-    browser = ["chromium", *(f"--{flag}" for flag in flags.split())]
-    browser += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={scratch}/browser"]
-    (seconds,) = interleave(3, timed([*browser, "--screenshot", page.as_uri()], scratch))
-    size, quick = page.stat().st_size / 1e6, statistics.median(seconds) < 2
-    name, spread = "page of 10,000 ranks", f"{min(seconds):.2f} to {max(seconds):.2f} s"
-    return [
-        Row(f"{name}, from starting Chromium", figure(seconds), "", spread, "< 2 s", quick),
-        Row(f"{name}, size", f"{size:.2f} MB", "", "", "< 5 MB", size < 5),
-    ]
+    run([REGATTA, "run", "-n", "1", "--report", "true"])
+    # One node may not have the descriptors for so many ranks, so the record's one is multiplied.
+    (path,) = scratch.glob("regatta-home/runs/*/record.sqlite")
+    with closing(sqlite3.connect(path)) as record, record:
+        job = json.loads(
+            record.execute("SELECT json FROM section WHERE name = 'job'").fetchone()[0]
+        )
+        job["ranks"] = [
+            job["ranks"][0] | {"rank": n, "host": f"node{n // 64}", "user_s": n * 7919 % 1000}
+            for n in range(10_000)
+        ]
+        record.execute("UPDATE section SET json = ? WHERE name = 'job'", [json.dumps(job)])
+    run([REGATTA, "report", "-o", scratch / "page.html"])
+    return page_rows("page of 10,000 ranks", scratch / "page.html")
 
 
 def bench_transfers(scratch: Path) -> list[Row]:
-    if not available("large transfers under watch", "cc", root=True):
+    if not available("large transfers under watch", "cc", "clang", root=True):
         return []
     rows = []
     with cgroup() as root:
@@ -157,6 +170,10 @@ def bench_transfers(scratch: Path) -> list[Row]:
             )
             name = f"watch, {size // MIB} MiB {call}s"
             rows.append(compare(name, ours, "unwatched", bare, unit="GB/s", at_least=0.98))
+        words = inside(root, loop(scratch, "read", MIB))
+        probes: list[Probe] = [lambda: watch(scratch, root), minimal(scratch, root, timing=True)]
+        ours, least = (speeds(MIB, ns) for ns in interleave(25, *(under(p, words) for p in probes)))
+        rows.append(compare("watch, 1 MiB reads", ours, "minimal probe", least, unit="GB/s"))
     return rows
 
 
