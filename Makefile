@@ -27,7 +27,7 @@ lint:
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	$(PYTHON_BIN)/ruff check .
 	$(PYTHON_BIN)/ruff format --check .
-	$(PYTHON_BIN)/mypy --strict benches
+	$(PYTHON_BIN)/mypy --strict benches examples crates/bind/src/python
 	grep -rlE --exclude-dir=target --exclude-dir=.git --exclude='*.rs' --exclude='*.md' \
 		'^#!.*\b(ba)?sh$$' . | xargs shellcheck
 

@@ -27,7 +27,7 @@ class IndexedFinder(machinery.FileFinder):
         )
         self._indexed_mtime = mtime
         self._indexed_names = frozenset(names.split("/"))
-        self._index_holds: "bool | None" = None
+        self._index_holds: bool | None = None
 
     def invalidate_caches(self) -> None:
         """Look at the folder again before trusting the index."""
