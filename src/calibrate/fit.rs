@@ -19,8 +19,9 @@ struct Link {
     goodput: f64,
     both_ways: f64,
     eager_limit: f64,
-    /// The processor's time for each byte, at each end.
+    /// The processor's time for each byte beyond the first `small`.
     copy: f64,
+    small: f64,
     burst: f64,
     send_buffer: f64,
     over_ip: bool,
@@ -33,8 +34,9 @@ impl Timings<'_> {
         let calls = get("empty_send")? + get("empty_receive")?;
         let overhead = calls.min(trip / 2.0) / 2.0;
         let goodput = large / (get("large_trip")? - trip).max(1e-9);
-        let copy =
-            (get("medium_send")? + get("medium_receive")? - calls).max(0.0) / 2.0 / medium.max(1.0);
+        let small = get("small")?;
+        let copy = (get("medium_send")? + get("medium_receive")? - calls).max(0.0)
+            / (medium - small).max(1.0);
         Some(Link {
             latency: trip / 2.0 - 2.0 * overhead,
             overhead,
@@ -42,9 +44,8 @@ impl Timings<'_> {
             both_ways: 2.0 * large / (get("large_exchange")? - trip).max(1e-9),
             eager_limit: get("eager_limit")?,
             copy,
-            // What arrived sooner than the steady rate allows.
-            burst: (medium - (get("medium_trip")? - trip - 2.0 * medium * copy) * goodput)
-                .clamp(0.0, medium),
+            small,
+            burst: get("burst")?,
             send_buffer: ((get("large_trip")? - trip - get("large_send")?) * goodput)
                 .clamp(0.0, large),
             over_ip: get("over_ip")? > 0.0,
@@ -72,6 +73,7 @@ impl Link {
         }
         if self.copy > 0.0 {
             table += &format!("copy = \"{}\"\n", Rate(1.0 / self.copy));
+            table += &format!("copy_threshold = \"{} B\"\n", self.small);
         }
         if self.over_ip {
             table += &format!("burst = \"{:.0} B\"\n", self.burst * framing);
@@ -108,8 +110,8 @@ pub(super) fn machine(output: &str, name: &str) -> Option<String> {
 fn timings_of_an_ideal_link_give_its_parameters_back() {
     // 1 GB/s, 10 us of latency, 1 us at each end, and no more than 1.5 GB/s both ways.
     let figures = "large 1e8,large_trip 0.100024,large_send 0.1,large_exchange 0.1333573,eager_limit 8192,\
-                   empty_trip 24e-6,empty_send 1e-6,empty_receive 1e-6,medium 8192,medium_trip 32.192e-6,\
-                   medium_send 1e-6,medium_receive 1e-6,over_ip 0";
+                   empty_trip 24e-6,empty_send 1e-6,empty_receive 1e-6,medium 8192,\
+                   medium_send 1e-6,medium_receive 1e-6,small 4096,burst 0,over_ip 0";
     let network: String =
         figures.split(',').map(|figure| format!("regatta network.{figure}\n")).collect();
     let output =

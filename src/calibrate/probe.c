@@ -161,6 +161,35 @@ static int eager_limit(double seconds_per_byte)
     return eager;
 }
 
+/* The processor's time for a message, at both ends together. */
+static double calls(int bytes, double seconds_per_byte)
+{
+    double pause = 200e-6 + 1.5 * bytes * seconds_per_byte;
+    return median(sending, bytes, pause, 31) + median(receiving, bytes, pause, 31);
+}
+
+/* The largest size, by doubling, whose calls take less than twice as long as an empty message's. */
+static int small_limit(double seconds_per_byte)
+{
+    double empty = calls(0, 0);
+    int small = 0;
+    for (int size = 256; size < medium && calls(size, seconds_per_byte) < 2 * empty; size *= 2)
+        small = size;
+    return small;
+}
+
+/* The most bytes of any message that arrive sooner than the steady rate allows. */
+static double burst(double pause, double seconds_per_byte)
+{
+    double empty = median(round_trip, 0, pause, 31), most = 0;
+    for (int size = 1024; size <= medium; size *= 2) {
+        double took = median(round_trip, size, pause, 31) - empty;
+        double early = took > 0 ? size - took / seconds_per_byte : size;
+        most = early > most ? early : most;
+    }
+    return most;
+}
+
 /* The bytes that this network namespace has sent over IP, or 0. */
 static double ip_bytes(void)
 {
@@ -197,8 +226,9 @@ static void measure(const char *name)
     report("empty_trip", median(round_trip, 0, 200e-6, SAMPLES));
     report("empty_send", median(sending, 0, 200e-6, SAMPLES));
     report("empty_receive", median(receiving, 0, 200e-6, SAMPLES));
+    report("small", small_limit(per_byte));
+    report("burst", burst(pause, per_byte));
     report("medium", medium);
-    report("medium_trip", median(round_trip, medium, pause, 31));
     report("medium_send", median(sending, medium, pause, 31));
     report("medium_receive", median(receiving, medium, pause, 31));
 }

@@ -137,8 +137,11 @@ pub struct Network {
     /// The processor time that a message takes at each end.
     #[serde(default)]
     pub overhead: Time,
-    /// How fast the processor at each end handles a message's bytes, if it has to.
+    /// How fast the sender's processor handles a message's bytes, if it has to.
     pub copy: Option<Rate>,
+    /// How many of a message's bytes `overhead` already covers.
+    #[serde(default)]
+    pub copy_threshold: Bytes,
     pub eager_limit: Option<Bytes>,
     /// How much of a message may still be unsent when its send returns.
     #[serde(default)]

@@ -67,12 +67,17 @@ impl<'a> Engine<'a> {
     /// The processor time that a message takes at each end, and whether it is sent eagerly.
     fn costs(&self, a: u32, b: u32, bytes: u64) -> (Time, bool) {
         match self.between(a, b) {
-            Some(network) => {
-                let copy = network.copy.map_or(Time::ZERO, |rate| rate.time(bytes));
-                (network.overhead + copy, bytes <= network.eager_limit())
-            }
+            Some(network) => (network.overhead, bytes <= network.eager_limit()),
             None => (self.machine.memory.overhead, bytes <= self.machine.memory.eager_limit.0),
         }
+    }
+
+    /// The sender's time for a message's bytes, which it spends while they are on their way.
+    fn copying(&self, a: u32, b: u32, bytes: u64) -> Time {
+        let time = |network: &Network| {
+            Some(network.copy?.time(bytes.saturating_sub(network.copy_threshold.0)))
+        };
+        self.between(a, b).and_then(time).unwrap_or_default()
     }
 
     /// Spends a strand's time on a message, and sets it on its way.
@@ -108,15 +113,20 @@ impl<'a> Engine<'a> {
     pub(super) fn send(&mut self, strand: u32, envelope: Envelope, bytes: u64, mode: Mode) -> u32 {
         let (cost, small) = self.costs(envelope.from, envelope.to, bytes);
         let eager = mode == Mode::Buffered || (small && mode != Mode::Synchronous);
-        let (stage, cost) = match (self.library, eager) {
-            (Library::Simgrid, _) => (Stage::Offer, cost),
-            (_, true) => (Stage::Eager, cost),
-            (_, false) => (Stage::Ask, self.costs(envelope.from, envelope.to, 0).0),
+        let stage = match (self.library, eager) {
+            (Library::Simgrid, _) => Stage::Offer,
+            (_, true) => Stage::Eager,
+            (_, false) => Stage::Ask,
         };
         let id = self.launch(strand, envelope, bytes, stage, cost);
-        if !eager {
-            let purpose = Purpose::Send(envelope);
-            self.messages[id].send = self.request(purpose, self.strands[strand].at);
+        if eager {
+            self.work(strand, Activity::Transfer, self.copying(envelope.from, envelope.to, bytes));
+        } else {
+            let request = self.request(Purpose::Send(envelope), self.strands[strand].at);
+            self.messages[id].send = request;
+            // What is buffered when the send returns has yet to be worked on.
+            self.requests[request].cost =
+                self.copying(envelope.from, envelope.to, bytes - self.head(id));
             // Adapters fetch the data themselves, but a socket must be written to.
             let network = self.between(envelope.from, envelope.to);
             if network.is_some_and(|network| network.protocol == Some(Protocol::Tcp)) {
@@ -161,6 +171,7 @@ impl<'a> Engine<'a> {
             Stage::Put,
             cost,
         );
+        self.work(strand, Activity::Transfer, self.copying(from, peer, bytes));
         let (purpose, cause) = (Purpose::Other(Activity::Transfer), self.strands[strand].at);
         let send = if blocking && !eager { self.request(purpose, cause) } else { NONE };
         (self.messages[id].send, self.messages[id].recv) = (send, self.request(purpose, cause));
@@ -238,9 +249,7 @@ impl<'a> Engine<'a> {
         let Message { envelope, bytes, stage, send, recv, cause, .. } = self.messages[id];
         self.messages.remove(id);
         if matches!(stage, Stage::Eager | Stage::Data) {
-            // Large messages are copied as they come, so only the last piece is left to do.
-            let limit = self.between(envelope.from, envelope.to).map_or(0, Network::eager_limit);
-            self.requests[recv].cost = self.costs(envelope.from, envelope.to, bytes.min(limit)).0;
+            self.requests[recv].cost = self.costs(envelope.from, envelope.to, bytes).0;
         }
         self.complete(send, time, cause);
         self.complete(recv, time, cause);
@@ -323,8 +332,7 @@ impl<'a> Engine<'a> {
             Stage::Eager | Stage::Ask | Stage::Offer => self.enqueue(id),
             Stage::Grant => {
                 let next = if self.head(id) < bytes { Stage::Head } else { Stage::Data };
-                let limit = self.between(from, to).map_or(0, Network::eager_limit);
-                let delay = self.costs(from, to, 0).0 + self.costs(from, to, bytes.min(limit)).0;
+                let delay = self.costs(from, to, 0).0.scaled(2.0);
                 self.proceed(id, next, self.attentive(sender), delay);
             }
             Stage::Get => self.proceed(id, Stage::Data, Cause::start(0), Time::ZERO),

@@ -88,7 +88,17 @@ fn an_eager_message_takes_its_overheads_its_bytes_and_the_latency() {
     assert_eq!(nanos(&one_message(1000), "network.overhead=100ns"), 2200.0);
     assert_eq!(nanos(&one_message(1000), "network.mtu=300 network.header=25"), 2100.0);
     assert_eq!(nanos(&one_message(1000), "network.burst=400"), 1600.0);
-    assert_eq!(nanos(&one_message(1000), "network.copy=10GB/s"), 2200.0);
+}
+
+#[test]
+fn a_sender_works_on_its_bytes_while_they_travel() {
+    assert_eq!(nanos(&one_message(1000), "network.copy=10GB/s"), 2000.0);
+    assert_eq!(
+        nanos(&one_message(1000), "network.copy=100MB/s network.copy_threshold=200"),
+        8000.0
+    );
+    let buffered = "network.copy=100MB/s network.send_buffer=4000";
+    assert_eq!(nanos(&one_message(10_000), buffered), 2000.0 + 6000.0 + 40_000.0);
 }
 
 #[test]
