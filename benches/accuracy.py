@@ -46,7 +46,9 @@ if sys.argv[2] == "0":
 
 
 @contextmanager
-def two_hosts(mbit: int, scratch: Path, burst: int = BURST) -> Iterator[Callable[[str, Words], str]]:
+def two_hosts(
+    mbit: int, scratch: Path, burst: int = BURST
+) -> Iterator[Callable[[str, Words], str]]:
     """Yields a way to run a regatta command with one rank on each host, each on its own core."""
     first, second = sorted(os.sched_getaffinity(0))[:2]
     core = f"case $1 in *.1) core={first} ;; *) core={second} ;; esac"

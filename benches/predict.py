@@ -6,6 +6,7 @@ import json
 import os
 import random
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -117,8 +118,10 @@ def bench_loggopsim(scratch: Path) -> Iterator[Row]:
 
 
 def bench_memory(scratch: Path) -> Iterator[Row]:
-    words = halo(scratch, 100_000)
-    _, status, usage = os.wait4(subprocess.Popen(words, stdout=subprocess.DEVNULL).pid, 0)
+    # Deleting so many files from a disk can take minutes.
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        words = halo(Path(folder), 100_000)
+        _, status, usage = os.wait4(subprocess.Popen(words, stdout=subprocess.DEVNULL).pid, 0)
     if status != 0:
         raise RuntimeError(f"{words} failed")
     peak = usage.ru_maxrss * 1024 / 1e6

@@ -11,6 +11,7 @@ import sys
 import tempfile
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from matplotlib import pyplot
 
@@ -19,22 +20,25 @@ REGATTA, FOLDER = (Path(word).resolve() for word in sys.argv[1:])
 # Compute is recorded anew, so each point is the median of several recordings.
 RECORDINGS = 3
 
+# Named lines, each from x to y.
+Series = dict[str, dict[Any, float]]
 
-def regatta(words):
-    command = [REGATTA, *words.split()]
+
+def regatta(words: str) -> str:
+    command = [str(REGATTA), *words.split()]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         sys.exit(f"regatta {words}:\n{done.stderr}")
     return done.stdout
 
 
-def predict(words):
+def predict(words: str) -> Any:
     return json.loads(regatta(f"predict --json {words}"))
 
 
-def record(ranks, program):
+def record(ranks: int, program: str) -> str:
     """Records a program several times, and returns the run with the median compute."""
-    runs = []
+    runs: list[tuple[float, str]] = []
     for _ in range(RECORDINGS):
         regatta(f"run --trace --oversubscribe -n {ranks} ./{program}")
         report = json.loads(regatta("report --json"))
@@ -42,8 +46,10 @@ def record(ranks, program):
     return sorted(runs)[RECORDINGS // 2][1]
 
 
-def plot(name, x_label, y_label, panels, y_scale="log"):
-    """Draws and prints `panels`, which hold series, which map x to y."""
+def plot(
+    name: str, x_label: str, y_label: str, panels: dict[str, Series], y_scale: str = "log"
+) -> None:
+    """Draws and prints `panels`, side by side."""
     figure, _ = pyplot.subplots(1, len(panels), figsize=(1.5 + 4.5 * len(panels), 3.4))
     for axes, (title, series) in zip(figure.axes, panels.items(), strict=True):
         ticks = list(next(iter(series.values())))
@@ -65,12 +71,13 @@ def plot(name, x_label, y_label, panels, y_scale="log"):
     figure.savefig(FOLDER / f"{name}.svg", metadata={"Date": None, "Creator": None})
 
 
-def infiniband_and_other_networks():
+def infiniband_and_other_networks() -> None:
     sizes = {"matmul": (250, 500, 1000), "table": (15, 20, 25)}
     others = ["infiniband-sdr", "sci", "rapidio", "ethernet-10g", "ethernet-1g"]
-    scaling, networks = {}, {}
+    scaling, networks = dict[str, Series](), dict[str, Series]()
     for name, each in sizes.items():
-        scaling[name], networks[f"{name} on 8 nodes"] = by_nodes, by_network = {}, {}
+        by_nodes = scaling.setdefault(name, {})
+        by_network = networks.setdefault(f"{name} on 8 nodes", {})
         for program in (f"{name} {size}" for size in each):
             runs = {nodes: record(nodes, program) for nodes in (2, 4, 8)}
             by_nodes[program] = {n: milliseconds(run, "fase") for n, run in runs.items()}
@@ -79,14 +86,14 @@ def infiniband_and_other_networks():
     plot("networks", "network", "ms", networks)
 
 
-def milliseconds(run, machine):
-    return 1000 * predict(f"{run} --machine {machine} --fidelity packet")["predicted_s"]
+def milliseconds(run: str, machine: str) -> float:
+    return 1000 * float(predict(f"{run} --machine {machine} --fidelity packet")["predicted_s"])
 
 
-def cache_bypass():
+def cache_bypass() -> None:
     lines = (HERE / "substitute.c").read_text().splitlines()
     update = next(number for number, line in enumerate(lines, 1) if "^= value" in line)
-    series = {}
+    series: Series = {}
     for bits in range(13, 21):
         words = f"--machine fase --bypass substitute.c:{update} -- ./substitute {bits}"
         plain, *policies = json.loads(regatta(f"cache --json {words}"))["policies"]
@@ -97,8 +104,8 @@ def cache_bypass():
     plot("cache", "substitution table, KiB", "speed-up over no bypass", panel, "linear")
 
 
-def corner_turn():
-    series = {}
+def corner_turn() -> None:
+    series: Series = {}
     for nodes in (4, 8, 16):
         run = record(nodes, "corner-turn 1024")
         series[f"{nodes} nodes"] = {
@@ -108,7 +115,7 @@ def corner_turn():
     plot("corner-turn", "link rate, Gb/s", "ms", {"Corner turn on RapidIO": series})
 
 
-def fpga_offload():
+def fpga_offload() -> None:
     host, fpga = {}, {}
     for n in (125, 250, 350, 500, 700, 1000):
         data = f"--set kernel.input={12 * n * n} --set kernel.output={4 * n * n}"
@@ -121,7 +128,7 @@ def fpga_offload():
             print(f"break-even size: {small * (large / small) ** (loss / (loss - gain)):.0f}")
 
 
-def athena():
+def athena() -> None:
     # Mean times of the Intel MPI Benchmarks, from github.com/hpc-uk/archer-benchmarks.
     print("\nAlltoall of 64 KiB on Athena: nodes, and ms measured, by flows and by packets")
     for nodes, measured in ((2, 5.560), (8, 40.137), (32, 310.428)):
@@ -130,7 +137,7 @@ def athena():
         print(f"{nodes:<18}{measured:15.4g}{flows:15.4g}{milliseconds('trace', 'athena'):15.4g}")
 
 
-def main():
+def main() -> None:
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "regatta"})
     FOLDER.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
