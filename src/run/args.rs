@@ -71,7 +71,7 @@ pub(crate) struct Args {
     /// Place each rank by a line of `rank N=HOST slot=CORES`
     #[arg(long, alias = "rf", value_name = "FILE", help_heading = "Placement")]
     pub(super) rankfile: Option<PathBuf>,
-    /// Allow more ranks than there are slots
+    /// Allow more ranks than the slots that you or the batch system stated
     #[arg(long, help_heading = "Placement")]
     pub(super) oversubscribe: bool,
     /// Count hardware threads as cores
