@@ -1,7 +1,7 @@
 //! Turning the kernel's running totals into named changes.
 
 use std::collections::HashMap;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash, RandomState};
 use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
@@ -77,7 +77,9 @@ type Standings<'a> = &'a dyn Fn(Owner) -> Standing;
 struct Tally<K, V, C> {
     name: &'static str,
     table: Table<K, V>,
-    reported: FxHashMap<K, (Box<C>, Instant)>,
+    /// By a keyed hash, since a key may hold a whole path.
+    reported: FxHashMap<u64, (Box<C>, Instant)>,
+    hasher: RandomState,
     idle: Duration,
     /// An entry's counters, or none while the kernel is still naming it.
     counters: fn(&K, &V) -> Option<C>,
@@ -94,6 +96,7 @@ impl<K: Pod + Eq + Hash, V: Pod, C: Counters> Tally<K, V, C> {
             name,
             table: Table::of(object, name)?,
             reported: FxHashMap::default(),
+            hasher: RandomState::new(),
             idle,
             counters,
         })
@@ -106,8 +109,10 @@ impl<K: Pod + Eq + Hash, V: Pod, C: Counters> Tally<K, V, C> {
         let idle = if crowded && self.idle == PATH_IDLE { Duration::ZERO } else { self.idle };
         let mut leaving = Vec::new();
         self.table.each(|key, value| {
-            let (last, changed) =
-                self.reported.entry(*key).or_insert_with(|| (bytemuck::zeroed_box(), now));
+            let (last, changed) = self
+                .reported
+                .entry(self.hasher.hash_one(key))
+                .or_insert_with(|| (bytemuck::zeroed_box(), now));
             let standing = standing(layout::read(bytemuck::bytes_of(key)));
             let gain = (self.counters)(key, value).map(|total| total.since(last));
             if let Some(gain) = gain.filter(|gain| standing != Standing::Unknown && !gain.is_zero())
@@ -122,7 +127,10 @@ impl<K: Pod + Eq + Hash, V: Pod, C: Counters> Tally<K, V, C> {
             }
         });
         for key in leaving {
-            let last = self.reported.remove(&key).map_or(C::zeroed(), |(last, _)| *last);
+            let last = self
+                .reported
+                .remove(&self.hasher.hash_one(key))
+                .map_or(C::zeroed(), |(last, _)| *last);
             let Some(value) = self.table.take(&key) else { continue };
             let gain = (self.counters)(&key, &value).map(|total| total.since(&last));
             if let Some(gain) = gain.filter(|gain| !gain.is_zero()) {
