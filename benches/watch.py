@@ -179,7 +179,8 @@ def bench_transfers(scratch: Path) -> list[Row]:
 
 def added_by(rounds: int, words: Words, *probes: Probe) -> list[list[float]]:
     """The nanoseconds that each probe adds to a call, round by round."""
-    bare, *probed = interleave(rounds, *(under(probe, words) for probe in (nullcontext, *probes)))
+    measures = [under(probe, words) for probe in probes]
+    bare, *probed = interleave(rounds, under(nullcontext, words), *measures)
     return [[each - statistics.median(bare) for each in samples] for samples in probed]
 
 
