@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
-use regatta_record::Home;
+use regatta_record::{Home, RunId};
 use regatta_sim::machine::{BUILT_IN, MachineFile};
 use regatta_sim::{Activity, Fidelity, Machine, Options, Prediction, Time, collective, replay};
 use regatta_trace::perfetto::{self, Slice};
@@ -30,7 +30,7 @@ use crate::whole_file;
 
 Built-in machines:\n  {}", built_in_names()))]
 pub(crate) struct Args {
-    /// A run id or `last`, a folder of traces, a SimGrid trace or a GOAL schedule [default: last]
+    /// A run id or `last` (the last traced run), a folder of traces, a SimGrid trace or a GOAL schedule [default: last]
     #[arg(value_name = "RUN|TRACE")]
     trace: Option<String>,
     /// A built-in machine, a machine file or a SimGrid platform
@@ -78,6 +78,11 @@ fn built_in_names() -> String {
     names.chunks(6).map(|line| line.join(", ")).collect::<Vec<_>>().join(",\n  ")
 }
 
+fn no_machine() -> ! {
+    let message = format!("give --machine, with a file or one of:\n  {}\n", built_in_names());
+    clap::Error::raw(clap::error::ErrorKind::MissingRequiredArgument, message).exit()
+}
+
 pub(crate) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     // `--sweep` takes several values, so it also takes a trace that follows it.
     if args.trace.is_none() && args.sweep.len() > 1 {
@@ -88,8 +93,7 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let machine =
         machine.map(|name| anyhow::Ok(machine_file(name)?.machine(&args.set)?)).transpose()?;
     if machine.is_none() && args.perfetto.is_none() && args.simgrid.is_none() {
-        let message = format!("give --machine, with a file or one of:\n  {}\n", built_in_names());
-        clap::Error::raw(clap::error::ErrorKind::MissingRequiredArgument, message).exit();
+        no_machine();
     }
     let (trace, folder) = open(args.trace.as_deref().unwrap_or("last"))?;
     if let Some(folder) = &args.simgrid {
@@ -169,7 +173,9 @@ fn show(args: &Args, trace: &Trace, mut document: Value, lines: &[String]) -> io
         document["sweep"] = document["sweep"].take();
         return writeln!(out, "{document:#}");
     }
-    lines.iter().chain(&text::unmodelled(&unmodelled)).try_for_each(|line| writeln!(out, "{line}"))
+    let remarks =
+        recorded.then(|| text::recorded(trace)).into_iter().chain(text::unmodelled(&unmodelled));
+    lines.iter().cloned().chain(remarks).try_for_each(|line| writeln!(out, "{line}"))
 }
 
 /// The machine of that name, or else the file.
@@ -196,11 +202,19 @@ fn open(name: &str) -> anyhow::Result<(Trace, Option<PathBuf>)> {
         return Ok((Trace::open(if files.is_dir() { &files } else { path })?, None));
     }
     let home = Home::from_env();
-    let run = home.find(name)?;
-    let folder = home.dir(&run);
-    if native::files(&folder.join("files")).unwrap_or_default().is_empty() {
-        bail!("run {run} has no trace; record one with `regatta run --trace`");
+    let traced = |run: &RunId| {
+        native::files(&home.dir(run).join("files")).is_ok_and(|files| !files.is_empty())
+    };
+    let mut run = home.find(name)?;
+    if !traced(&run) {
+        let earlier =
+            (name == "last").then(|| home.last(|header| traced(&header.run)).ok()).flatten();
+        run = earlier.with_context(|| {
+            format!("run {run} has no trace; record one with `regatta run --trace`")
+        })?;
+        crate::say(&format!("predicting run {run}, the last with a trace"));
     }
+    let folder = home.dir(&run);
     Ok((native::read(&folder.join("files"))?, Some(folder)))
 }
 

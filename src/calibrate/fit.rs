@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use regatta_sim::Time;
-use regatta_sim::units::Rate;
+use regatta_sim::units::{Bytes, Rate};
 
 /// What Ethernet and TCP add to each byte, in the framing that the simulator assumes for TCP.
 const TCP_FRAMING: f64 = 1538.0 / 1448.0;
@@ -54,10 +54,9 @@ impl Timings<'_> {
 }
 
 impl Link {
-    fn table(&self, name: &str, framing: f64) -> String {
+    fn table(&self, name: &str, bandwidth: &str) -> String {
         format!(
-            "\n[{name}]\nbandwidth = \"{}\"\nlatency = \"{}\"\noverhead = \"{}\"\neager_limit = \"{} B\"\n",
-            Rate(self.goodput * framing),
+            "\n[{name}]\nbandwidth = \"{bandwidth}\"\nlatency = \"{}\"\noverhead = \"{}\"\neager_limit = \"{} B\"\n",
             Time::from_seconds(self.latency),
             Time::from_seconds(self.overhead),
             self.eager_limit,
@@ -66,7 +65,7 @@ impl Link {
 
     fn network(&self) -> String {
         let framing = if self.over_ip { TCP_FRAMING } else { 1.0 };
-        let mut table = self.table("network", framing);
+        let mut table = self.table("network", &Rate(self.goodput * framing).to_string());
         if self.both_ways < 2.0 * self.goodput {
             table +=
                 &format!("duplex = \"{}\"\n", Rate(self.both_ways.max(self.goodput) * framing));
@@ -81,6 +80,11 @@ impl Link {
         }
         table
     }
+}
+
+/// A rate as memory's are given.
+fn in_bytes(rate: f64) -> String {
+    format!("{}/s", Bytes(rate as u64))
 }
 
 /// The machine file for the probe's `output`, unless it measured no link.
@@ -101,8 +105,11 @@ pub(super) fn machine(output: &str, name: &str) -> Option<String> {
         serde_json::json!(name),
         get("node.ranks")?,
     );
-    file += &memory.map_or_else(|| "\n[memory]\n".to_owned(), |memory| memory.table("memory", 1.0));
-    file += &format!("reduce = \"{}\"\n", Rate(get("node.reduce")?));
+    file += &memory.map_or_else(
+        || "\n[memory]\n".to_owned(),
+        |memory| memory.table("memory", &in_bytes(memory.goodput)),
+    );
+    file += &format!("reduce = \"{}\"\n", in_bytes(get("node.reduce")?));
     Some(file + &network.as_ref().map_or(String::new(), Link::network))
 }
 
@@ -117,7 +124,7 @@ fn timings_of_an_ideal_link_give_its_parameters_back() {
     let output =
         network + "noise\nregatta node.ranks 1\nregatta node.reduce 1e9\nregatta node.open_mpi 0\n";
     let file = machine(&output, "a \"test\"").unwrap();
-    let expected = "[network]\nbandwidth = \"8 Gb/s\"\nlatency = \"10 us\"\noverhead = \"1 us\"\n\
+    let expected = "[network]\nbandwidth = \"8 Gb/s\"\nlatency = \"10 µs\"\noverhead = \"1 µs\"\n\
                     eager_limit = \"8192 B\"\nduplex = \"12 Gb/s\"\n";
     assert!(file.ends_with(expected), "{file}");
     regatta_sim::machine::MachineFile::parse(&file, "test").unwrap();

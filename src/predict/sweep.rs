@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use maud::{Markup, Render};
 use rayon::prelude::*;
@@ -53,7 +53,7 @@ impl Sweep {
             let (named, keys): (Vec<_>, Vec<_>) =
                 settings.iter().cloned().partition(|(key, _)| key == "machine");
             let name = named.first().map(|named| &named.1).or(args.machine.as_ref());
-            let name = name.context("a sweep needs --machine, or the key `machine`")?;
+            let name = name.unwrap_or_else(|| super::no_machine());
             if !files.contains_key(name) {
                 files.insert(name.clone(), machine_file(name)?);
             }
@@ -122,20 +122,22 @@ impl Sweep {
     }
 
     fn lines(&self, points: &[Point<'_>], frontier: &[usize]) -> Vec<String> {
-        let headings = ["predicted", "compute", "transfer", "waiting", "price"].map(String::from);
-        let mut rows =
-            vec![self.keys().chain(headings.into_iter().take(4 + frontier.len().min(1))).collect()];
+        let found = || points.iter().filter_map(|point| point.outcome.as_ref().ok());
+        let occurs = |&activity: &Activity| {
+            Activity::ALL[..3].contains(&activity)
+                || found().any(|one| one.split.of(activity) > Time::ZERO)
+        };
+        let parts: Vec<_> = Activity::ALL.into_iter().filter(occurs).collect();
+        let headings = ["predicted"].into_iter().chain(parts.iter().map(|part| part.name()));
+        let headings = headings.chain((!frontier.is_empty()).then_some("price"));
+        let mut rows = vec![self.keys().chain(headings.map(String::from)).collect()];
         let mut remarks = Vec::new();
         for (index, point) in points.iter().enumerate() {
             let mut row: Vec<_> = point.values().collect();
             match &point.outcome {
                 Ok(found) => {
                     row.push(found.time.to_string());
-                    row.extend(
-                        Activity::ALL[..3]
-                            .iter()
-                            .map(|&activity| found.split.of(activity).to_string()),
-                    );
+                    row.extend(parts.iter().map(|&activity| found.split.of(activity).to_string()));
                     let mark = if frontier.contains(&index) { " *" } else { "" };
                     row.extend(found.price.map(|price| Unit::Count.format(price) + mark));
                 }

@@ -2,7 +2,7 @@
 
 use regatta_report::Unit;
 use regatta_sim::{Activity, Blocked, Prediction, Time};
-use regatta_trace::CallTotal;
+use regatta_trace::{CallTotal, Program, Trace};
 
 /// How many ranks, calls and links a line names.
 const NAMED: usize = 3;
@@ -80,6 +80,22 @@ pub(super) fn offload(with: Time, without: Time) -> String {
     format!(
         "  {without} without the FPGAs: a speed-up of {:.2}",
         without.0 as f64 / with.0.max(1) as f64
+    )
+}
+
+/// How the recording went, so that a run that was starved of cores does not look mispredicted.
+pub(super) fn recorded(trace: &Trace) -> String {
+    let (mut span, mut sums) = (0.0, [0.0; 3]);
+    for (entered, event) in trace.programs.iter().flat_map(Program::timed_events) {
+        span = f64::max(span, entered as f64 + event.time as f64);
+        let parts = [event.compute, event.time, event.lost];
+        sums.iter_mut().zip(parts).for_each(|(sum, nanos)| *sum += nanos as f64);
+    }
+    let [compute, calls, lost] =
+        sums.map(|sum| Time::from_seconds(sum / 1e9 / f64::from(trace.ranks())));
+    format!(
+        "as recorded: {}; a rank's mean was {compute} of compute, {calls} in calls, {lost} waiting for a core",
+        Time::from_seconds(span / 1e9)
     )
 }
 

@@ -73,7 +73,7 @@ fn a_sweep_finds_the_frontier_and_the_cheapest_machine_in_time() {
     scratch
         .regatta(&format!("predict {words}"))
         .ok()
-        .prints("cheapest within 600 us: machine=fair");
+        .prints("cheapest within 600 µs: machine=fair");
 }
 
 #[test]
@@ -105,6 +105,7 @@ fn a_wrong_machine_is_refused_with_its_place() {
     refused("--machine m.toml --fidelity packet").exits(1).says("needs `network.protocol`");
     refused("--machine infinband").exits(1).says("infiniband-edr");
     refused("--machine /dev/zero").exits(1).says("at most 1 MiB");
+    refused("--sweep node.cores=1,2").exits(2).says("give --machine");
     refused("").exits(2).says("give --machine");
 }
 

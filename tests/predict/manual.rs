@@ -24,7 +24,11 @@ fn follow(page: &str) -> Finished {
 fn predicting() {
     need!("mpicc");
     let shown = follow("predict.md").prints("for 4 ranks on 4 nodes of ethernet-1g");
-    shown.prints("cheapest within 1 s").prints("without the FPGAs");
+    shown
+        .prints("cheapest within 1 s")
+        .prints("without the FPGAs")
+        .prints("  storage  ")
+        .prints("as recorded: ");
 }
 
 #[test]

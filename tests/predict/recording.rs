@@ -147,6 +147,8 @@ fn a_killed_run_is_predicted_as_far_as_it_got() {
     run.signal(Signal::TERM);
     assert_ne!(run.wait().code, 0);
     assert!(call(&recorded(&scratch), "MPI_Barrier").0 >= 19);
+    // A later run with no trace, such as that of `calibrate`, is passed over.
+    scratch.regatta("run -n 1 true").ok();
     let prediction = predict(&scratch, "--machine ethernet-1g");
     assert!(prediction["complete"] == false && number(&prediction["predicted_s"]) > 0.05);
 }

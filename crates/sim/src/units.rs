@@ -247,7 +247,7 @@ impl fmt::Display for Time {
         if self.0 == 0 {
             f.pad("0 s")
         } else {
-            scaled(f, self.0 as f64 / 1e3, &["ns", "us", "ms", "s"])
+            scaled(f, self.0 as f64 / 1e3, &["ns", "µs", "ms", "s"])
         }
     }
 }
@@ -295,7 +295,7 @@ mod tests {
 
     #[test]
     fn what_is_printed_reads_back() {
-        assert_eq!(Time(1_234_567).to_string(), "1.235 us");
+        assert_eq!(Time(1_234_567).to_string(), "1.235 µs");
         assert_eq!(Time(999_999_999).to_string(), "1 ms");
         assert_eq!(Rate(12.5e9).to_string().parse(), Ok(Rate(12.5e9)));
     }
