@@ -34,6 +34,9 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let report_of = |name: &str| Report::of(&home.open(&home.find(name)?)?);
     let report = report_of(&args.run)?;
     let other = args.against.as_deref().map(report_of).transpose()?;
+    if other.as_ref().is_some_and(|other| other.header.run == report.header.run) {
+        anyhow::bail!("both name run {}; `regatta runs` lists the others", report.header.run);
+    }
     let (json, summary, page, name) = match &other {
         None => (report.to_json(), report.summary(), report.page(), PAGE.to_owned()),
         Some(against) => {

@@ -21,7 +21,7 @@ use crate::say;
 Users reach it through /run/regatta/watch.sock, or the path in REGATTA_WATCH_SOCKET.")]
 pub(crate) struct Args {
     /// Where to serve metrics and profiles
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9747")]
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9747", value_parser = address)]
     listen: String,
     /// Watch only this cgroup and those below it; may be repeated
     #[arg(long, value_name = "PATH")]
@@ -51,6 +51,13 @@ pub(crate) struct Args {
     /// Require the `user:password` or bearer token that this file holds
     #[arg(long, value_name = "FILE")]
     auth_file: Option<PathBuf>,
+}
+
+fn address(text: &str) -> Result<String, &'static str> {
+    match text.rsplit_once(':') {
+        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(text.into()),
+        _ => Err("expected a host and port, such as 127.0.0.1:9747 or [::]:9747"),
+    }
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {

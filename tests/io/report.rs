@@ -248,6 +248,8 @@ fn a_missing_run_or_folder_is_named() {
     scratch.regatta("report").run().exits(1).says("no runs are recorded");
     scratch.regatta("run true").ok();
     assert_eq!(scratch.regatta("report --json").ok().json()["io"], Value::Null);
+    scratch.regatta("report").ok().prints("I/O was not measured");
+    scratch.regatta("report --against last").run().exits(1).says("both name run");
     scratch.regatta("report nonesuch").run().exits(1).says("`nonesuch`");
     scratch.regatta("report -o absent/page.html").run().exits(1).says("absent/page.html");
 }

@@ -135,6 +135,17 @@ fn counts_in_a_container_carry_its_own_mount_points() {
 }
 
 #[test]
+fn a_watched_cgroup_that_is_removed_and_made_again_is_still_counted() {
+    need!(root);
+    let (scratch, root) = (scratch!(), Cgroup::v2());
+    let watch = Watch::start(&scratch, &root, "");
+    fs::remove_dir(&root.0).unwrap();
+    watch.scrape();
+    watch.run(&scratch, &root.child("job"), &["data"], "printf 123 > data/file");
+    assert_eq!(watch.scrape().io("write_bytes", "job", scratch.path("data")), 3);
+}
+
+#[test]
 fn a_guest_is_named_by_its_uuid_and_a_sluid_by_its_step_daemon() {
     need!(root, "bash");
     let (scratch, root) = (scratch!(), Cgroup::v2());
@@ -297,7 +308,9 @@ fn a_user_gets_a_full_account_and_sees_no_other_users_file_names() {
         .prints("bob-lost")
         .prints("\"job_id\": \"ann\"");
     assert!(!seen.stdout.contains("ann-secret"));
-    ask(&ann, "run -n 1 --report true").says("outside the cgroups that it watches");
+    ask(&ann, "run -n 1 --report true")
+        .says("outside the cgroups that it watches")
+        .says("inside a job");
 }
 
 #[test]
@@ -368,6 +381,7 @@ fn wrong_settings_are_named() {
     let watch = |flags: &str| {
         scratch.regatta(&format!("watch --listen 127.0.0.1:0 {flags}")).run().exits(1)
     };
+    scratch.regatta("watch --cgroup . --listen 9747").run().exits(2).says("such as 127.0.0.1:");
     watch("--cgroup .").says(".: not a cgroup");
     watch("--cgroup absent").says("absent: No such file");
     scratch.write("empty", "\n");

@@ -107,6 +107,8 @@ pub(crate) struct Cgroups {
     counted: Table<Owner, u32>,
     known: HashMap<Owner, Cgroup>,
     scanned: Option<Instant>,
+    /// Roots that were removed. No parent is watched that would announce their return.
+    absent: Vec<PathBuf>,
 }
 
 impl Cgroups {
@@ -116,6 +118,7 @@ impl Cgroups {
             counted: Table::of(object, "cgroups")?,
             known: HashMap::new(),
             scanned: None,
+            absent: Vec::new(),
         })
     }
 
@@ -127,7 +130,9 @@ impl Cgroups {
     pub(crate) fn removed(&mut self, owner: Owner) -> Option<Event> {
         self.counted.remove(&owner);
         self.known.shrink_to(4 * self.known.len());
-        self.known.remove(&owner).map(|_| Event::CgroupRemoved(owner))
+        let cgroup = self.known.remove(&owner)?;
+        self.absent.extend((cgroup.depth == 0).then_some(cgroup.dir));
+        Some(Event::CgroupRemoved(owner))
     }
 
     pub(crate) fn ignore(&self, owner: Owner) {
@@ -152,7 +157,8 @@ impl Cgroups {
     /// Walks the trees if that is due. A folder enters the kernel's list before it is read, so a
     /// child made meanwhile is either read or announced.
     pub(crate) fn scan(&mut self, events: &mut Vec<Event>) {
-        if self.scanned.is_some_and(|then| then.elapsed() < RESCAN) {
+        let returned = self.absent.extract_if(.., |dir| dir.exists()).count();
+        if returned == 0 && self.scanned.is_some_and(|then| then.elapsed() < RESCAN) {
             return;
         }
         let mut seen = HashSet::new();

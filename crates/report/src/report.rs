@@ -90,7 +90,14 @@ impl Report {
             lines.push(format!("    fix: {}", finding.fix.text()));
         }
         if self.findings.is_empty() {
-            lines.push("  no findings".into());
+            let unmeasured = match self.json.get("io").and_then(|io| io["source"].as_str()) {
+                None if self.header.kind == regatta_record::Kind::Run => {
+                    ", but I/O was not measured: run with --report"
+                }
+                Some("proc") => ", but those about I/O need the full account",
+                _ => "",
+            };
+            lines.push(format!("  no findings{unmeasured}"));
         }
         lines.iter().map(|line| printable(line)).collect()
     }

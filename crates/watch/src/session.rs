@@ -29,7 +29,12 @@ pub struct Unavailable {
 
 impl Unavailable {
     fn new(own: &Error, daemon: &io::Error) -> Self {
+        let absent = [io::ErrorKind::NotFound, io::ErrorKind::ConnectionRefused];
+        let absent = absent.contains(&daemon.kind());
         let cure = match own {
+            Error::Privilege if !absent => {
+                "run as root, or inside a job that `regatta watch` covers"
+            }
             Error::Privilege => {
                 "run as root, or ask an administrator to run `regatta watch` on the node"
             }
@@ -38,9 +43,9 @@ impl Unavailable {
                 "use Linux 5.13 or later, outside a container that forbids bpf(2); REGATTA_BPF_LOG=1 shows more"
             }
         };
-        let cause = match daemon.kind() {
-            io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => own.to_string(),
-            _ => format!(
+        let cause = match absent {
+            true => own.to_string(),
+            false => format!(
                 "{own}, and `regatta watch` at {} gave no account: {daemon}",
                 socket::path().display()
             ),

@@ -106,7 +106,8 @@ impl Top {
     /// At most `height` lines of at most `width` characters, and which of them is selected.
     pub fn lines(&self, width: usize, height: usize) -> (Vec<String>, Option<usize>) {
         let jobs = self.jobs();
-        let title = format!("regatta top: {} jobs, {} hooks", jobs.len(), self.now.hooks);
+        let noun = if jobs.len() == 1 { "job" } else { "jobs" };
+        let title = format!("regatta top: {} {noun}, {} hooks", jobs.len(), self.now.hooks);
         let mut screen = Screen { top: self, width, lines: vec![title, String::new()] };
         let mut selected = None;
         match jobs.iter().find(|(job, _)| self.inside && Some(&job.id) == self.selected.as_ref()) {
