@@ -86,3 +86,56 @@ fn a_run_goes_on_and_can_be_resumed_without_its_record() {
     flow(&scratch, failed.stderr.rsplit("regatta flow").next().unwrap()).ok();
     assert_eq!(scratch.read("count"), "\n");
 }
+
+#[test]
+fn a_flag_after_the_script_is_not_passed_over() {
+    let scratch = project(r#"file o <"out"> = sh("touch $1"); // arg("dryrun")"#);
+    for (words, flag) in
+        [("-n=3 -dryrun", "-dryrun"), ("--typecheck", "--typecheck"), ("-resume last", "-resume")]
+    {
+        let refused = flow(&scratch, &format!("main.swift {words}")).run().exits(1);
+        refused.says(&format!("error: `{flag}` follows the script"));
+    }
+    assert_eq!(listing(&scratch), ["main.swift"]);
+    flow(&scratch, "main.swift -sites slurm -resume=1")
+        .ok()
+        .says("warning: `-sites` follows")
+        .says("warning: `-resume=1` follows");
+    scratch.write("own.swift", r#"trace(arg("dryrun"));"#);
+    flow(&scratch, "own.swift -dryrun").ok().prints("trace: true").says("warning: `-dryrun`");
+    assert_eq!(flow(&scratch, "-ui none own.swift -dryrun=no").ok().stderr, "");
+}
+
+#[test]
+fn an_argument_without_its_equals_sign_is_pointed_out() {
+    let scratch = project(r#"trace(toInt(arg("n")));"#);
+    flow(&scratch, "main.swift -n 3").run().exits(2).says("write `-n=3`");
+}
+
+#[test]
+fn a_failed_run_and_its_summary_give_the_cause() {
+    let scratch = project("int a; int b; a=b+1; b=a+1;");
+    flow(&scratch, "main.swift").run().exits(2).says("The run failed: deadlock: ");
+    scratch.regatta("report").ok().prints("cause: deadlock: ");
+    let scratch = project(r#"file o <"out"> = sh("exit 7");"#);
+    flow(&scratch, "main.swift").run().exits(2);
+    scratch
+        .regatta("report")
+        .ok()
+        .prints("first failed task: app `sh` ")
+        .prints("7 (main.swift:4:");
+}
+
+#[test]
+fn errors_say_what_to_write_instead() {
+    let scratch = scratch!();
+    for (script, advice) in [
+        (r#"import "stdlib.v2"; tracef("a");"#, "use `trace`"),
+        (r#"import "stdlib.v2"; printf("a");"#, "use `trace`"),
+        ("app f() { ./sim; }", "path in quotes"),
+        ("app f() { /bin/sim; }", "path in quotes"),
+    ] {
+        scratch.write("main.swift", script);
+        flow(&scratch, "main.swift").run().exits(3).says(advice);
+    }
+}

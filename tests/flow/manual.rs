@@ -31,3 +31,42 @@ fn the_commands_in_the_manual_work() {
     assert_eq!(scratch.read("counts.out"), "2\n1\n");
     assert_eq!(report(&scratch)["tasks"]["skipped"], 3);
 }
+
+#[test]
+fn a_changed_input_reruns_as_much_as_the_manual_says() {
+    for (flags, done) in [("", 3), ("-fileGCEnabled false", 2)] {
+        let scratch = scratch!();
+        scratch.write("words.swift", &blocks("flow.md", "swift")[0]);
+        scratch.write("a.txt", "one two");
+        scratch.write("b.txt", "three");
+        flow(&scratch, &format!("{flags} words.swift")).ok();
+        scratch.write("b.txt", "three four five");
+        flow(&scratch, "-resume last").ok();
+        assert_eq!(scratch.read("counts.out"), "2\n3\n");
+        assert_eq!(report(&scratch)["tasks"]["done"], done, "{flags}");
+    }
+}
+
+#[test]
+fn an_edited_executable_reruns_only_if_it_is_an_input() {
+    let scratch = project(
+        r#"app (file o) run(file program) { sh @program stdout=@o; }
+        file sim <"sim">; file a <"a"> = run(sim); file b <"b"> = sh("sh ~/sim > $1");"#,
+    );
+    scratch.write("sim", "echo old");
+    flow(&scratch, "main.swift").ok();
+    scratch.write("sim", "echo newer");
+    flow(&scratch, "-resume last").ok();
+    assert_eq!([scratch.read("a"), scratch.read("b")], ["newer\n", "old\n"]);
+}
+
+#[test]
+fn only_a_stream_sent_to_a_mapped_output_is_kept() {
+    let scratch = project(
+        r#"app (file log) f() { sh "-c" "echo said >&2" stdout="plain" stderr=@log; }
+        file kept <"f.log"> = f(); file unmapped = f();"#,
+    );
+    flow(&scratch, "main.swift").ok();
+    assert_eq!(scratch.read("f.log"), "said\n");
+    assert_eq!(listing(&scratch), ["f.log", "main.swift"]);
+}

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use regatta_swift::Diagnostic;
+use regatta_swift::{Diagnostic, Sources, first_literals};
 
 use crate::config::{self, GLOBAL_KEYS, IGNORED_KEYS, modern_key};
 
@@ -53,6 +53,9 @@ const OWN_FLAGS: [&str; 13] = [
     "help",
     "version",
 ];
+
+/// Flags that hold work back, so that to overlook one would run what was not meant to run.
+const RESTRAINING_FLAGS: [&str; 4] = ["dryrun", "typecheck", "compileonly", "resume"];
 
 /// Flags of Swift/K that change nothing here, and whether each takes a value.
 const IGNORED_FLAGS: [(&str, bool); 8] = [
@@ -121,6 +124,38 @@ impl Options {
         options.script = if options.source.is_none() { rest.next() } else { None };
         options.arguments = rest.collect();
         Ok(options)
+    }
+
+    /// Errors and warnings about words after the script that will not do what they seem to.
+    pub(crate) fn review_arguments(&self, scripts: &Sources) -> Vec<Diagnostic> {
+        if self.arguments.is_empty() {
+            return Vec::new();
+        }
+        let (names, formats) = (first_literals(scripts, "arg"), first_literals(scripts, "args"));
+        let review = |(at, word): (usize, &String)| {
+            let name = word.strip_prefix('-')?.trim_start_matches('-');
+            let (name, is_bare) = name.split_once('=').map_or((name, true), |it| (it.0, false));
+            let is_for_arg = names.iter().any(|it| it == name);
+            let mut keys = formats.iter().flat_map(|it| it.split(['[', ']', ' ', '=', ':']));
+            let is_read = is_for_arg || keys.any(|key| key.trim_start_matches('-') == name);
+            let value = self.arguments.get(at + 1).filter(|next| !next.starts_with('-'));
+            if let Some(value) = value.filter(|_| is_bare && is_for_arg) {
+                let problem = Diagnostic::new(format!("`{word} {value}` sets `{name}` to `true`"));
+                return Some(problem.help(format!("write `{word}={value}`")).warning());
+            }
+            let flag = name.to_lowercase();
+            let restrains = RESTRAINING_FLAGS.contains(&flag.as_str());
+            let is_flag = restrains || OWN_FLAGS.contains(&flag.as_str()) || setting(name).is_ok();
+            if !is_flag || (is_read && !is_bare) {
+                return None;
+            }
+            let problem = Diagnostic::new(format!(
+                "`{word}` follows the script, so it is the script's argument and not a flag"
+            ))
+            .help("flags of `regatta flow` go before the script");
+            Some(if restrains && is_bare && !is_read { problem } else { problem.warning() })
+        };
+        self.arguments.iter().enumerate().filter_map(review).collect()
     }
 
     /// Applies one flag, and says whether it took the value that follows.

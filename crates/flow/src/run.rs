@@ -198,6 +198,11 @@ impl Invocation {
             })?);
         }
         let program = self.compile(options)?;
+        let problems = options.review_arguments(&self.sources);
+        if problems.iter().any(|problem| !problem.is_warning) {
+            return Err(Refused(USAGE, problems));
+        }
+        problems.iter().for_each(|warning| self.console.report(warning, &self.sources));
         if options.mode == Mode::Check {
             return Ok(0);
         }

@@ -29,3 +29,4 @@ pub use program::Program;
 pub use request::{Action, Command, Output, Refusal, Reply, Request, Task, Ticket, Work};
 pub use source::{SourceId, Sources, Span, decode};
 pub use syntax::MAX_NESTING;
+pub use syntax::lexer::first_literals;

@@ -51,6 +51,10 @@ impl Sources {
         self.files.source(source.0 as usize).unwrap_or_default()
     }
 
+    pub(crate) fn texts(&self) -> impl Iterator<Item = (SourceId, &str)> {
+        (0..).map_while(|at| Some((SourceId(at), self.files.source(at as usize).ok()?)))
+    }
+
     /// The name a file was added under.
     pub fn name(&self, source: SourceId) -> &str {
         self.files.get(source.0 as usize).map_or("", |file| file.name())

@@ -87,6 +87,8 @@ pub(crate) struct Engine<'a> {
     resolver: files::Resolver,
     tally: Tally,
     errors: usize,
+    /// The message of the first error.
+    cause: Option<String>,
     /// The mapped file that was made last.
     latest_output: Option<String>,
     warned: FxHashSet<&'static str>,
@@ -123,6 +125,7 @@ impl<'a> Engine<'a> {
             resolver: files::Resolver::default(),
             tally: Tally::default(),
             errors: 0,
+            cause: None,
             latest_output: None,
             warned: FxHashSet::default(),
             is_halted: false,
@@ -228,6 +231,7 @@ impl<'a> Engine<'a> {
 
     fn fail(&mut self, error: &Diagnostic, is_fatal: bool) {
         self.errors += 1;
+        self.cause.get_or_insert_with(|| error.message.clone());
         if self.errors <= MAX_ERRORS_SHOWN || is_fatal {
             self.console.report(error, self.sources);
             self.books
@@ -276,6 +280,12 @@ impl<'a> Engine<'a> {
                 .say(&format!("{} more errors are not shown.", self.errors - MAX_ERRORS_SHOWN));
         }
         self.console.finish(self.tally);
+        // The counts of tasks show no other kind of failure.
+        if let Some(cause) =
+            self.cause.take().filter(|_| self.tally.failed == 0 && self.console.shows_progress)
+        {
+            self.console.say(&format!("The run failed: {cause}"));
+        }
         let Some(mut books) = self.books.take() else {
             self.console.say("This was a dry run: no app was run.");
             return (status, None);

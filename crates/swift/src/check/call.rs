@@ -232,8 +232,13 @@ impl Checker {
             } else if is_in(Library::V2) {
                 error.help("add `import \"stdlib.v2\";`, which replaces the older library")
             } else if is_in(Library::Legacy) {
-                error
-                    .note("it belongs to the older library, which `import \"stdlib.v2\";` replaces")
+                let error = error.note(
+                    "it belongs to the older library, which `import \"stdlib.v2\";` replaces",
+                );
+                match name.text.as_str() {
+                    "tracef" | "printf" => error.help("use `trace`, as in `trace(\"n = \" + n);`"),
+                    _ => error,
+                }
             } else {
                 error.suggest(
                     &name.text,

@@ -204,7 +204,11 @@ impl Parser<'_> {
         let program = if self.peek().kind == Kind::Text {
             self.string("")?
         } else {
-            self.name("a program to run")?
+            let is_path = self.at(".") || self.at("/");
+            self.name("a program to run").map_err(|error| {
+                let hint = "put a program's path in quotes, as in `\"./sim\"`";
+                if is_path { Box::new(error.help(hint)) } else { error }
+            })?
         };
         let mut command = Command { program, arguments: Vec::new(), streams: [None, None, None] };
         while !self.at(";") && !self.at("}") {

@@ -1,7 +1,7 @@
 //! Tokens.
 
 use crate::diagnostic::Diagnostic;
-use crate::source::{SourceId, Span};
+use crate::source::{SourceId, Sources, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -143,4 +143,17 @@ pub(crate) fn quote(text: &str) -> String {
     let escaped =
         text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n").replace('\r', "\\r");
     format!("\"{escaped}\"")
+}
+
+/// The string literals that calls of `function` begin with, in every file. Comments do not count.
+pub fn first_literals(sources: &Sources, function: &str) -> Vec<String> {
+    let mut literals = Vec::new();
+    for (source, text) in sources.texts() {
+        for call in tokenize(source, text, &mut Vec::new()).windows(3) {
+            if call[0].text == function && call[1].text == "(" && call[2].kind == Kind::Text {
+                literals.push(unquote(call[2].text));
+            }
+        }
+    }
+    literals
 }

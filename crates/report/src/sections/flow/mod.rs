@@ -28,6 +28,13 @@ pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
     report.lines.push(format!(
         "tasks: {done} done, {failed} failed, {retried} retried, {skipped} already done"
     ));
+    let first_app = flow.errors.iter().position(|error| error.starts_with("error: app `"));
+    if let Some(error) = flow.errors.first().filter(|_| first_app != Some(0)) {
+        report.lines.push(format!("cause: {}", headline(error)));
+    }
+    if let Some(at) = first_app {
+        report.lines.push(format!("first failed task: {}", headline(&flow.errors[at])));
+    }
     report.figure("Tasks done", done as f64, Unit::Count);
     report.figure("Tasks failed", failed as f64, Unit::Count);
     report.figure("Retries", retried as f64, Unit::Count);
@@ -58,6 +65,16 @@ pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
     report.panel("Workers", workers(&totals));
     report.panel("Attempts", record.query(|db| attempts(db, &totals))?);
     Ok(())
+}
+
+/// The message and the place of an error, from the text that the user saw.
+fn headline(error: &str) -> String {
+    let mut lines = error.lines();
+    let message = lines.next().unwrap_or_default().trim_start_matches("error: ");
+    match lines.next().and_then(|line| line.trim_start().strip_prefix("┌─ ")) {
+        Some(place) => format!("{message:.300} ({place})"),
+        None => format!("{message:.300}"),
+    }
 }
 
 fn charted_sites(totals: &Totals) -> impl Iterator<Item = (&str, &totals::SiteTotals)> {
