@@ -6,7 +6,9 @@ import os
 import shutil
 import statistics
 import subprocess
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from harness import REGATTA, ROOT, TOOLS, Row, available, compare, figure, interleave, run, timed
@@ -73,6 +75,22 @@ def bench_hosts(scratch: Path) -> Iterator[Row]:
     yield compare("Open MPI 4.1 hello on two hosts", ours, "mpirun", mpirun, at_most=0.5)
 
 
+def unless_hung(words: list[str]) -> Callable[[], float]:
+    """Times a command that now and then hangs, as prun does, leaving those attempts out."""
+
+    def measure() -> float:
+        for _ in range(5):
+            start = time.perf_counter()
+            with suppress(subprocess.TimeoutExpired):
+                subprocess.run(
+                    words, stdin=subprocess.DEVNULL, capture_output=True, timeout=2, check=True
+                )
+                return time.perf_counter() - start
+        raise RuntimeError(f"{words} hangs")
+
+    return measure
+
+
 def bench_pool(scratch: Path) -> Iterator[Row]:
     prrte = TOOLS / "openmpi5/bin"
     if not available("launch.pool", prrte / "prte"):
@@ -80,13 +98,16 @@ def bench_pool(scratch: Path) -> Iterator[Row]:
     uri, job = scratch / "dvm", ["-n", "2", "true"]
     dvm = [str(prrte / "prte"), "--allow-run-as-root", "--report-uri", str(uri)]
     prun = [str(prrte / "prun"), "--allow-run-as-root", "--dvm-uri", f"file:{uri}"]
-    with subprocess.Popen(dvm, stdout=subprocess.PIPE, stdin=subprocess.DEVNULL) as daemon:
+    prun += ["--map-by", ":oversubscribe"]
+    with subprocess.Popen(
+        dvm, stdout=subprocess.PIPE, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as daemon:
         try:
             if not daemon.stdout or b"ready" not in daemon.stdout.readline():
                 raise RuntimeError("prte did not start")
             run([REGATTA, "pool", "start", "bench"])
             times = interleave(
-                61, timed([REGATTA, "run", "--pool", "bench", *job]), timed([*prun, *job])
+                61, timed([REGATTA, "run", "--pool", "bench", *job]), unless_hung([*prun, *job])
             )
         finally:
             daemon.terminate()
