@@ -181,7 +181,8 @@ static int small_limit(double seconds_per_byte)
 /* The most bytes of any message that arrive sooner than the steady rate allows. */
 static double burst(double pause, double seconds_per_byte)
 {
-    double empty = median(round_trip, 0, pause, 31), most = 0;
+    /* A disturbed empty trip would make every other look early. */
+    double empty = ranked(round_trip, 0, pause, 31, 0), most = 0;
     for (int size = 1024; size <= medium; size *= 2) {
         double took = median(round_trip, size, pause, 31) - empty;
         double early = took > 0 ? size - took / seconds_per_byte : size;
