@@ -193,9 +193,10 @@ fn jobs_of_a_real_slurm_equal_fio_and_an_mpi_program_matches_to_the_byte() {
     let rig = fs::read_to_string(root_dir().join("tests/rigs/slurm-local")).unwrap();
     let rig = scratch.write("rig", rig.replace("n$i", "w$i").replace("slurm_n", "slurm_w"));
     let mounts = [fio.folders(), vec!["posix", "mpiio"]].concat();
+    // The first job stays for a few sweeps, since its partition is read from a living process.
     let script = format!(
         "rig='bash {rig}'; trap '$rig down slurm' EXIT; eval \"$($rig up slurm 2)\"
-        srun -w w1 {fio}
+        srun -w w1 sh -c '{fio} && sleep 4'
         for api in posix mpiio; do srun -w w2 $R run -n 2 --oversubscribe {transfers} $api $api/file; done",
         rig = rig.display(),
         fio = fio.command(),

@@ -191,7 +191,7 @@ mod tests {
         let step = |i: u64| {
             format!(
                 "I 100,4\n L {:x},8\nI 104,4\n L {:x},8\n",
-                random.u64(..4096) * 64,
+                (1 << 20) + random.u64(..4096) * 64,
                 (1 << 30) + i * 64
             )
         };
