@@ -182,21 +182,8 @@ impl<'a> Events<'a> {
     }
 
     fn collective(&mut self) -> Result<Op, Fault> {
-        use Collective::*;
-        const KINDS: &[Collective] = &[
-            Barrier,
-            Bcast,
-            Reduce,
-            Allreduce,
-            Gather,
-            Scatter,
-            Allgather,
-            Alltoall,
-            ReduceScatter,
-            Scan,
-        ];
         Ok(Op::Collective {
-            kind: self.one_of(KINDS)?,
+            kind: self.one_of(&Collective::ALL)?,
             comm: self.small()?,
             root: self.or_any()?,
             bytes: self.amount()?,

@@ -82,6 +82,25 @@ pub enum Collective {
     Scan,
 }
 
+impl Collective {
+    /// In the order in which a trace numbers them.
+    pub const ALL: [Self; 10] = {
+        use Collective::*;
+        [
+            Barrier,
+            Bcast,
+            Reduce,
+            Allreduce,
+            Gather,
+            Scatter,
+            Allgather,
+            Alltoall,
+            ReduceScatter,
+            Scan,
+        ]
+    };
+}
+
 /// What is done to a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileOp {

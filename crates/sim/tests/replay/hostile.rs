@@ -8,26 +8,13 @@ use super::*;
 
 /// A well-formed operation of a job of three ranks, which need make no sense.
 fn any_op(random: &mut fastrand::Rng, open: &mut Vec<u32>) -> Op {
-    use Collective::*;
     let (comm, peer, tag) = (random.u32(0..2), random.u32(0..3), random.u32(0..2));
     let bytes = [0, 8, 5000, 100_000, 1 << 50][random.usize(..5)];
     let (or_any, blocking) = (if random.bool() { ANY } else { peer }, random.bool());
     let choice = random.u8(0..12);
     let request = if choice < 6 && !blocking { open.last().map_or(1, |last| last + 1) } else { 0 };
     open.extend((request > 0).then_some(request));
-    let kinds = [
-        Barrier,
-        Bcast,
-        Reduce,
-        Allreduce,
-        Gather,
-        Scatter,
-        Allgather,
-        Alltoall,
-        ReduceScatter,
-        Scan,
-    ];
-    let (kind, sizes) = (kinds[random.usize(..10)], vec![bytes; 3 * random.usize(..2)]);
+    let (kind, sizes) = (Collective::ALL[random.usize(..10)], vec![bytes; 3 * random.usize(..2)]);
     match choice {
         0 | 1 => Op::Send { comm, peer, tag, bytes, mode: Mode::Standard, request },
         2 => Op::Recv { comm, peer: or_any, tag, bytes, request },

@@ -248,20 +248,8 @@ fn a_nonblocking_collective_overlaps_compute() {
 #[test]
 fn every_collective_ends_and_brings_each_rank_what_it_needs() {
     use Collective::*;
-    let kinds = [
-        Barrier,
-        Bcast,
-        Reduce,
-        Allreduce,
-        Gather,
-        Scatter,
-        Allgather,
-        Alltoall,
-        ReduceScatter,
-        Scan,
-    ];
     let mut random = fastrand::Rng::with_seed(5);
-    for (case, kind) in kinds.into_iter().cycle().take(600).enumerate() {
+    for (case, kind) in Collective::ALL.into_iter().cycle().take(600).enumerate() {
         let ranks = if case % 7 == 0 { random.u32(1..128) } else { random.u32(1..20) };
         let (root, bytes) = (random.u32(0..ranks), 1 << random.u32(0..22));
         let root = if matches!(kind, Bcast | Reduce | Gather | Scatter) { root } else { ANY };
