@@ -33,10 +33,12 @@ pub(crate) fn pool(home: &Home, name: &str) -> anyhow::Result<Contact> {
 pub(crate) fn find(home: &Home, name: &str) -> anyhow::Result<RunId> {
     let is_new =
         |run: &RunId| home.header(run).is_err() && home.dir(run).join(CONTACT_FILE).exists();
-    match home.runs()?.pop() {
-        Some(newest) if name == "last" && is_new(&newest) => Ok(newest),
-        _ => Ok(home.find(name)?),
+    if name == "last"
+        && let Some(newest) = home.runs()?.pop().filter(is_new)
+    {
+        return Ok(newest);
     }
+    Ok(home.find(name)?)
 }
 
 /// A run's contact, if the run has not ended in good order.

@@ -7,10 +7,13 @@ use regatta_record::io::Search;
 
 /// The folder that holds a program and its libraries, if its plugins search there too.
 pub(super) fn to_bind(program: &Path, search: &Search) -> Option<PathBuf> {
+    if !search.writable || search.worst_libraries.is_empty() {
+        return None;
+    }
     let libraries = closure(program, &Environment::current()).ok()?;
     let is_loaded_first =
         |name: &String| libraries.iter().any(|(loaded, _)| loaded == name.as_str());
-    if !search.writable || search.worst_libraries.iter().all(|(name, _)| is_loaded_first(name)) {
+    if search.worst_libraries.iter().all(|(name, _)| is_loaded_first(name)) {
         return None;
     }
     let own =
