@@ -126,6 +126,44 @@ pub struct Counts {
     pub sizes: [[u64; 10]; 2],
     /// Reads, writes and all other calls, by [`LATENCY_BOUNDS`].
     pub latencies: [[u64; 8]; 3],
+    /// Bytes of the page cache that stores to mapped files made dirty; no part of `write_bytes`.
+    #[serde(default)]
+    pub dirtied_bytes: u64,
+    /// The calls that are no [`Op`].
+    #[serde(default)]
+    pub other: OtherCalls,
+}
+
+impl Counts {
+    /// Every call that moves no data and is no sync: the work of a metadata server.
+    pub fn metadata_calls(&self) -> u64 {
+        self.calls.metadata() + self.other.total()
+    }
+}
+
+/// Metadata calls that are counted by mount only, including those that failed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Pod, Zeroable)]
+#[repr(C)]
+pub struct OtherCalls {
+    /// Calls that list a folder.
+    pub readdirs: u64,
+    /// Calls that rename a file or folder.
+    pub renames: u64,
+    /// Changes of mode, owner, times or size.
+    pub setattrs: u64,
+    /// Calls that take, test or release a lock.
+    pub locks: u64,
+    /// Calls that read a symbolic link.
+    pub readlinks: u64,
+    /// The time that they took. Locks are not timed, since they may wait for another process.
+    pub time_ns: u64,
+}
+
+impl OtherCalls {
+    /// How many calls there were.
+    pub fn total(&self) -> u64 {
+        self.readdirs + self.renames + self.setattrs + self.locks + self.readlinks
+    }
 }
 
 /// What was done to a file.
@@ -243,6 +281,11 @@ impl Series {
     const FIRST_SHIFT: u32 = 23;
     const MOST_STEPS: u64 = 400;
 
+    /// A series whose steps are at least two seconds, for activity that is noted once a second.
+    pub fn coarse() -> Self {
+        Self { doublings: 8, steps: BTreeMap::new() }
+    }
+
     fn shift(&self) -> u32 {
         (Self::FIRST_SHIFT + self.doublings).min(63)
     }
@@ -324,6 +367,9 @@ pub struct Io {
     pub series: Series,
     /// What was not counted, and how to count it.
     pub gaps: Vec<String>,
+    /// How many tasks a batch job had. It is 0 for a run, whose record lists its ranks.
+    #[serde(default)]
+    pub batch_tasks: u64,
 }
 
 impl Section for Io {
@@ -363,6 +409,7 @@ impl Io {
             }
         }
         self.more_files |= other.more_files;
+        self.batch_tasks = self.batch_tasks.max(other.batch_tasks);
         self.trim();
     }
 
@@ -381,7 +428,7 @@ impl Io {
 impl Mount {
     /// The mount as `--json` prints it.
     pub fn to_json(&self, point: &str) -> Value {
-        let Counts { calls, errors, .. } = &self.counts;
+        let Counts { calls, errors, other, .. } = &self.counts;
         json!({
             "mount": point, "type": self.kind,
             "read_bytes": self.counts.read_bytes, "write_bytes": self.counts.write_bytes,
@@ -390,7 +437,9 @@ impl Mount {
             "opens": calls[Op::Open], "creates": self.counts.creates, "stats": calls[Op::Stat],
             "mkdirs": calls[Op::Mkdir], "unlinks": calls[Op::Unlink], "syncs": calls[Op::Sync],
             "failed_lookups": self.counts.failed_lookups, "paged_in_bytes": self.counts.paged_in_bytes,
-            "time_s": self.counts.time_ns.total() as f64 / 1e9,
+            "readdirs": other.readdirs, "renames": other.renames, "setattrs": other.setattrs,
+            "locks": other.locks, "readlinks": other.readlinks, "dirtied_bytes": self.counts.dirtied_bytes,
+            "time_s": (self.counts.time_ns.total() + other.time_ns) as f64 / 1e9,
         })
     }
 

@@ -24,6 +24,8 @@ pub struct Report {
     pub lines: Vec<String>,
     /// The sections of the JSON document, by key.
     pub json: Map<String, Value>,
+    /// The id of the batch job, if this reports a whole one and not a run of regatta's.
+    pub(crate) batch_job: Option<String>,
 }
 
 impl Report {
@@ -46,6 +48,7 @@ impl Report {
             panels: Vec::new(),
             lines: Vec::new(),
             json: Map::from_iter(absent),
+            batch_job: None,
         }
     }
 
@@ -78,8 +81,8 @@ impl Report {
     pub fn summary(&self) -> Vec<String> {
         let wall = self.header.wall_s.map(|wall| format!(" after {}", Unit::Seconds.format(wall)));
         let mut lines = vec![format!(
-            "run {}: {}, {}{}",
-            self.header.run,
+            "{}: {}, {}{}",
+            self.subject(),
             self.name(),
             self.outcome(),
             wall.unwrap_or_default()
@@ -113,7 +116,7 @@ impl Report {
                 self.outcome(),
                 started.strftime("%-d %b %Y, %H:%M UTC").to_string(),
                 self.header.host.clone(),
-                format!("run {}", self.header.run),
+                self.subject(),
             ],
             figures: self.figures.clone(),
             panels,
@@ -137,7 +140,18 @@ impl Report {
         shell_line(self.header.command.iter().map(String::as_str))
     }
 
+    fn subject(&self) -> String {
+        match &self.batch_job {
+            Some(id) => format!("job {id}"),
+            None => format!("run {}", self.header.run),
+        }
+    }
+
     fn outcome(&self) -> String {
+        // The daemon sees a batch job's I/O, and never its exit status.
+        if self.batch_job.is_some() {
+            return "last seen".into();
+        }
         match (self.header.exit_code, self.header.state()) {
             (Some(0), _) => "succeeded".into(),
             (Some(code), _) => format!("failed with status {code}"),

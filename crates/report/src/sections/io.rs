@@ -26,6 +26,17 @@ pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
     Ok(())
 }
 
+impl Report {
+    /// The report of a batch job, of which `regatta watch` kept only the I/O account.
+    pub fn of_batch_job(header: regatta_record::Header, io: &Io) -> Self {
+        let mut report = Self::blank(header);
+        add_account(io, &Job::default(), &mut report);
+        report.lines.extend(io.gaps.iter().cloned());
+        report.batch_job = report.header.batch_job.clone();
+        report
+    }
+}
+
 /// Without a probe there are four totals, which include pipes and sockets.
 fn add_from_proc(io: &Io, job: &Job, report: &mut Report) {
     let sum = |of: fn(ProcIo) -> u64| {

@@ -40,8 +40,8 @@ pub(super) fn all(io: &Io, job: &Job, header: &Header) -> Vec<Finding> {
         .filter_map(|(program, search)| library_search(program, search, job, header));
     let modules = searches.iter().filter_map(|(_, search)| python_import(search));
     let wall = header.wall_s.unwrap_or(0.0);
-    let others =
-        [small_io(io, wall), metadata_heavy(io, job.ranks.len() as u64, wall), slow_operation(io)];
+    let ranks = io.batch_tasks.max(job.ranks.len() as u64);
+    let others = [small_io(io, wall), metadata_heavy(io, ranks, wall), slow_operation(io)];
     libraries.take(SHOWN).chain(modules.take(SHOWN)).chain(others.into_iter().flatten()).collect()
 }
 
@@ -54,6 +54,10 @@ fn library_search(program: &str, search: &Search, job: &Job, header: &Header) ->
         Fix::Advice("Its plugins still search: have the owner of its store run `regatta bind` on the store.".into())
     } else if search.writable {
         Fix::command(["regatta", "bind", search.store.as_deref().unwrap_or(program)])
+    } else if job.ranks.is_empty() {
+        Fix::Advice(format!(
+            "Run `regatta bind` on {program}, or start it with `regatta run --bind`."
+        ))
     } else {
         let ranks = job.ranks.len().to_string();
         // A job of several programs has its counts in its command.
