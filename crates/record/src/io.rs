@@ -379,7 +379,6 @@ impl Section for Io {
 impl Io {
     const MOST_FILES: usize = 2000;
     const MOST_MISSING: usize = 200;
-    const MOST_GAPS: usize = 8;
 
     /// Adds another node's account.
     pub fn merge(&mut self, other: Self) {
@@ -404,9 +403,7 @@ impl Io {
         }
         self.series.merge(&other.series);
         for gap in other.gaps {
-            if self.gaps.len() < Self::MOST_GAPS && !self.gaps.contains(&gap) {
-                self.gaps.push(gap);
-            }
+            add_gap(&mut self.gaps, gap);
         }
         self.more_files |= other.more_files;
         self.batch_tasks = self.batch_tasks.max(other.batch_tasks);
@@ -471,6 +468,14 @@ impl File {
     /// A nanosecond of the slowest call weighs a byte, so that a stalled file stays listed.
     pub fn weight(&self) -> u64 {
         self.counts.weight() + (self.slowest.0 >> 3)
+    }
+}
+
+/// Adds a sentence about what was not observed, unless the list has it or is long already.
+pub fn add_gap(gaps: &mut Vec<String>, gap: String) {
+    const MOST_GAPS: usize = 8;
+    if gaps.len() < MOST_GAPS && !gaps.contains(&gap) {
+        gaps.push(gap);
     }
 }
 

@@ -7,12 +7,14 @@
 mod error;
 mod header;
 mod home;
+mod number_set;
 mod reader;
 mod writer;
 
 pub use error::Error;
 pub use header::{Header, Kind, RunId, State};
 pub use home::Home;
+pub use number_set::NumberSet;
 pub use reader::{FORMAT, Record, Section};
 pub use rusqlite;
 pub use writer::Writer;
@@ -22,3 +24,4 @@ pub mod io;
 pub mod job;
 pub mod mpi;
 pub mod profile;
+pub mod usage;

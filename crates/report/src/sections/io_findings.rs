@@ -74,6 +74,9 @@ fn library_search(program: &str, search: &Search, job: &Job, header: &Header) ->
             count(search.library_paths)
         ),
         fix,
+        ranks: Default::default(),
+        at: None,
+        saves_s: None,
         evidence: worst.map(|(name, misses)| format!("{name}: {} failed opens", count(*misses))).collect(),
     })
 }
@@ -89,6 +92,9 @@ fn python_import(search: &Search) -> Option<Finding> {
             count(search.slow_modules)
         ),
         fix: Fix::command(["regatta", "bind", "--python", &search.invoked]),
+        ranks: Default::default(),
+        at: None,
+        saves_s: None,
         evidence: worst
             .map(|(path, stats)| format!("{path}: after {} stats", count(*stats)))
             .collect(),
@@ -112,6 +118,9 @@ fn small_io(io: &Io, wall: f64) -> Option<Finding> {
         kind: FindingKind::SmallIo,
         text: format!("{} reads or writes moved only {} each, on average.", count(calls), Unit::Bytes.of(bytes / calls)),
         fix: Fix::Advice("Move 1 MiB or more at a time: use a larger buffer (setvbuf), flush less, or use collective MPI-IO.".into()),
+        ranks: Default::default(),
+        at: None,
+        saves_s: None,
         evidence: small.iter().take(SHOWN).map(line).collect(),
     })
 }
@@ -142,6 +151,9 @@ fn metadata_heavy(io: &Io, ranks: u64, wall: f64) -> Option<Finding> {
             Unit::Bytes.of(bytes)
         ),
         fix: Fix::Advice("Keep files open, pack small files into a few large ones, or work in node-local storage.".into()),
+        ranks: Default::default(),
+        at: None,
+        saves_s: None,
         evidence: lines.collect(),
     })
 }
@@ -179,6 +191,9 @@ fn slow_operation(io: &Io) -> Option<Finding> {
         kind: FindingKind::SlowOperation,
         text: format!("A single {} of {place} took {}.", worst.op().name(), time(worst.seconds())),
         fix: Fix::Advice("Look for another process that holds the file, or tell the administrators when this file system stalled.".into()),
+        ranks: Default::default(),
+        at: None,
+        saves_s: None,
         evidence: lines.collect(),
     })
 }

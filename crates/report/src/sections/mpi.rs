@@ -84,6 +84,9 @@ fn imbalance(mpi: &Mpi) -> Option<Finding> {
             Unit::Seconds.format(mean)
         ),
         fix: Fix::Advice("Share the work evenly: the other ranks wait for this one.".into()),
+        ranks: Default::default(),
+        at: None,
+        saves_s: None,
         evidence: Vec::new(),
     })
 }

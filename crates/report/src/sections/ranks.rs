@@ -131,6 +131,9 @@ fn imbalance(ranks: &[Rank]) -> Option<Finding> {
                 unit.format(mean)
             ),
             fix: Fix::Advice(fix.into()),
+            ranks: Default::default(),
+            at: None,
+            saves_s: None,
             evidence: vec![line(most), line(fewest)],
         })
     };

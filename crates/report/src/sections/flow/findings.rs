@@ -20,7 +20,7 @@ fn seconds(value: f64) -> String {
 }
 
 fn finding(kind: FindingKind, text: String, advice: String) -> Finding {
-    Finding { kind, text, fix: Fix::Advice(advice), evidence: Vec::new() }
+    Finding::new(kind, text, Fix::Advice(advice))
 }
 
 pub(super) fn all(flow: &Flow, totals: &Totals, has_pilots: bool) -> Vec<Finding> {
