@@ -10,6 +10,6 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    regatta_launch::run_agent(args.ticket.as_deref(), crate::observe::make)?;
+    regatta_launch::run_agent(args.ticket.as_deref(), regatta_observe::make)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use regatta_batch::allocation::{Allocation, Host, Starter};
+use regatta_batch::{Allocation, Host, Starter};
+use regatta_host::{is_this_host, name as host_name};
+use regatta_launch::Cluster;
 use regatta_launch::placement::{FileError, parse_hostfile, parse_hosts};
-use regatta_launch::{Cluster, host_name, is_this_host};
+use regatta_node::RemoteShell;
 
 /// Room for a rankfile of a million ranks.
 const MAX_FILE: u64 = 64 << 20;
@@ -63,21 +65,12 @@ impl Nodes {
         };
         let hosts = if hosts.is_empty() { granted } else { hosts };
         let here = hosts.iter().position(|host| Some(&host.name) == known_as.as_ref());
-        let shell = match &self.rsh {
-            // A path with spaces is taken whole.
-            Some(rsh) if Path::new(rsh).is_file() => {
-                Some(vec![std::path::absolute(rsh)?.to_string_lossy().into_owned()])
-            }
-            Some(rsh) => Some(
-                shlex::split(rsh)
-                    .filter(|words| !words.is_empty())
-                    .context("--rsh is not a command")?,
-            ),
-            None => None,
-        };
-        // Nobody could answer a question on a node far down the tree.
-        let ssh =
-            || Starter::RemoteShell(["ssh", "-x", "-o", "BatchMode=yes"].map(str::to_owned).into());
+        let shell = self
+            .rsh
+            .as_deref()
+            .map(|rsh| RemoteShell::parse(rsh).context("--rsh is not a command"))
+            .transpose()?;
+        let ssh = || Starter::RemoteShell(RemoteShell::ssh());
         let program = std::env::current_exe().context("finding this program")?;
         Ok(Cluster {
             here: here.or_else(|| hosts.iter().position(|host| is_this_host(&host.name))),

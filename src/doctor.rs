@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use regatta_batch::allocation::Allocation;
+use regatta_batch::Allocation;
 use regatta_launch::find_program;
 use regatta_record::Home;
 

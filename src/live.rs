@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use regatta_launch::link::Contact;
 use regatta_launch::session::{Notice, Request, Status};
+use regatta_node::link::Contact;
 use regatta_record::{Home, RunId};
 
 /// In the folder of a run, for as long as it goes on.
@@ -55,7 +55,7 @@ fn read(path: &Path) -> anyhow::Result<Option<Contact>> {
 }
 
 pub(crate) fn status(contact: &Contact) -> anyhow::Result<Status> {
-    match contact.ask(&Request::Status, Some(STATUS_PATIENCE))? {
+    match regatta_launch::ask(contact, &Request::Status, Some(STATUS_PATIENCE))? {
         Notice::Status(status) => Ok(status),
         _ => bail!("it is ending"),
     }
@@ -63,7 +63,7 @@ pub(crate) fn status(contact: &Contact) -> anyhow::Result<Status> {
 
 /// Has a launcher carry out a request, and gives its line for the user.
 pub(crate) fn command(contact: &Contact, request: &Request) -> anyhow::Result<String> {
-    match contact.ask(request, None).context("its launcher does not answer")? {
+    match regatta_launch::ask(contact, request, None).context("its launcher does not answer")? {
         Notice::Done(outcome) => outcome.map_err(anyhow::Error::msg),
         _ => bail!("it is ending"),
     }

@@ -82,7 +82,8 @@ fn command() -> Command {
 }
 
 fn main() -> ExitCode {
-    regatta_launch::survive_file_size_limit();
+    regatta_node::signals::survive_file_size_limit();
+    regatta_node::log::start(0);
     let result = match command() {
         Command::Flow(args) => flow::run(args),
         Command::Sites(args) => sites::run(args),

@@ -8,15 +8,16 @@ use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, bail, ensure};
-use regatta_batch::allocation::{Allocation, Wish};
-use regatta_launch::link::Contact;
+use regatta_batch::{Allocation, leases::NodeRequest};
 use regatta_launch::session::{Notice, Request};
-use regatta_launch::{Channel, Guard, Launcher};
+use regatta_launch::{Channel, Launcher};
+use regatta_node::Guard;
+use regatta_node::link::Contact;
 use regatta_record::Home;
 use serde_json::json;
 
 use crate::cluster::{HostList, Nodes, host_list};
-use crate::{live, observe};
+use crate::live;
 
 /// Keep agents alive, so that later jobs start at once
 #[derive(clap::Args)]
@@ -98,7 +99,12 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         Action::Grow { name, nodes, partition, time, .. } => {
             crate::say(&command(
                 &name,
-                Request::Acquire(Wish { nodes, partition, seconds: time, ..Wish::default() }),
+                Request::Acquire(NodeRequest {
+                    nodes,
+                    partition,
+                    time: time.map(std::time::Duration::from_secs),
+                    ..NodeRequest::default()
+                }),
             )?);
         }
         Action::Shrink { name, nodes, hosts } => {
@@ -133,9 +139,9 @@ fn start(home: &Home, name: &str) -> anyhow::Result<()> {
 
 fn serve(home: &Home, name: &str, nodes: &Nodes) -> anyhow::Result<()> {
     let cluster = nodes.cluster(nodes.listed()?.unwrap_or_default(), Allocation::current()?)?;
-    let launcher = Launcher::new(Guard::raise()?, cluster)?;
+    let launcher = Launcher::new(Guard::for_ranks()?, cluster)?;
     let (path, contact) = (live::pool_file(home, name)?, launcher.contact().clone());
-    let outcome = launcher.run(true, observe::make, move |channel: Channel| {
+    let outcome = launcher.run(true, regatta_observe::make, move |channel: Channel| {
         channel.send(Request::Status);
         match channel.receive() {
             Some(Notice::Ended(outcome)) => bail!(outcome.failure.unwrap_or_default()),
@@ -160,7 +166,7 @@ fn publish(path: &Path, contact: &Contact) -> anyhow::Result<()> {
 
 fn stop(home: &Home, name: &str) -> anyhow::Result<()> {
     // The pool answers by closing the link, once its jobs and agents have ended.
-    match live::pool(home, name)?.ask(&Request::Stop, None) {
+    match regatta_launch::ask(&live::pool(home, name)?, &Request::Stop, None) {
         Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
             fs::remove_file(live::pool_file(home, name)?)?
         }

@@ -16,7 +16,7 @@ pub(crate) struct Args {
     /// A run id, a unique prefix of one, or `last`
     run: String,
     /// A name or number, such as TERM or 10
-    #[arg(value_parser = regatta_launch::parse_signal)]
+    #[arg(value_parser = regatta_node::signals::parse)]
     signal: i32,
 }
 

@@ -35,7 +35,7 @@ pub(crate) struct Args {
     pub(super) others: Vec<Program>,
 
     #[command(flatten, next_help_heading = "Observing")]
-    pub(super) observe: observe::Options,
+    pub(super) observe: observe::Flags,
 
     #[command(flatten, next_help_heading = "Nodes")]
     pub(super) nodes: Nodes,

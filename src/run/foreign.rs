@@ -14,8 +14,6 @@ use regatta_launch::solo::{self, Account};
 use regatta_launch::{JobSpec, StdinTo, find_program};
 use regatta_record::Writer;
 
-use crate::observe;
-
 const LAUNCHERS: [&str; 6] = ["srun", "mpirun", "mpiexec", "prterun", "orterun", "oshrun"];
 /// Their flags whose values might be taken for a program, by how many values they have.
 const VALUED: [(usize, &str); 2] = [
@@ -129,7 +127,8 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let scratch = tempfile::Builder::new().prefix("regatta-").tempdir()?;
     let run = args.folder.file_name().unwrap_or_default().to_string_lossy();
-    let account = solo::observe(&args.argv, &run, scratch.path(), observe::make(&args.observers));
+    let account =
+        solo::observe(&args.argv, &run, scratch.path(), regatta_observe::make(&args.observers));
     let account = account.with_context(|| args.argv[0].display().to_string())?;
     if let Err(error) = leave(&account, &scratch.path().join("keep"), &args.folder) {
         crate::say(&format!("warning: {}: {error}", args.folder.display()));

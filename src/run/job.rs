@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, ensure};
-use regatta_batch::allocation::{Allocation, Host, merge};
+use regatta_batch::{Allocation, Host, merge};
 use regatta_launch::placement::{Placement, parse_rankfile};
 use regatta_launch::{AppSpec, Cluster, JobSpec, Level};
 
@@ -25,7 +25,7 @@ pub(super) fn plan(args: &mut Args) -> anyhow::Result<(JobSpec, Option<Cluster>)
         hold: args.hold,
         timeout: args.timeout.filter(|limit| !limit.is_zero()),
         endpoints: args.endpoints,
-        observe: args.observe.encode(),
+        observe: args.observe.options().encode(),
         ..JobSpec::inherit()
     };
     spec.env.extend(
@@ -44,7 +44,7 @@ pub(super) fn plan(args: &mut Args) -> anyhow::Result<(JobSpec, Option<Cluster>)
     }
     let allocation = Allocation::current()?;
     spec.placement.cpus_per_task =
-        allocation.as_ref().and_then(|allocation| allocation.cpus_per_task);
+        allocation.as_ref().and_then(|allocation| Some(allocation.cpus_per_task?.count));
     let mut hosts = listed.unwrap_or_else(|| named_hosts(&spec));
     if args.nodes.hostfile.is_none() && spec.placement.pins.is_empty() && !hosts.is_empty() {
         // As for mpirun and Hydra, a bare name is one slot. If all are bare, any number of ranks fits.

@@ -10,12 +10,13 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use regatta_launch::session::Outcome;
-use regatta_launch::{Console, Guard, Launcher, attend};
+use regatta_launch::{Console, Launcher, attend};
+use regatta_node::Guard;
 use regatta_record::Home;
 
 pub(crate) use args::{Args, seconds};
 
-use crate::{live, observe};
+use crate::live;
 use record::Recording;
 
 pub(crate) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
@@ -23,9 +24,9 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let home = Home::from_env();
     let pool = args.pool.as_deref().map(|name| live::pool(&home, name)).transpose()?;
     // The guard forks, so it comes before the record's thread.
-    let guard = Guard::raise()?;
+    let guard = Guard::for_ranks()?;
     let cargo = preload::cargo(&args, &mut spec, guard.folder())?;
-    let front = guard.front();
+    let front = guard.pid();
     let (launcher, _guard) = match cluster {
         Some(cluster) => {
             (Some(Launcher::new(guard, cluster).context("opening the launcher's port")?), None)
@@ -53,7 +54,7 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     };
     let ended = match launcher {
         Some(launcher) => {
-            launcher.run(false, observe::make, client).context("starting the launcher")
+            launcher.run(false, regatta_observe::make, client).context("starting the launcher")
         }
         None => attend(&contact, client).context("reaching the pool"),
     };
@@ -71,6 +72,6 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     if let Some(failure) = &outcome.failure {
         crate::say(&format!("error: {failure}"));
     }
-    recording.finish(&home, &args.observe, &outcome);
+    recording.finish(&home, &args.observe.options(), &outcome);
     Ok(ExitCode::from(outcome.code as u8))
 }

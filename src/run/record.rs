@@ -5,8 +5,8 @@ use std::io::Cursor;
 use std::path::Path;
 
 use regatta_launch::Keeper;
-use regatta_launch::link::Contact;
 use regatta_launch::session::{Outcome, RankStatus};
+use regatta_node::link::Contact;
 use regatta_record::job::{Job, LogEntry, ProcIo, Rank};
 use regatta_record::{Header, Home, Kind, Writer};
 
@@ -69,14 +69,19 @@ impl Recording {
     }
 
     /// Completes the record. If that fails, the run gets one warning and keeps its status.
-    pub(super) fn finish(mut self, home: &Home, options: &observe::Options, outcome: &Outcome) {
+    pub(super) fn finish(
+        mut self,
+        home: &Home,
+        options: &regatta_observe::Options,
+        outcome: &Outcome,
+    ) {
         let (id, has_run) = (self.writer.id().clone(), !outcome.ranks.is_empty());
         if has_run && self.log.is_some() {
             options.record(&self.writer, &outcome.observed);
         }
         self.end(outcome);
         match self.writer.wait() {
-            Ok(()) if has_run => options.after_run(home, &id),
+            Ok(()) if has_run => observe::after_run(options, home, &id),
             Ok(()) => {}
             Err(error) => crate::say(&format!("warning: the run was not recorded: {error}")),
         }
@@ -95,11 +100,10 @@ fn rank(status: RankStatus) -> Rank {
         user_s: usage.user.as_secs_f64(),
         system_s: usage.system.as_secs_f64(),
         peak_memory_bytes: usage.peak_memory_bytes,
-        proc_io: usage.io.map(|[read_bytes, write_bytes, read_calls, write_calls]| ProcIo {
-            read_bytes,
-            write_bytes,
-            read_calls,
-            write_calls,
-        }),
+        proc_io: usage.io.map(
+            |regatta_node::IoCounters { read_bytes, write_bytes, read_calls, write_calls }| {
+                ProcIo { read_bytes, write_bytes, read_calls, write_calls }
+            },
+        ),
     }
 }

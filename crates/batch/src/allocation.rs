@@ -1,128 +1,49 @@
-//! The allocation that a process runs inside: its nodes, how to start a command on them, and how to
-//! have Slurm grow and shrink it.
+//! The allocation that a process runs inside: its nodes, and how to start a command on them.
 
-use std::process::{Command, Stdio};
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::path::Path;
+use std::process::Command;
 use std::{env, fs};
 
+use regatta_node::{RemoteShell, command};
 use serde::{Deserialize, Serialize};
 
+use crate::error::Error;
+use crate::host::{Host, merge};
 use crate::hostlist;
-
-/// A node, and how many ranks it takes if that was stated.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Host {
-    pub name: String,
-    pub slots: Option<u32>,
-}
-
-/// Joins repeated names, each of which stands for one slot unless it states more.
-pub fn merge(listed: impl IntoIterator<Item = Host>) -> Vec<Host> {
-    let mut hosts: Vec<Host> = Vec::new();
-    let mut positions = std::collections::HashMap::new();
-    for host in listed {
-        let position = *positions.entry(host.name.clone()).or_insert(hosts.len());
-        match hosts.get_mut(position) {
-            Some(known) => {
-                known.slots =
-                    Some(known.slots.unwrap_or(1).saturating_add(host.slots.unwrap_or(1)));
-            }
-            None => hosts.push(host),
-        }
-    }
-    hosts
-}
-
-/// How a command is started on other nodes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Starter {
-    /// A command that is called like ssh: `CMD HOST shell words`.
-    RemoteShell(Vec<String>),
-    /// `srun`, inside this job.
-    Slurm {
-        job: String,
-    },
-    Pbs,
-    GridEngine,
-}
-
-impl Starter {
-    /// Whether one command serves many hosts, each of which finds its name in `SLURMD_NODENAME`.
-    pub fn starts_many(&self) -> bool {
-        matches!(self, Self::Slurm { .. })
-    }
-
-    /// Whether the command's standard input reaches the other node.
-    pub fn forwards_input(&self) -> bool {
-        *self != Self::Pbs
-    }
-
-    /// The command that runs `words` on `hosts`, of which there is one unless [`Self::starts_many`].
-    pub fn command(&self, hosts: &[String], words: &[String]) -> Command {
-        let (count, hosts) = (hosts.len(), hosts.join(","));
-        let quoted =
-            words.iter().map(|word| shlex::try_quote(word).unwrap_or_default().into_owned());
-        let mut command;
-        match self {
-            Self::RemoteShell(shell) => {
-                command = Command::new(shell.first().map_or("ssh", String::as_str));
-                command.args(shell.iter().skip(1)).arg(hosts).args(quoted);
-            }
-            Self::Slurm { job } => {
-                command = without_job_variables("srun");
-                command.args([format!("--jobid={job}"), format!("--nodelist={hosts}")]);
-                command.args([format!("--nodes={count}"), format!("--ntasks={count}")]);
-                // The agent needs all that the job holds on its node, and shares it with other steps.
-                command.args(["--ntasks-per-node=1", "--overlap", "--whole", "--cpu-bind=none"]);
-                command.args(["--mpi=none", "--input=all", "--wait=0", "--kill-on-bad-exit=0"]);
-                command.args(["--job-name=regatta", "--export=ALL", "--chdir=/"]).args(words);
-            }
-            Self::Pbs => {
-                command = Command::new("pbs_tmrsh");
-                command.arg(hosts).args(quoted);
-            }
-            Self::GridEngine => {
-                command = Command::new("qrsh");
-                command.args(["-inherit", "-V", &hosts]).args(quoted);
-            }
-        }
-        command
-    }
-}
-
-/// A Slurm command that does not take the present job's shape for its own defaults.
-pub(crate) fn without_job_variables(program: &str) -> Command {
-    let mut command = Command::new(program);
-    let kept = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"];
-    for (name, _) in env::vars_os() {
-        let text = name.to_string_lossy();
-        if (text.starts_with("SLURM_") || text.starts_with("SRUN_")) && !kept.contains(&&*text) {
-            command.env_remove(&name);
-        }
-    }
-    command
-}
+use crate::slurm::QUERY_TIME_LIMIT;
+use crate::starter::Starter;
 
 /// The nodes that a batch system has granted.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Allocation {
+    /// The nodes, in the batch system's order.
     pub hosts: Vec<Host>,
+    /// How to start a command on them.
     pub starter: Starter,
-    /// What the batch system calls the node we are on.
+    /// What the batch system calls the node that we are on.
     pub this_host: Option<String>,
-    pub cpus_per_task: Option<u32>,
+    /// The processors that each rank is to get.
+    pub cpus_per_task: Option<CpusPerTask>,
+    /// Set in a shell that is itself a task of a Slurm step, and so may be bound to that task's
+    /// processors: how many CPUs the whole job holds on this node.
+    pub job_cpus_beyond_shell: Option<u32>,
 }
 
-/// Why the batch system could not be understood or obeyed.
-#[derive(Debug, thiserror::Error)]
-#[error("{place}: {cause}")]
-pub struct Error {
-    place: String,
-    cause: String,
+/// Slurm's `--cpus-per-task`. A CPU is a hardware thread or a core, as the site chose.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CpusPerTask {
+    /// The CPUs of each rank.
+    pub count: u32,
+    /// The CPUs that the job holds on this node, from which it can be told what a CPU is.
+    pub on_this_node: Option<u32>,
+    /// Whether the user asked for one thread on each core, so that each CPU is a whole core.
+    pub are_whole_cores: bool,
 }
 
-fn at<E: ToString>(place: &str) -> impl FnOnce(E) -> Error {
-    move |cause| Error { place: place.to_owned(), cause: cause.to_string() }
-}
+/// Looks up an environment variable. An empty one counts as absent.
+type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 impl Allocation {
     /// The allocation that this process runs inside, if any.
@@ -131,38 +52,53 @@ impl Allocation {
     }
 
     fn from_variables(var: impl Fn(&str) -> Option<String>) -> Result<Option<Self>, Error> {
-        if let Some((job, nodes)) = var("SLURM_JOB_ID").zip(var("SLURM_JOB_NODELIST")) {
-            let names = hostlist::expand(&nodes).map_err(at("SLURM_JOB_NODELIST"))?;
-            let counts = var("SLURM_TASKS_PER_NODE").unwrap_or_default();
-            let mut slots = repeated_counts(&counts);
-            return Ok(Some(Self {
-                hosts: names.into_iter().map(|name| Host { name, slots: slots.next() }).collect(),
-                starter: Starter::Slurm { job },
-                this_host: var("SLURMD_NODENAME"),
-                cpus_per_task: var("SLURM_CPUS_PER_TASK").and_then(|count| count.parse().ok()),
-            }));
+        for read in [heterogeneous_slurm, slurm, pbs, grid_engine, lsf, flux] {
+            if let Some(allocation) = read(&var)? {
+                return Ok(Some(allocation));
+            }
         }
-        let (path, starter) = match (var("PBS_NODEFILE"), var("PE_HOSTFILE")) {
-            (Some(path), _) => (path, Starter::Pbs),
-            (_, Some(path)) => (path, Starter::GridEngine),
-            _ => return Ok(None),
-        };
-        // PBS has a line for each slot; Grid Engine has lines of `host slots queue range`.
-        let text = fs::read_to_string(&path).map_err(at(&path))?;
-        let hosts = merge(text.lines().filter_map(|line| {
-            let mut words = line.split_whitespace();
-            let name = words.next()?.to_owned();
-            Some(Host {
-                name,
-                slots: words.next().and_then(|slots| slots.parse().ok()).or(Some(1)),
-            })
-        }));
-        Ok(Some(Self { hosts, starter, this_host: None, cpus_per_task: None }))
+        Ok(None)
+    }
+
+    fn new(hosts: Vec<Host>, starter: Starter) -> Self {
+        Self { hosts, starter, this_host: None, cpus_per_task: None, job_cpus_beyond_shell: None }
     }
 }
 
+fn slurm(var: Variables<'_>) -> Result<Option<Allocation>, Error> {
+    let (Some(job), Some(hosts)) = (var("SLURM_JOB_ID"), slurm_hosts(var, "")?) else {
+        return Ok(None);
+    };
+    let number = |name| var(name)?.parse::<u32>().ok();
+    let this_host = var("SLURMD_NODENAME");
+    let cpus_per_task = number("SLURM_CPUS_PER_TASK").map(|count| CpusPerTask {
+        count,
+        on_this_node: number("SLURM_CPUS_ON_NODE"),
+        are_whole_cores: number("SLURM_THREADS_PER_CORE") == Some(1)
+            || var("SLURM_HINT").is_some_and(|hint| hint.contains("nomultithread")),
+    });
+    let is_shell = var("SLURM_PTY_PORT").is_some() || number("SLURM_STEP_NUM_TASKS") == Some(1);
+    let job_cpus_here = || {
+        let position = hosts.iter().position(|host| Some(&host.name) == this_host.as_ref())?;
+        repeated_counts(&var("SLURM_JOB_CPUS_PER_NODE")?).nth(position)
+    };
+    let job_cpus_beyond_shell = job_cpus_here().filter(|_| is_shell);
+    let starter = Starter::Slurm { job };
+    Ok(Some(Allocation { hosts, starter, this_host, cpus_per_task, job_cpus_beyond_shell }))
+}
+
+/// The nodes of a job, or with a `suffix` such as `_HET_GROUP_1` those of one of its components.
+fn slurm_hosts(var: Variables<'_>, suffix: &str) -> Result<Option<Vec<Host>>, Error> {
+    let place = format!("SLURM_JOB_NODELIST{suffix}");
+    let Some(list) = var(&place) else { return Ok(None) };
+    let names = hostlist::expand(&list).map_err(|cause| Error::Hosts { place, cause })?;
+    let counts = var(&format!("SLURM_TASKS_PER_NODE{suffix}")).unwrap_or_default();
+    let mut slots = repeated_counts(&counts);
+    Ok(Some(names.into_iter().map(|name| Host { name, slots: slots.next() }).collect()))
+}
+
 /// The counts in Slurm's `2(x3),1`.
-fn repeated_counts(text: &str) -> impl Iterator<Item = u32> {
+fn repeated_counts(text: &str) -> impl Iterator<Item = u32> + use<'_> {
     let run = |item: &str| {
         let (count, times) = item.trim_end_matches(')').split_once("(x").unwrap_or((item, "1"));
         Some(std::iter::repeat_n(count.parse().ok()?, times.parse().ok()?))
@@ -170,73 +106,114 @@ fn repeated_counts(text: &str) -> impl Iterator<Item = u32> {
     text.split(',').map_while(run).flatten()
 }
 
-/// Further nodes to ask Slurm for.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Wish {
-    pub nodes: u32,
-    /// Nodes that must be among them, and nodes that must not.
-    pub named: Vec<String>,
-    pub excluded: Vec<String>,
-    pub partition: Option<String>,
-    pub seconds: Option<u64>,
-}
-
-/// How long a wish may wait in Slurm's queue.
-const QUEUE_PATIENCE_S: u32 = 600;
-
-/// Asks Slurm for a job of whole nodes and waits for it. Gives its id and its nodes.
-pub fn acquire(wish: &Wish) -> Result<(String, Vec<Host>), Error> {
-    let mut salloc = without_job_variables("salloc");
-    salloc.args(["--no-shell", "--exclusive", "--job-name=regatta"]);
-    salloc.args([format!("--nodes={}", wish.nodes), format!("--immediate={QUEUE_PATIENCE_S}")]);
-    for (flag, names) in [("--nodelist", &wish.named), ("--exclude", &wish.excluded)] {
-        salloc.args((!names.is_empty()).then(|| format!("{flag}={}", names.join(","))));
+fn heterogeneous_slurm(var: Variables<'_>) -> Result<Option<Allocation>, Error> {
+    let size = var("SLURM_HET_SIZE").and_then(|size| size.parse::<u32>().ok());
+    let (Some(size @ 2..), Some(job)) = (size, var("SLURM_JOB_ID_HET_GROUP_0")) else {
+        return Ok(None);
+    };
+    let mut hosts = Vec::new();
+    let mut component_of = BTreeMap::new();
+    for number in 0..size {
+        let suffix = format!("_HET_GROUP_{number}");
+        let id = var(&format!("SLURM_JOB_ID{suffix}"));
+        let (Some(id), Some(members)) = (id, slurm_hosts(var, &suffix)?) else {
+            let reason = format!("SLURM_JOB_ID{suffix} or SLURM_JOB_NODELIST{suffix} is not set");
+            return Err(Error::Unusable { system: "heterogeneous Slurm", reason });
+        };
+        for host in members {
+            // An agent has the processors of one component, so a shared node counts for the first.
+            if !component_of.contains_key(&host.name) {
+                component_of.insert(host.name.clone(), (number, id.clone()));
+                hosts.push(host);
+            }
+        }
     }
-    salloc.args(wish.partition.iter().map(|name| format!("--partition={name}")));
-    salloc.args(wish.seconds.map(|seconds| format!("--time={}", seconds.div_ceil(60))));
-    let said = slurm(&mut salloc)?;
-    let granted = said.lines().find_map(|line| line.split_once("Granted job allocation "));
-    let job = granted.ok_or_else(|| at("salloc")(said.trim()))?.1.trim().to_owned();
-    let nodes = slurm(Command::new("squeue").args(["--noheader", "--format=%N", "--jobs", &job]));
-    let names = nodes.and_then(|nodes| hostlist::expand(nodes.trim()).map_err(at("squeue")));
-    let names = names.inspect_err(|_| drop(release(&job)))?;
-    Ok((job, names.into_iter().map(|name| Host { name, slots: None }).collect()))
+    let allocation = Allocation::new(hosts, Starter::SlurmComponents { job, component_of });
+    Ok(Some(Allocation { this_host: var("SLURMD_NODENAME"), ..allocation }))
 }
 
-/// Gives back a job that [`acquire`] got.
-pub fn release(job: &str) -> Result<(), Error> {
-    slurm(Command::new("scancel").arg(job)).map(drop)
+fn pbs(var: Variables<'_>) -> Result<Option<Allocation>, Error> {
+    let Some(path) = var("PBS_NODEFILE") else { return Ok(None) };
+    let search_path = var("PATH");
+    let is_installed = |program| {
+        let search_path = search_path.as_deref().map(OsStr::new);
+        regatta_host::find_program(program, search_path, Path::new(".")).is_some()
+    };
+    let starter = if is_installed("pbs_tmrsh") {
+        Starter::Pbs
+    } else if is_installed("pbsdsh") {
+        Starter::Torque
+    } else {
+        Starter::RemoteShell(RemoteShell::ssh())
+    };
+    Ok(Some(Allocation::new(read_node_file(&path)?, starter)))
 }
 
-/// Asks for more time, which Slurm grants only to privileged users.
-pub fn prolong(job: &str, seconds: u64) -> Result<(), Error> {
-    let change = [format!("JobId={job}"), format!("TimeLimit=+{}", seconds.div_ceil(60))];
-    slurm(Command::new("scontrol").arg("update").args(change)).map(drop)
+fn grid_engine(var: Variables<'_>) -> Result<Option<Allocation>, Error> {
+    let Some(path) = var("PE_HOSTFILE") else { return Ok(None) };
+    Ok(Some(Allocation::new(read_node_file(&path)?, Starter::GridEngine)))
 }
 
-/// Each partition's name, with its availability, time limit and nodes as `allocated/idle`.
-pub fn partitions() -> Result<Vec<(String, String)>, Error> {
-    let text = slurm(Command::new("sinfo").args(["--noheader", "--format=%R %a %l %A"]))?;
-    let rows = text.lines().filter_map(|line| line.split_once(' '));
-    Ok(rows.map(|(name, state)| (name.to_owned(), state.to_owned())).collect())
+/// PBS and LSF write a line for each slot. Grid Engine writes lines of `host slots queue range`.
+fn read_node_file(path: &str) -> Result<Vec<Host>, Error> {
+    let text =
+        fs::read_to_string(path).map_err(|cause| Error::File { path: path.into(), cause })?;
+    let host = |line: &str| {
+        let mut words = line.split_whitespace();
+        let name = words.next()?.to_owned();
+        let slots = words.next().and_then(|slots| slots.parse().ok()).unwrap_or(1);
+        Some(Host { name, slots: Some(slots) })
+    };
+    Ok(merge(text.lines().filter_map(host)))
 }
 
-/// Runs a Slurm command and gives all that it printed.
-fn slurm(command: &mut Command) -> Result<String, Error> {
-    let program = command.get_program().to_string_lossy().into_owned();
-    let output = command.stdin(Stdio::null()).output().map_err(at(&program))?;
-    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    if output.status.success() { Ok(text) } else { Err(at(&program)(text.trim())) }
+fn lsf(var: Variables<'_>) -> Result<Option<Allocation>, Error> {
+    let hosts = if let Some(pairs) = var("LSB_MCPU_HOSTS") {
+        let words: Vec<_> = pairs.split_whitespace().collect();
+        let host = |pair: &[&str]| Host { name: pair[0].to_owned(), slots: pair[1].parse().ok() };
+        merge(words.chunks_exact(2).map(host))
+    } else if let Some(path) = var("LSB_DJOB_HOSTFILE") {
+        read_node_file(&path)?
+    } else if let Some(names) = var("LSB_HOSTS") {
+        merge(names.split_whitespace().map(|name| Host { name: name.to_owned(), slots: Some(1) }))
+    } else {
+        return Ok(None);
+    };
+    Ok(Some(Allocation::new(hosts, Starter::Lsf)))
+}
+
+fn flux(var: Variables<'_>) -> Result<Option<Allocation>, Error> {
+    let unusable = |reason| Error::Unusable { system: "Flux", reason };
+    if var("FLUX_URI").is_none() {
+        return Ok(None);
+    }
+    // In a task of `flux run`, the instance's nodes are not this job's.
+    if var("FLUX_JOB_ID").is_some() {
+        if var("FLUX_JOB_NNODES").is_none_or(|nodes| nodes == "1") {
+            return Ok(None);
+        }
+        return Err(unusable("start regatta from `flux batch` or `flux alloc`".to_owned()));
+    }
+    let output = command::run(Command::new("flux").args(["getattr", "hostlist"]), QUERY_TIME_LIMIT);
+    let list = output.map_err(|error| unusable(error.to_string()))?.text();
+    let names = hostlist::expand(list.trim()).map_err(|error| unusable(error.to_string()))?;
+    let hosts = merge(names.iter().map(|name| Host { name: name.clone(), slots: None }));
+    Ok(Some(Allocation::new(hosts, Starter::Flux { hosts: names })))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::symlink;
+
     use super::*;
 
-    fn slots(variables: &[(&str, &str)]) -> Vec<(String, Option<u32>)> {
+    fn allocation(variables: &[(&str, &str)]) -> Allocation {
         let var = |name: &str| Some(variables.iter().find(|pair| pair.0 == name)?.1.to_owned());
-        let allocation = Allocation::from_variables(var).unwrap().unwrap();
-        allocation.hosts.into_iter().map(|host| (host.name, host.slots)).collect()
+        Allocation::from_variables(var).unwrap().unwrap()
+    }
+
+    fn slots(variables: &[(&str, &str)]) -> Vec<(String, Option<u32>)> {
+        allocation(variables).hosts.into_iter().map(|host| (host.name, host.slots)).collect()
     }
 
     #[test]
@@ -249,8 +226,23 @@ mod tests {
             ("SLURM_TASKS_PER_NODE", "2(x2),1"),
         ];
         assert_eq!(slots(&slurm), expected);
+        let heterogeneous = [
+            ("SLURM_JOB_ID", "7"),
+            ("SLURM_JOB_NODELIST", "n[1-2]"),
+            ("SLURM_HET_SIZE", "2"),
+            ("SLURM_JOB_ID_HET_GROUP_0", "7"),
+            ("SLURM_JOB_NODELIST_HET_GROUP_0", "n[1-2]"),
+            ("SLURM_TASKS_PER_NODE_HET_GROUP_0", "2(x2)"),
+            ("SLURM_JOB_ID_HET_GROUP_1", "8"),
+            ("SLURM_JOB_NODELIST_HET_GROUP_1", "n3"),
+            ("SLURM_TASKS_PER_NODE_HET_GROUP_1", "1"),
+        ];
+        assert_eq!(slots(&heterogeneous), expected);
+        assert_eq!(slots(&[("LSB_MCPU_HOSTS", "n1 2 n2 2 n3 1 ")]), expected);
+        assert_eq!(slots(&[("LSB_HOSTS", "n1 n1 n2 n2 n3")]), expected);
         for (variable, text) in [
             ("PBS_NODEFILE", "n1\nn2\nn1\nn2\nn3\n"),
+            ("LSB_DJOB_HOSTFILE", "n1\nn1\nn2\nn2\nn3\n"),
             (
                 "PE_HOSTFILE",
                 "n1 2 all.q@n1 UNDEFINED\nn2 2 all.q@n2 UNDEFINED\nn3 1 all.q@n3 0,0\n",
@@ -263,9 +255,16 @@ mod tests {
     }
 
     #[test]
-    fn a_remote_shell_gets_each_word_quoted() {
-        let words = ["/my tools/$(regatta)".to_owned(), "agent".to_owned()];
-        let command = Starter::RemoteShell(vec!["ssh".into()]).command(&["a".into()], &words);
-        assert_eq!(Vec::from_iter(command.get_args()), ["a", "'/my tools/$(regatta)'", "agent"]);
+    fn torque_and_a_pbs_without_tools_are_told_from_openpbs() {
+        let folder = tempfile::tempdir().unwrap();
+        let nodes = folder.path().join("nodes");
+        fs::write(&nodes, "n1\n").unwrap();
+        let variables =
+            [("PBS_NODEFILE", nodes.to_str().unwrap()), ("PATH", folder.path().to_str().unwrap())];
+        assert_eq!(allocation(&variables).starter, Starter::RemoteShell(RemoteShell::ssh()));
+        for (program, starter) in [("pbsdsh", Starter::Torque), ("pbs_tmrsh", Starter::Pbs)] {
+            symlink("/bin/sh", folder.path().join(program)).unwrap();
+            assert_eq!(allocation(&variables).starter, starter);
+        }
     }
 }

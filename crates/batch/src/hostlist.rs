@@ -9,22 +9,22 @@ const MAX_HOSTS: usize = 1 << 20;
 /// Host names in order.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HostList {
-    runs: Vec<Run>,
+    ranges: Vec<NameRange>,
 }
 
 /// Names that differ only in their last number, which counts up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Run {
+struct NameRange {
     /// The position of its first name in the list.
     position: u32,
     count: u32,
     prefix: String,
-    /// The first number and its least width. A name without one is a run of its own.
+    /// The first number and its least width. A name without one is a range of its own.
     number: Option<(u32, u8)>,
     suffix: String,
 }
 
-impl Run {
+impl NameRange {
     fn name(&self, offset: u32) -> String {
         let Self { prefix, suffix, .. } = self;
         match self.number {
@@ -35,26 +35,30 @@ impl Run {
 }
 
 impl HostList {
+    /// How many names it has.
     pub fn len(&self) -> u32 {
-        self.runs.last().map_or(0, |run| run.position + run.count)
+        self.ranges.last().map_or(0, |range| range.position + range.count)
     }
 
+    /// Whether it has no name.
     pub fn is_empty(&self) -> bool {
-        self.runs.is_empty()
+        self.ranges.is_empty()
     }
 
     /// The name at a position, which must be in the list.
     pub fn name(&self, position: u32) -> String {
-        let run = &self.runs[self.runs.partition_point(|run| run.position <= position) - 1];
-        run.name(position - run.position)
+        let range =
+            &self.ranges[self.ranges.partition_point(|range| range.position <= position) - 1];
+        range.name(position - range.position)
     }
 
+    /// Adds a name at the end.
     pub fn push(&mut self, name: &str) {
-        if let Some(run) = self.runs.last_mut()
-            && run.number.is_some()
-            && run.name(run.count) == name
+        if let Some(range) = self.ranges.last_mut()
+            && range.number.is_some()
+            && range.name(range.count) == name
         {
-            run.count += 1;
+            range.count += 1;
             return;
         }
         // In `n17.rack2.example` it is the first label that counts.
@@ -65,7 +69,7 @@ impl HostList {
         let number = name[start..end].parse().ok().filter(|_| end - start < 10);
         let (prefix, suffix) =
             if number.is_some() { (&name[..start], &name[end..]) } else { (name, "") };
-        self.runs.push(Run {
+        self.ranges.push(NameRange {
             position: self.len(),
             count: 1,
             prefix: prefix.to_owned(),
@@ -78,7 +82,9 @@ impl HostList {
 impl<S: AsRef<str>> FromIterator<S> for HostList {
     fn from_iter<T: IntoIterator<Item = S>>(names: T) -> Self {
         let mut list = Self::default();
-        names.into_iter().for_each(|name| list.push(name.as_ref()));
+        for name in names {
+            list.push(name.as_ref());
+        }
         list
     }
 }
@@ -86,8 +92,10 @@ impl<S: AsRef<str>> FromIterator<S> for HostList {
 /// Why a list could not be read.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// This item is not in Slurm's notation.
     #[error("`{0}` is not a host list such as `node[01-04],login`")]
     Malformed(String),
+    /// This item stands for too many names.
     #[error("`{0}` names more than {MAX_HOSTS} hosts")]
     TooMany(String),
 }
@@ -108,7 +116,8 @@ pub fn expand(list: &str) -> Result<Vec<String>, Error> {
 
 fn expand_item(item: &str, room: usize) -> Result<Vec<String>, Error> {
     let malformed = || Error::Malformed(item.to_owned());
-    let (mut names, mut rest) = (vec![String::new()], item);
+    let mut names = vec![String::new()];
+    let mut rest = item;
     while let Some((text, after)) = rest.split_once('[') {
         let (ranges, after) = after.split_once(']').ok_or_else(malformed)?;
         let mut numbers = Vec::new();
@@ -124,7 +133,8 @@ fn expand_item(item: &str, room: usize) -> Result<Vec<String>, Error> {
         }
         let numbered =
             |name: &String| Vec::from_iter(numbers.iter().map(|n| format!("{name}{text}{n}")));
-        (names, rest) = (names.iter().flat_map(numbered).collect(), after);
+        names = names.iter().flat_map(numbered).collect();
+        rest = after;
     }
     if rest.contains(']') {
         return Err(malformed());
@@ -151,7 +161,7 @@ mod tests {
     #[test]
     fn a_whole_machine_is_one_run() {
         let list = HostList::from_iter(expand("node[1-30000].rack2.example").unwrap());
-        assert_eq!((list.runs.len(), list.name(29_999).as_str()), (1, "node30000.rack2.example"));
+        assert_eq!((list.ranges.len(), list.name(29_999).as_str()), (1, "node30000.rack2.example"));
     }
 
     proptest! {

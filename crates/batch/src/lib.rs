@@ -1,8 +1,20 @@
 //! The systems that supply and schedule nodes: which nodes an allocation holds, how to start a
 //! command on them, and how to submit jobs.
 //!
-//! Internal to regatta: this API may change in any release.
+//! This crate is internal to regatta and has no stable interface.
 
-pub mod allocation;
+#![deny(missing_docs)]
+
+mod allocation;
+mod error;
+mod host;
 pub mod hostlist;
+pub mod leases;
 pub mod queue;
+mod slurm;
+mod starter;
+
+pub use allocation::{Allocation, CpusPerTask};
+pub use error::Error;
+pub use host::{Host, merge};
+pub use starter::{HostGroup, Starter};

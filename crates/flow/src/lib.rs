@@ -6,7 +6,6 @@
 
 pub mod config;
 mod console;
-mod detach;
 mod engine;
 mod files;
 pub mod local;
@@ -15,7 +14,6 @@ mod remote;
 mod restart;
 mod run;
 pub mod scheduler;
-mod signals;
 pub mod site;
 pub mod survey;
 mod threads;

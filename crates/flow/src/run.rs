@@ -1,9 +1,11 @@
 //! One invocation of `regatta flow`, from its words to its exit status.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fs, io};
 
+use regatta_node::{Guard, Leftover, background};
 use regatta_record::flow::{Flow, RESTART_LOG, Recorder, Site};
 use regatta_record::{Header, Home, Kind, Writer};
 use regatta_swift::{Diagnostic, Digest, Program, Settings, Sources};
@@ -13,7 +15,7 @@ use crate::console::Console;
 use crate::engine::{Books, Engine, Setup};
 use crate::options::{HELP, Mode, Options};
 use crate::restart::{Author, Earlier, Entries, Log};
-use crate::{detach, files, local, remote};
+use crate::{files, local, remote};
 
 /// The exit statuses of Swift's manual.
 const USAGE: u8 = 1;
@@ -62,16 +64,24 @@ pub fn run(words: &[String]) -> u8 {
 }
 
 /// Acts as one of the processes that a run starts for itself, if that is what `words` ask for.
-fn assist(words: &[String]) -> Option<Result<(), String>> {
+fn assist(words: &[String]) -> Option<Result<(), remote::Error>> {
     match (words.first()?.as_str(), &words[1..]) {
-        ("-guard", [run, directory]) => {
-            local::guard(run, Path::new(directory));
-            Some(Ok(()))
-        }
         ("-serve", []) => Some(remote::serve()),
         ("-worker", rest) => Some(remote::work(rest)),
         _ => None,
     }
+}
+
+/// Says where a detached run goes on, prints its id, and lets go of the terminal.
+fn detach(detaching: background::Starting, header: &Header, output: &Path) -> io::Result<()> {
+    let file = fs::File::options().append(true).create(true).open(output)?;
+    regatta_node::terminal::say(&format!(
+        "Running in the background. Its output goes to {}; `kill {}` stops it.",
+        output.display(),
+        header.pid
+    ));
+    writeln!(io::stdout(), "{}", header.run)?;
+    detaching.ready(&file)
 }
 
 /// Looks beside the importing script, in the current directory, and along `SWIFT_LIB`.
@@ -116,10 +126,6 @@ impl Invocation {
                     config.listing
                 };
                 lines.iter().for_each(|line| self.console.print(&format!("{line}\n")));
-            }
-            Mode::Run if options.detaches && !detach::is_detached() => {
-                return detach::relaunch(&self.regatta, words)
-                    .map_err(|cause| refuse(FAILED, format!("cannot detach: {cause}")));
             }
             Mode::Run | Mode::DryRun | Mode::Check => {
                 let earlier = options
@@ -229,15 +235,24 @@ impl Invocation {
             max_iterations: config.max_iterations,
             seed,
         };
-        let books = if options.mode == Mode::DryRun {
-            None
+        let cannot = |what, cause| refuse(FAILED, format!("cannot {what}: {cause}"));
+        let (books, _guard) = if options.mode == Mode::DryRun {
+            (None, None)
         } else {
+            // Both of these fork, so they come before any thread and any unwritten output.
+            self.console.flush();
+            let detaching = options.detaches.then(background::start).transpose();
+            let detaching = detaching.map_err(|cause| cannot("detach", cause))?;
             let author = Author {
                 header: Header::now(Kind::Flow, command),
                 words: options.words.clone(),
                 seed: seed.to_string(),
             };
-            Some(self.open_books(options, &config, &author, earlier.as_ref())?)
+            let guard = Guard::for_tasks(local::mark_of_run(author.header.run.as_str()));
+            let guard = guard.map_err(|cause| cannot("start its guard", cause))?;
+            let books = self.open_books(detaching, &config, &author, earlier.as_ref())?;
+            guard.note_leftover(&Leftover::Tree(books.directory.clone()));
+            (Some(books), Some(guard))
         };
         let finished = earlier
             .as_mut()
@@ -268,13 +283,15 @@ impl Invocation {
     /// Starts the record and the restart log, and makes the run's private directory.
     fn open_books(
         &mut self,
-        options: &Options,
+        detaching: Option<background::Starting>,
         config: &Config,
         author: &Author,
         earlier: Option<&Earlier>,
     ) -> Result<Books, Refused> {
         let run = author.header.run.to_string();
         let writer = Writer::start(&self.home, author.header.clone());
+        let log_writer = writer.clone();
+        regatta_node::log::send_to(move |entry| log_writer.log(entry));
         let no_entries = Entries::default();
         let create = |path| {
             Log::create(path, author, earlier.map_or(&no_entries, |earlier| &earlier.entries))
@@ -298,12 +315,12 @@ impl Invocation {
                 header.run
             )));
         }
-        if options.detaches {
+        if let Some(detaching) = detaching {
             let output = writer.folder().map_or_else(
                 |_| here.join(format!("{run}.out")),
                 |folder| folder.join("output.log"),
             );
-            detach::leave(&run, &output).map_err(|cause| {
+            detach(detaching, &author.header, &output).map_err(|cause| {
                 refuse(FAILED, format!("cannot detach to {}: {cause}", output.display()))
             })?;
             self.console.leave_terminal();

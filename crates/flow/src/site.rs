@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, SiteConfig};
 use crate::local::LocalSite;
-use crate::remote::RemoteSite;
+use crate::remote;
 
 /// One try at one task on one site. Unique within a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -50,7 +50,7 @@ pub(crate) fn open(
     Ok(if site.is_local() {
         Box::new(LocalSite::open(site, context)?)
     } else {
-        Box::new(RemoteSite::open(config, site, context))
+        remote::open(config, site, context)
     })
 }
 

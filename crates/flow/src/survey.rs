@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use std::{env, fs, io};
 
 use regatta_batch::queue::{Offer, Queue, System, clock};
+use regatta_node::{Guard, Leftover};
 use regatta_record::{Header, Kind};
 use regatta_swift::Sources;
 
 use crate::config::{self, Config, Request, SiteConfig};
 use crate::files::PRIVATE;
-use crate::local::{Guard, Programs};
+use crate::local::{Programs, mark_of_run};
 use crate::site::{
     self, Attempt, AttemptId, Command, Context, Event, Input, Landing, Reporter, version_of,
 };
@@ -84,6 +85,7 @@ pub fn check(request: &Request, patience: Duration) -> Result<Vec<Verdict>, Stri
         format!("the configuration is not valid\n{}", text.trim_end())
     })?;
     let run = Header::now(Kind::Flow, Vec::new()).run.to_string();
+    let guard = Guard::for_tasks(mark_of_run(&run)).map_err(|cause| cause.to_string())?;
     let prepare = || {
         let private = |base: &Path| Landing::create(base.join(format!("{PRIVATE}{run}")));
         let root = private(&env::current_dir()?).or_else(|_| private(&env::temp_dir()))?;
@@ -92,7 +94,7 @@ pub fn check(request: &Request, patience: Duration) -> Result<Vec<Verdict>, Stri
     };
     let (root, executable) =
         prepare().map_err(|it| format!("cannot make a work directory: {it}"))?;
-    let _guard = Guard::start(&executable, &run, root.directory());
+    guard.note_leftover(&Leftover::Tree(root.directory().into()));
     let verdict = |number: usize, site: &SiteConfig| {
         let (sender, events) = mpsc::channel();
         let context = Context {

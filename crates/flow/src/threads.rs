@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
-/// Settings may say `off`, and no more threads than this would help.
+/// The most threads, even where a setting asks for no limit.
 const MAX_THREADS: usize = 64;
 
 type Work = Box<dyn FnOnce() + Send>;
@@ -20,7 +20,8 @@ pub(crate) struct Threads {
 impl Threads {
     pub(crate) fn new(limit: usize) -> Self {
         let (queue, waiting) = mpsc::channel();
-        let (waiting, limit) = (Arc::new(Mutex::new(waiting)), limit.clamp(1, MAX_THREADS));
+        let waiting = Arc::new(Mutex::new(waiting));
+        let limit = limit.clamp(1, MAX_THREADS);
         Self { queue, waiting, limit, started: Vec::new() }
     }
 
@@ -39,12 +40,17 @@ impl Threads {
     /// Drops the work that has not begun. A thread that holds the lock is idle, so then there is
     /// none.
     pub(crate) fn clear(&self) {
-        self.waiting.try_lock().iter().for_each(|waiting| waiting.try_iter().for_each(drop));
+        if let Ok(waiting) = self.waiting.try_lock() {
+            while waiting.try_recv().is_ok() {}
+        }
     }
 
     /// Waits for all the work.
     pub(crate) fn finish(self) {
         drop(self.queue);
-        self.started.into_iter().for_each(|thread| drop(thread.join()));
+        for thread in self.started {
+            // A panic there has been printed already.
+            let _ = thread.join();
+        }
     }
 }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use regatta_node::terminal::{say, write_all};
 use regatta_pmix::Rank;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
@@ -17,7 +18,7 @@ use rustix::io::Errno;
 use crate::lines::{Lines, Source};
 use crate::message::{Stock, Stream};
 use crate::session::{Notice, Origin, Outcome, Request};
-use crate::shell::{Channel, stat_fields};
+use crate::shell::Channel;
 use crate::spec::{JobSpec, Preloaded};
 
 const INPUT_PIECE: usize = 256 << 10;
@@ -260,32 +261,13 @@ fn read_regular(path: &Path) -> io::Result<Vec<u8>> {
     }
 }
 
-pub(crate) fn say(text: &str) {
-    // There is nowhere else to complain.
-    let _ = write_all(rustix::stdio::stderr(), format!("{text}\n").as_bytes());
-}
-
-/// Writes all, also to a descriptor that someone else has made non-blocking.
-fn write_all(fd: BorrowedFd<'_>, mut bytes: &[u8]) -> Result<(), Errno> {
-    while !bytes.is_empty() {
-        match rustix::io::write(fd, bytes) {
-            Ok(length) => bytes = &bytes[length..],
-            Err(Errno::AGAIN | Errno::INTR) => {
-                let _ = poll(&mut [PollFd::new(&fd, PollFlags::OUT)], None);
-            }
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
-}
-
 /// The next piece of standard input; empty at its end.
 fn read_input(front: u32) -> Vec<u8> {
     let (fd, mut bytes) = (rustix::stdio::stdin(), Vec::with_capacity(INPUT_PIECE));
     // What is typed while the launcher is in the background is meant for the shell.
-    let in_background = || match &stat_fields(front as i32)[..] {
-        [_, _, group, _, _, foreground, ..] => foreground != group && foreground != "-1",
-        _ => false,
+    let in_background = || {
+        let guard = regatta_host::Process::read(front);
+        guard.is_some_and(|guard| guard.foreground_group.is_some_and(|group| group != guard.group))
     };
     loop {
         let _ = poll(&mut [PollFd::new(&fd, PollFlags::IN)], None);

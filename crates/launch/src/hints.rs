@@ -11,7 +11,7 @@ use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH, FileHeader64};
 use object::read::elf::{Dyn, FileHeader};
 use object::{NativeEndian, ReadCache};
 
-pub(crate) type Environment = BTreeMap<OsString, OsString>;
+pub(crate) use regatta_node::Environment;
 
 /// For each framework, the components that serve only fabrics.
 const FABRIC_COMPONENTS: [(&str, &str); 3] =

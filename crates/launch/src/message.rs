@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use regatta_batch::allocation::Starter;
+use regatta_batch::Starter;
 use regatta_batch::hostlist::HostList;
+pub(crate) use regatta_node::Exit;
+use regatta_node::Usage;
 use regatta_pmix::engine::{Answer, CallId, Collective, Data, Request};
 use regatta_pmix::{Event, Proc, Rank, Status};
 use serde::{Deserialize, Serialize};
@@ -198,37 +200,9 @@ pub(crate) enum Cause {
     Silent,
 }
 
-/// How a process ended.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Exit {
-    Code(i32),
-    Signal(i32),
-}
-
-impl Exit {
-    /// As a shell reports it.
-    pub fn code(self) -> i32 {
-        match self {
-            Self::Code(code) => code,
-            Self::Signal(signal) => 128 + signal,
-        }
-    }
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RankEnd {
     pub rank: Rank,
     pub exit: Exit,
     pub usage: Usage,
-}
-
-/// What a process used, with the descendants that it waited for.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Usage {
-    pub wall: Duration,
-    pub user: Duration,
-    pub system: Duration,
-    pub peak_memory_bytes: u64,
-    /// Bytes read, bytes written, read calls and write calls.
-    pub io: Option<[u64; 4]>,
 }

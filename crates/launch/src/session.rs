@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use regatta_batch::allocation::{Host, Wish};
+use regatta_batch::{Host, leases::NodeRequest};
 use regatta_pmix::Rank;
 use serde::{Deserialize, Serialize};
 
@@ -34,7 +34,7 @@ pub enum Request {
     /// Adds nodes that the remote shell reaches.
     Adopt(Vec<Host>),
     /// Adds nodes from Slurm.
-    Acquire(Wish),
+    Acquire(NodeRequest),
     /// Removes idle nodes: those named, or else this many of the newest.
     Shrink {
         named: Vec<String>,

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
 
-use regatta_batch::allocation::Host;
+use regatta_batch::Host;
 use regatta_batch::hostlist::HostList;
 use regatta_pmix::{Proc, Rank};
 use serde::{Deserialize, Serialize};
@@ -65,7 +65,7 @@ pub struct JobSpec {
     pub apps: Vec<AppSpec>,
     /// The user's environment, and soft resource limits by the kernel's numbers.
     pub env: Variables,
-    pub limits: Vec<(u32, u64)>,
+    pub limits: Vec<regatta_node::limits::Limit>,
     pub umask: u32,
     pub placement: Placement,
     pub stdin: StdinTo,
@@ -92,7 +92,8 @@ impl JobSpec {
     pub fn inherit() -> Self {
         let umask = rustix::process::umask(rustix::fs::Mode::RWXO);
         rustix::process::umask(umask);
-        let (env, limits) = (std::env::vars_os().collect(), crate::sys::limits());
+        let (env, limits) =
+            (std::env::vars_os().collect(), regatta_node::limits::Limit::inherited());
         Self { env, limits, umask: umask.bits(), hints: true, ..Self::default() }
     }
 }

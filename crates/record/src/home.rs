@@ -1,11 +1,13 @@
+//! The folder that holds a user's runs: listing, finding and deleting them.
+
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use crate::header::batch_job;
-use crate::{Error, Header, Record, RunId};
+use regatta_host::whole_file;
 
-/// A copy of the header beside the record, so that listing runs opens no database.
-pub(crate) const HEADER_FILE: &str = "header.json";
+use crate::error::Error;
+use crate::header::{Header, RunId, batch_job};
+use crate::reader::{Record, header_copy};
 
 /// The folder that holds a user's runs.
 #[derive(Clone, Debug)]
@@ -24,11 +26,13 @@ impl Home {
         Self::at(var("REGATTA_HOME").unwrap_or_else(|| state().join("regatta")))
     }
 
+    /// The home in this folder. Touches no file.
     pub fn at(root: impl Into<PathBuf>) -> Self {
         let root = root.into();
         Self { root: std::path::absolute(&root).unwrap_or(root) }
     }
 
+    /// Its folder.
     pub fn root(&self) -> &Path {
         &self.root
     }
@@ -53,13 +57,13 @@ impl Home {
 
     /// A run's header, without opening its record if the copy is sound.
     pub fn header(&self, run: &RunId) -> Result<Header, Error> {
-        let copy = fs::read(self.dir(run).join(HEADER_FILE)).ok();
-        match copy.and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
+        match header_copy(&self.dir(run)) {
             Some(header) => Ok(header),
             None => Ok(self.open(run)?.header().clone()),
         }
     }
 
+    /// Opens a run's record.
     pub fn open(&self, run: &RunId) -> Result<Record, Error> {
         Record::open(&self.dir(run))
     }
@@ -93,7 +97,7 @@ impl Home {
     pub fn remove(&self, run: &RunId) -> Result<(), Error> {
         let dir = self.dir(run);
         let doomed = dir.with_extension("pruned");
-        fs::rename(&dir, &doomed).map_err(Error::io(&dir))?;
+        whole_file::move_into_place(&dir, &doomed).map_err(Error::io(&dir))?;
         fs::remove_dir_all(&doomed).map_err(Error::io(&doomed))
     }
 }

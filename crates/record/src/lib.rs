@@ -9,15 +9,17 @@ mod header;
 mod home;
 mod number_set;
 mod reader;
+mod section;
 mod writer;
 
-pub use error::Error;
+pub use error::{Error, FORMAT};
 pub use header::{Header, Kind, RunId, State};
 pub use home::Home;
 pub use number_set::NumberSet;
-pub use reader::{FORMAT, Record, Section};
+pub use reader::Record;
 pub use rusqlite;
-pub use writer::Writer;
+pub use section::Section;
+pub use writer::{LOG_FILE, Writer};
 
 pub mod flow;
 pub mod io;

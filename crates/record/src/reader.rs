@@ -1,28 +1,28 @@
+//! Reads a published record.
+
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use crate::{Error, Header};
-
-/// The version of the record format, kept as SQLite's `user_version`.
-pub const FORMAT: u32 = 1;
+use crate::error::{Error, FORMAT};
+use crate::header::Header;
+use crate::section::Section;
 
 pub(crate) const RECORD_FILE: &str = "record.sqlite";
+/// A copy of the header beside the record, so that listing runs opens no database. It also has the
+/// latest heartbeat.
+pub(crate) const HEADER_FILE: &str = "header.json";
+
+/// The copy of the header in a run's folder, if it is sound.
+pub(crate) fn header_copy(dir: &Path) -> Option<Header> {
+    serde_json::from_slice(&std::fs::read(dir.join(HEADER_FILE)).ok()?).ok()
+}
 
 /// Opens a database without file locks, which shared file systems often lack. That is safe because
 /// a published record is replaced, never changed.
 pub(crate) fn open_unlocked(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
     Connection::open_with_flags_and_vfs(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX, c"unix-none")
-}
-
-/// A small document in a record, stored as JSON under its name.
-///
-/// Stored records must open for ever: give every field that you add a `#[serde(default)]`.
-pub trait Section: Serialize + DeserializeOwned {
-    const NAME: &'static str;
 }
 
 /// The latest published snapshot of a run.
@@ -48,10 +48,16 @@ impl Record {
             format if format > FORMAT => return Err(Error::TooNew { path, format }),
             _ => {}
         }
-        let Some(header) = section(&db, &path)? else { return Err(Error::NotARecord { path }) };
+        let Some(mut header) = section::<Header>(&db, &path)? else {
+            return Err(Error::NotARecord { path });
+        };
+        if header.exit_code.is_none() {
+            header.alive_at = header_copy(dir).and_then(|copy| copy.alive_at).or(header.alive_at);
+        }
         Ok(Self { dir: dir.to_owned(), path, db, header })
     }
 
+    /// What the record says of its run.
     pub fn header(&self) -> &Header {
         &self.header
     }

@@ -1,6 +1,8 @@
-use std::fs::{self, DirBuilder};
+//! Writes a run's record, and the other files in its folder.
+
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender, TrySendError};
@@ -8,13 +10,22 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use regatta_host::whole_file::{self, Draft};
 use rusqlite::backup::{Backup, StepResult};
 use rusqlite::{Connection, OpenFlags};
-use tempfile::NamedTempFile;
 
-use crate::home::HEADER_FILE;
-use crate::reader::{RECORD_FILE, open_unlocked};
-use crate::{Error, FORMAT, Header, Home, RunId, Section};
+use crate::error::{Error, FORMAT};
+use crate::header::{HEARTBEAT_INTERVAL, Header, RunId};
+use crate::home::Home;
+use crate::reader::{HEADER_FILE, RECORD_FILE, open_unlocked};
+use crate::section::Section;
+
+/// The file in a run's folder that holds the log of all its processes.
+pub const LOG_FILE: &str = "log";
+/// Entries past this size of the log are dropped.
+const MAX_LOG_BYTES: usize = 64 << 20;
+/// New entries reach the log's file within this time.
+const LOG_INTERVAL: Duration = Duration::from_millis(500);
 
 /// How long the home may give no answer before the run goes on without its record.
 const PATIENCE: Duration = Duration::from_secs(8);
@@ -25,17 +36,28 @@ const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(2);
 /// Changes that may wait for the writing thread; more than this slows their sender.
 const BACKLOG: usize = 1024;
 
-type Change = Box<dyn FnOnce(&mut Live) -> Result<(), Error> + Send>;
+type Change = Box<dyn FnOnce(&mut OpenRecord) -> Result<(), Error> + Send>;
 
 /// What the writing thread and its callers both see.
 #[derive(Default)]
-struct Health {
+struct Shared {
+    /// Counts what the writing thread does, which shows that it is not stuck.
     steps: AtomicU64,
+    /// Set when the home has given no answer for too long.
     abandoned: AtomicBool,
     first_error: Mutex<Option<Error>>,
+    log: Mutex<Log>,
 }
 
-impl Health {
+#[derive(Default)]
+struct Log {
+    /// The entries that are not in the file yet.
+    unwritten: String,
+    /// The size of all entries so far.
+    bytes: usize,
+}
+
+impl Shared {
     fn note(&self, error: Error) {
         if let Ok(mut first) = self.first_error.lock() {
             first.get_or_insert(error);
@@ -51,10 +73,11 @@ pub struct Writer {
     dir: PathBuf,
     started: Instant,
     changes: SyncSender<Change>,
-    health: Arc<Health>,
+    shared: Arc<Shared>,
 }
 
 impl Writer {
+    /// Begins the record of the run that `header` describes. It does not wait for the home.
     pub fn start(home: &Home, header: Header) -> Self {
         let (changes, inbox) = mpsc::sync_channel(BACKLOG);
         let run = header.run.clone();
@@ -63,22 +86,23 @@ impl Writer {
             run,
             started: Instant::now(),
             changes,
-            health: Arc::default(),
+            shared: Arc::default(),
         };
-        let (dir, health) = (writer.dir.clone(), writer.health.clone());
-        let thread =
-            thread::Builder::new().name("record".into()).spawn(move || {
-                match Live::create(dir, header, health.clone()) {
-                    Ok(live) => live.serve(&inbox),
-                    Err(error) => health.note(error),
-                }
-            });
+        let dir = writer.dir.clone();
+        let shared = writer.shared.clone();
+        let thread = thread::Builder::new().name("record".into()).spawn(move || {
+            match OpenRecord::create(dir, header, shared.clone()) {
+                Ok(record) => record.serve(&inbox),
+                Err(error) => shared.note(error),
+            }
+        });
         if let Err(error) = thread {
-            writer.health.note(Error::io(&writer.dir)(error));
+            writer.shared.note(Error::io(&writer.dir)(error));
         }
         writer
     }
 
+    /// The run's id.
     pub fn id(&self) -> &RunId {
         &self.run
     }
@@ -90,31 +114,40 @@ impl Writer {
 
     /// Stores a section, replacing an earlier one of its name.
     pub fn put<S: Section + Send + 'static>(&self, section: S) {
-        self.change(move |live| live.put(&section));
+        self.change(move |record| record.put(&section));
     }
 
     /// Changes the record's tables. The closure runs inside a transaction.
     pub fn execute(&self, sql: impl FnOnce(&Connection) -> rusqlite::Result<()> + Send + 'static) {
-        self.change(move |live| sql(&live.db).map_err(Error::sql(&live.dir)));
+        self.change(move |record| sql(&record.db).map_err(Error::sql(&record.dir)));
     }
 
     /// Writes a file at a relative path in the run's folder, whole or not at all.
     pub fn attach(&self, name: impl Into<PathBuf>, mut content: impl io::Read + Send + 'static) {
         let name = name.into();
-        self.send(Box::new(move |live| live.write_file(&name, &mut content)));
+        self.send(Box::new(move |record| record.write_file(&name, &mut content)));
+    }
+
+    /// Adds an entry to the run's log. It never waits for the home.
+    pub fn log(&self, entry: &str) {
+        let Ok(mut log) = self.shared.log.lock() else { return };
+        if log.bytes < MAX_LOG_BYTES {
+            log.bytes += entry.len() + 1;
+            log.unwritten.extend([entry, "\n"]);
+        }
     }
 
     /// Removes a file that [`Writer::attach`] wrote.
     pub fn detach(&self, name: &'static str) {
-        self.send(Box::new(move |live| {
-            let path = live.dir.join(name);
+        self.send(Box::new(move |record| {
+            let path = record.dir.join(name);
             fs::remove_file(&path).map_err(Error::io(&path))
         }));
     }
 
     /// Publishes a snapshot now, and waits for it.
     pub fn publish(&self) -> Result<(), Error> {
-        self.call(Live::publish)
+        self.call(OpenRecord::publish)
     }
 
     /// Publishes the finished record.
@@ -126,31 +159,34 @@ impl Writer {
     /// Begins to publish the finished record.
     pub fn end(&self, exit_code: i32) {
         let wall_s = self.started.elapsed().as_secs_f64();
-        self.send(Box::new(move |live| {
-            live.header.exit_code = Some(exit_code);
-            live.header.wall_s = Some(wall_s);
-            live.publish()
+        self.send(Box::new(move |record| {
+            record.header.exit_code = Some(exit_code);
+            record.header.wall_s = Some(wall_s);
+            record.publish()
         }));
     }
 
     /// Waits until all that was sent is done, and gives the first error.
     pub fn wait(self) -> Result<(), Error> {
-        let published = self.call(|_| Ok(()));
-        let earlier = self.health.first_error.lock().ok().and_then(|mut first| first.take());
+        let published = self.call(|record| {
+            record.write_log();
+            Ok(())
+        });
+        let earlier = self.shared.first_error.lock().ok().and_then(|mut first| first.take());
         earlier.map_or(published, Err)
     }
 
     /// Sends a change that the next snapshot must hold.
-    fn change(&self, change: impl FnOnce(&mut Live) -> Result<(), Error> + Send + 'static) {
-        self.send(Box::new(|live| {
-            live.unpublished = true;
-            change(live)
+    fn change(&self, change: impl FnOnce(&mut OpenRecord) -> Result<(), Error> + Send + 'static) {
+        self.send(Box::new(|record| {
+            record.unpublished = true;
+            change(record)
         }));
     }
 
     fn send(&self, change: Change) {
         let mut change = Some(change);
-        self.persist(|| match self.changes.try_send(change.take()?) {
+        self.retry(|| match self.changes.try_send(change.take()?) {
             Err(TrySendError::Full(back)) => {
                 change = Some(back);
                 thread::sleep(Duration::from_millis(1));
@@ -162,15 +198,15 @@ impl Writer {
 
     fn call(
         &self,
-        change: impl FnOnce(&mut Live) -> Result<(), Error> + Send + 'static,
+        change: impl FnOnce(&mut OpenRecord) -> Result<(), Error> + Send + 'static,
     ) -> Result<(), Error> {
         let (reply, answer) = mpsc::channel();
-        self.send(Box::new(move |live| {
+        self.send(Box::new(move |record| {
             // The caller may have given up waiting.
-            let _ = reply.send(change(live));
+            let _ = reply.send(change(record));
             Ok(())
         }));
-        let answer = self.persist(|| match answer.recv_timeout(Duration::from_millis(100)) {
+        let answer = self.retry(|| match answer.recv_timeout(Duration::from_millis(100)) {
             Err(RecvTimeoutError::Timeout) => None,
             answer => Some(answer.ok()),
         });
@@ -178,19 +214,19 @@ impl Writer {
     }
 
     /// Repeats `attempt` for as long as the writing thread makes progress.
-    fn persist<T>(&self, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
-        let mut last = (self.health.steps.load(Relaxed), Instant::now());
-        while !self.health.abandoned.load(Relaxed) {
+    fn retry<T>(&self, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+        let mut last = (self.shared.steps.load(Relaxed), Instant::now());
+        while !self.shared.abandoned.load(Relaxed) {
             if let Some(result) = attempt() {
                 return Some(result);
             }
-            let steps = self.health.steps.load(Relaxed);
+            let steps = self.shared.steps.load(Relaxed);
             if steps != last.0 {
                 last = (steps, Instant::now());
             } else if last.1.elapsed() > PATIENCE {
-                self.health.abandoned.store(true, Relaxed);
+                self.shared.abandoned.store(true, Relaxed);
                 let seconds = PATIENCE.as_secs();
-                self.health.note(Error::Hung { path: self.dir.clone(), seconds });
+                self.shared.note(Error::Hung { path: self.dir.clone(), seconds });
             }
         }
         None
@@ -199,16 +235,18 @@ impl Writer {
 
 /// The record under construction: an SQLite temporary database, which spills from memory to an
 /// unlinked node-local file and so leaves nothing behind a crash.
-struct Live {
+struct OpenRecord {
     dir: PathBuf,
     header: Header,
     db: Connection,
-    health: Arc<Health>,
+    shared: Arc<Shared>,
+    /// Whether it has changed since its last snapshot.
     unpublished: bool,
+    log_file: Option<File>,
 }
 
-impl Live {
-    fn create(dir: PathBuf, header: Header, health: Arc<Health>) -> Result<Self, Error> {
+impl OpenRecord {
+    fn create(dir: PathBuf, header: Header, shared: Arc<Shared>) -> Result<Self, Error> {
         create_private(&dir)?;
         let db = Connection::open("").map_err(Error::sql(&dir))?;
         db.execute_batch(&format!(
@@ -216,32 +254,66 @@ impl Live {
              CREATE TABLE section (name TEXT PRIMARY KEY, json TEXT NOT NULL);"
         ))
         .map_err(Error::sql(&dir))?;
-        Ok(Self { dir, header, db, health, unpublished: true })
+        Ok(Self { dir, header, db, shared, unpublished: true, log_file: None })
     }
 
     fn serve(mut self, inbox: &Receiver<Change>) {
         let mut due = Instant::now() + FIRST_SNAPSHOT;
+        let mut log_due = due;
         loop {
-            let change = if self.unpublished {
-                inbox.recv_timeout(due.saturating_duration_since(Instant::now()))
-            } else {
-                inbox.recv().map_err(RecvTimeoutError::from)
-            };
+            let wake = if self.unpublished { due.min(log_due) } else { log_due };
+            let change = inbox.recv_timeout(wake.saturating_duration_since(Instant::now()));
             match change {
                 Ok(change) => {
-                    change(&mut self).unwrap_or_else(|error| self.health.note(error));
+                    change(&mut self).unwrap_or_else(|error| self.shared.note(error));
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
-            self.health.steps.fetch_add(1, Relaxed);
+            self.shared.steps.fetch_add(1, Relaxed);
             let now = Instant::now();
             if self.unpublished && now >= due {
                 // The last snapshot holds all that this one would, and reports its own failure.
                 let _ = self.publish();
                 due = Instant::now() + SNAPSHOT_INTERVAL.max(now.elapsed() * 20);
             }
+            if now >= log_due {
+                self.write_log();
+                self.beat_if_due();
+                log_due = Instant::now() + LOG_INTERVAL;
+            }
         }
+    }
+
+    /// Appends the new entries to the log's file. A run does not fail for its log.
+    fn write_log(&mut self) {
+        let Ok(mut log) = self.shared.log.lock() else { return };
+        let entries = std::mem::take(&mut log.unwritten);
+        drop(log);
+        if entries.is_empty() {
+            return;
+        }
+        if self.log_file.is_none() {
+            let mut options = File::options();
+            options.append(true).create(true).mode(whole_file::PRIVATE);
+            self.log_file = options.open(self.dir.join(LOG_FILE)).ok();
+        }
+        if let Some(file) = &mut self.log_file {
+            let _ = file.write_all(entries.as_bytes());
+        }
+    }
+
+    /// Tells other hosts that the run is alive, since they cannot look for its process.
+    fn beat_if_due(&mut self) {
+        if self.header.exit_code.is_none() && self.header.silence() >= HEARTBEAT_INTERVAL {
+            // The next heartbeat tries again.
+            let _ = self.write_header();
+        }
+    }
+
+    fn write_header(&mut self) -> Result<(), Error> {
+        self.header.beat();
+        self.write_file(Path::new(HEADER_FILE), &mut self.json(&self.header)?.as_bytes())
     }
 
     fn put<S: Section>(&self, section: &S) -> Result<(), Error> {
@@ -262,12 +334,12 @@ impl Live {
         self.unpublished = false;
         self.put(&self.header)?;
         let path = self.dir.join(RECORD_FILE);
-        let draft = NamedTempFile::new_in(&self.dir).map_err(Error::io(&self.dir))?;
+        let draft = Draft::named(&path, whole_file::PRIVATE).map_err(Error::io(&self.dir))?;
         self.db.execute_batch("COMMIT").map_err(Error::sql(&path))?;
-        let copied = self.copy_to(draft.path());
+        let copied = self.copy_to(&draft.path());
         self.db.execute_batch("BEGIN").and(copied).map_err(Error::sql(&path))?;
-        draft.persist(&path).map_err(|failed| Error::io(&path)(failed.error))?;
-        self.write_file(Path::new(HEADER_FILE), &mut self.json(&self.header)?.as_bytes())
+        draft.publish().map_err(Error::io(&path))?;
+        self.write_header()
     }
 
     fn copy_to(&self, path: &Path) -> rusqlite::Result<()> {
@@ -275,7 +347,7 @@ impl Live {
         copy.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")?;
         let backup = Backup::new(&self.db, &mut copy)?;
         while backup.step(256)? != StepResult::Done {
-            self.health.steps.fetch_add(1, Relaxed);
+            self.shared.steps.fetch_add(1, Relaxed);
         }
         Ok(())
     }
@@ -287,12 +359,11 @@ impl Live {
             create_private(parent)?;
         }
         let mut write = || {
-            let mut draft = NamedTempFile::new_in(parent)?;
-            while io::copy(&mut io::Read::take(&mut *content, 1 << 20), draft.as_file_mut())? > 0 {
-                self.health.steps.fetch_add(1, Relaxed);
+            let draft = Draft::named(&path, whole_file::PRIVATE)?;
+            while io::copy(&mut io::Read::take(&mut *content, 1 << 20), &mut draft.file())? > 0 {
+                self.shared.steps.fetch_add(1, Relaxed);
             }
-            draft.flush()?;
-            draft.persist(&path).map(drop).map_err(|failed| failed.error)
+            draft.publish()
         };
         write().map_err(Error::io(&path))
     }

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::process::Command;
 
-use super::{Dialect, Ending, Error, Job, Listed, Offer, State, is_number};
+use super::dialect::{Dialect, is_number};
+use super::listing::{Ending, Listed, Offer, State};
+use super::submission::Submission;
+use crate::error::Error;
 
 const COLUMNS: [&str; 6] =
     ["-af:t", "ClusterId", "JobStatus", "HoldReasonCode", "JobBatchName", "HoldReason"];
@@ -17,9 +20,9 @@ fn literal(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('$', "$(DOLLAR)"))
 }
 
-pub(super) fn description(job: &Job, script: &str) -> Result<String, Error> {
+pub(super) fn description(job: &Submission, script: &str) -> Result<String, Error> {
     if job.nodes > 1 {
-        return Err(Error(format!("an HTCondor job has one node, not {}", job.nodes)));
+        return Err(Error::Setting(format!("an HTCondor job has one node, not {}", job.nodes)));
     }
     let mut lines = vec![
         "universe = vanilla".into(),
@@ -32,7 +35,9 @@ pub(super) fn description(job: &Job, script: &str) -> Result<String, Error> {
     for (key, value) in &job.options {
         lines.push(match key.to_lowercase().as_str() {
             "projectname" => format!("+ProjectName = {}", literal(value)),
-            "queue" => return Err(Error("`queue` is not a setting of an HTCondor job".into())),
+            "queue" => {
+                return Err(Error::Setting("`queue` is not a setting of an HTCondor job".into()));
+            }
             _ => format!("{key} = {}", value.replace('$', "$(DOLLAR)")),
         });
     }
@@ -47,7 +52,7 @@ pub(super) fn description(job: &Job, script: &str) -> Result<String, Error> {
 }
 
 impl Dialect for Condor {
-    fn submission(&self, job: &Job, script: &str) -> Result<Command, Error> {
+    fn submission(&self, job: &Submission, script: &str) -> Result<Command, Error> {
         let file = format!("{}.submit", job.name);
         job.write(&file, &description(job, script)?)?;
         let mut command = Command::new("condor_submit");
@@ -81,7 +86,7 @@ impl Dialect for Condor {
                 ("5", _) => State::Ended(Ending::Held(reason.into())),
                 _ => State::Active,
             };
-            Some(Listed { id: id.into(), name: name.into(), state })
+            Some(Listed::new(id, name, state))
         };
         Ok(output.lines().filter_map(row).collect())
     }

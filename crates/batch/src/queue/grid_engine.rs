@@ -2,12 +2,15 @@
 
 use std::process::Command;
 
-use super::{Dialect, Ending, Error, Job, Listed, State, clock, is_number};
+use super::dialect::{Dialect, is_number};
+use super::listing::{Ending, Listed, State};
+use super::submission::{Submission, clock};
+use crate::error::Error;
 
 pub(super) struct GridEngine;
 
 impl Dialect for GridEngine {
-    fn submission(&self, job: &Job, script: &str) -> Result<Command, Error> {
+    fn submission(&self, job: &Submission, script: &str) -> Result<Command, Error> {
         let mut command = Command::new("qsub");
         command.args(["-terse", "-N", &job.name, "-cwd", "-o", &job.log(), "-j", "y", "-r", "n"]);
         // Without an empty prefix, `#$` anywhere in the script would be a directive.
@@ -18,7 +21,7 @@ impl Dialect for GridEngine {
             }
             (1, None) => {}
             (slots, None) => {
-                return Err(Error(format!(
+                return Err(Error::Setting(format!(
                     "a Grid Engine job of {slots} cores needs a parallel environment: set `jobOptions.pe`"
                 )));
             }
@@ -44,8 +47,11 @@ impl Dialect for GridEngine {
     }
 
     fn read_listing(&self, output: &str) -> Result<Vec<Listed>, Error> {
-        let document = roxmltree::Document::parse(output)
-            .map_err(|cause| Error(format!("`qstat -xml` printed no XML: {cause}")))?;
+        let document = roxmltree::Document::parse(output).map_err(|cause| Error::Unexpected {
+            program: "qstat -xml".into(),
+            expected: "XML",
+            output: cause.to_string(),
+        })?;
         let job = |node: roxmltree::Node| {
             let field = |name| node.children().find(|it| it.has_tag_name(name))?.text();
             let state = match field("state")? {
@@ -55,11 +61,7 @@ impl Dialect for GridEngine {
                 }
                 _ => State::Active,
             };
-            Some(Listed {
-                id: field("JB_job_number")?.into(),
-                name: field("JB_name")?.into(),
-                state,
-            })
+            Some(Listed::new(field("JB_job_number")?, field("JB_name")?, state))
         };
         Ok(document
             .descendants()
@@ -89,7 +91,7 @@ impl Dialect for GridEngine {
             _ => Ending::Exited,
         });
         let job = field("jobnumber").zip(field("jobname"));
-        Vec::from_iter(job.map(|(id, name)| Listed { id: id.into(), name: name.into(), state }))
+        Vec::from_iter(job.map(|(id, name)| Listed::new(id, name, state)))
     }
 
     fn canceller(&self) -> &'static str {

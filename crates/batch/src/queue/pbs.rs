@@ -2,19 +2,34 @@
 
 use std::collections::HashMap;
 use std::process::Command;
+use std::sync::OnceLock;
 
-use super::{Dialect, Ending, Error, Job, Listed, State, clock, is_number};
+use regatta_node::command;
+
+use super::dialect::{Dialect, is_number};
+use super::listing::{Ending, Listed, State};
+use super::submission::{Submission, clock};
+use crate::error::Error;
+use crate::slurm::QUERY_TIME_LIMIT;
 
 pub(super) struct Pbs;
 
 impl Dialect for Pbs {
-    fn submission(&self, job: &Job, script: &str) -> Result<Command, Error> {
+    fn submission(&self, job: &Submission, script: &str) -> Result<Command, Error> {
         let mut command = Command::new("qsub");
         command.args(["-N", &job.name, "-o", &job.log(), "-j", "oe", "-r", "n"]);
         command.args(["-S", "/bin/sh", "-V"]);
-        // PBS Professional turns Torque's form into a `select` of its own.
         if !job.options.contains_key("select") {
-            command.args(["-l", &format!("nodes={}:ppn={}", job.nodes, job.cores_per_node)]);
+            let Submission { nodes, cores_per_node: cores, .. } = job;
+            // PBS Professional refuses `place` beside Torque's form, and Torque knows no `select`.
+            if job.options.contains_key("place") || is_professional() {
+                command.args(["-l", &format!("select={nodes}:ncpus={cores}:mpiprocs={cores}")]);
+                if *nodes > 1 && !job.options.contains_key("place") {
+                    command.args(["-l", "place=scatter"]);
+                }
+            } else {
+                command.args(["-l", &format!("nodes={nodes}:ppn={cores}")]);
+            }
         }
         let walltime = job.walltime.map(|time| format!("walltime={}", clock(time)));
         for resource in walltime.into_iter().chain(job.resources().map(|(_, text)| text)) {
@@ -44,10 +59,10 @@ impl Dialect for Pbs {
         let output = output.replace("\n\t", "");
         let job = |block: &str| {
             let mut lines = block.lines();
-            let id = lines.next()?.trim().into();
+            let id = lines.next()?.trim();
             let fields: HashMap<_, _> =
                 lines.filter_map(|line| line.trim().split_once(" = ")).collect();
-            Some(Listed { id, name: (*fields.get("Job_Name")?).into(), state: state_of(&fields) })
+            Some(Listed::new(id, fields.get("Job_Name")?, state_of(&fields)))
         };
         Ok(output.split("Job Id:").skip(1).filter_map(job).collect())
     }
@@ -61,6 +76,15 @@ impl Dialect for Pbs {
     fn canceller(&self) -> &'static str {
         "qdel"
     }
+}
+
+/// Whether this is PBS Professional or OpenPBS, and not Torque.
+fn is_professional() -> bool {
+    static ANSWER: OnceLock<bool> = OnceLock::new();
+    *ANSWER.get_or_init(|| {
+        let output = command::run(Command::new("qstat").arg("--version"), QUERY_TIME_LIMIT);
+        output.is_ok_and(|output| output.all_text().contains("pbs_version"))
+    })
 }
 
 fn state_of(fields: &HashMap<&str, &str>) -> State {

@@ -1,28 +1,38 @@
 //! Slurm.
 
+use std::collections::BTreeMap;
 use std::process::Command;
-use std::time::Duration;
 
-use super::{Dialect, Ending, Error, Job, Listed, Offer, State, clock, is_number};
-use crate::allocation::without_job_variables;
+use regatta_text::parse_duration;
 
-/// Reasons for pending that waiting does not cure.
-const HOPELESS: [&str; 8] = [
+use super::dialect::{Dialect, is_number};
+use super::listing::{Ending, Listed, Offer, State};
+use super::submission::{Submission, clock};
+use crate::error::Error;
+use crate::slurm::without_job_variables;
+
+/// Reasons for pending that waiting does not cure, or parts of them.
+const HOPELESS: [&str; 12] = [
     "JobHeld",
+    "held",
+    "DependencyNeverSatisfied",
     "PartitionTimeLimit",
+    "PartitionNodeLimit",
     "PartitionConfig",
     "BadConstraints",
     "InvalidAccount",
     "InvalidQOS",
-    "MaxWallDurationPerJobLimit",
-    "held",
+    "QOSNotAllowed",
+    "AccountNotAllowed",
+    "QOSMin",
 ];
 
 pub(super) struct Slurm;
 
 impl Dialect for Slurm {
-    fn submission(&self, job: &Job, script: &str) -> Result<Command, Error> {
+    fn submission(&self, job: &Submission, script: &str) -> Result<Command, Error> {
         let mut command = without_job_variables("sbatch");
+        command.envs(std::env::var_os("SLURM_CLUSTERS").map(|names| ("SLURM_CLUSTERS", names)));
         let own = [
             ("nodes", Some(job.nodes.to_string())),
             ("ntasks-per-node", Some(job.cores_per_node.to_string())),
@@ -44,14 +54,16 @@ impl Dialect for Slurm {
     }
 
     fn id_in<'a>(&self, output: &'a str) -> Option<&'a str> {
-        output.lines().rev().filter_map(|line| line.split(';').next()).find(|id| is_number(id))
+        output.lines().map(str::trim).rfind(|id| id.split(';').next().is_some_and(is_number))
     }
 
     fn listing(&self) -> Command {
         let mut command = Command::new("squeue");
         command.arg(format!("--user={}", rustix::process::getuid().as_raw()));
         command.args(["--noheader", "--all", "--states=all", "--format=%i|%T|%r|%j"]);
-        command.env_remove("SQUEUE_PARTITION").env_remove("SQUEUE_ACCOUNT");
+        for narrowing in ["SQUEUE_PARTITION", "SQUEUE_ACCOUNT", "SLURM_CLUSTERS"] {
+            command.env_remove(narrowing);
+        }
         command
     }
 
@@ -60,7 +72,8 @@ impl Dialect for Slurm {
             let [id, state, reason, name] = line.splitn(4, '|').collect::<Vec<_>>()[..] else {
                 return None;
             };
-            Some(Listed { id: id.into(), name: name.into(), state: state_of(state, reason) })
+            let waits_for = (state == "PENDING").then(|| reason.to_owned());
+            Some(Listed { waits_for, ..Listed::new(id, name, state_of(state, reason)) })
         };
         Ok(output.lines().filter_map(row).collect())
     }
@@ -85,23 +98,34 @@ fn state_of(state: &str, reason: &str) -> State {
         "OUT_OF_MEMORY" => Ending::OutOfMemory,
         "PREEMPTED" => Ending::Preempted,
         "SPECIAL_EXIT" | "REQUEUE_HOLD" | "RESV_DEL_HOLD" => Ending::Held(reason.into()),
-        "PENDING" if HOPELESS.iter().any(|it| reason.contains(it)) => Ending::Held(reason.into()),
+        "PENDING" if is_hopeless(reason) => Ending::Held(reason.into()),
         _ => return State::Active,
     })
+}
+
+/// Whether a job that is pending for this reason will never start. A limit on each job or node is
+/// such a reason. One on each user or account is lifted as other jobs end.
+fn is_hopeless(reason: &str) -> bool {
+    let is_maximum = reason.starts_with("QOSMax") || reason.starts_with("AssocMax");
+    let is_of_one_job = reason.contains("PerJob") || reason.contains("PerNode");
+    (is_maximum && is_of_one_job) || HOPELESS.iter().any(|part| reason.contains(part))
+}
+
+/// The clusters to which `sbatch` may send a job with these options.
+pub(super) fn clusters_named(options: &BTreeMap<String, String>) -> Vec<String> {
+    let from_options = options.get("clusters").or(options.get("cluster")).cloned();
+    let from_variable = |name| std::env::var(name).ok();
+    let list =
+        from_options.or(from_variable("SBATCH_CLUSTERS")).or(from_variable("SLURM_CLUSTERS"));
+    let names = list.iter().flat_map(|list| list.split(','));
+    // With `all`, each job's id names its cluster.
+    names.filter(|name| !name.is_empty() && *name != "all").map(str::to_owned).collect()
 }
 
 pub(super) fn offers() -> Command {
     let mut command = Command::new("sinfo");
     command.args(["--noheader", "--format=%P|%a|%l|%D|%c"]);
     command
-}
-
-/// `[DAYS-][HOURS:]MINUTES:SECONDS`.
-fn read_time(text: &str) -> Option<Duration> {
-    let (days, rest) = text.split_once('-').unwrap_or(("0", text));
-    let number = |text: &str| text.parse::<u32>().ok().map(u64::from);
-    let seconds = rest.splitn(3, ':').try_fold(0, |sum, part| Some(sum * 60 + number(part)?))?;
-    Some(Duration::from_secs(number(days)? * 86_400 + seconds))
 }
 
 /// A partition has a line for each kind of node.
@@ -127,7 +151,7 @@ pub(super) fn read_offers(output: &str) -> Vec<Offer> {
                 is_default: plain != name,
                 nodes,
                 cores_per_node: cores,
-                max_walltime: read_time(limit),
+                max_walltime: parse_duration(limit).ok(),
                 requirements: None,
             }),
         }

@@ -1,11 +1,16 @@
+use std::fs;
+use std::process::Command;
+use std::time::Duration;
+
 use proptest::prelude::*;
 
+use super::dialect::Dialect;
 use super::*;
 
 const SYSTEMS: [System; 4] = [System::Slurm, System::Condor, System::Pbs, System::GridEngine];
 
-fn job() -> Job {
-    Job { name: "j-1".into(), nodes: 1, cores_per_node: 1, ..Job::default() }
+fn job() -> Submission {
+    Submission { name: "j-1".into(), nodes: 1, cores_per_node: 1, ..Submission::default() }
 }
 
 fn states(system: System, output: &str) -> Vec<String> {
@@ -17,7 +22,7 @@ fn states(system: System, output: &str) -> Vec<String> {
     listed.into_iter().map(text).collect()
 }
 
-fn words(system: System, job: &Job) -> String {
+fn words(system: System, job: &Submission) -> String {
     let command = Queue::new(system).dialect().submission(job, "s").unwrap();
     command.get_args().map(|word| word.to_str().unwrap()).collect::<Vec<_>>().join("|")
 }
@@ -33,6 +38,12 @@ fn slurm_states_are_understood() {
         ("NODE_FAIL|NodeDown", "lost its node"),
         ("OUT_OF_MEMORY|OutOfMemory", "ran out of memory"),
         ("PREEMPTED|None", "was preempted"),
+        ("PENDING|QOSMaxJobsPerUserLimit", "goes on"),
+        ("PENDING|AssocMaxJobsLimit", "goes on"),
+        ("PENDING|QOSMaxCpuPerJobLimit", "was held (QOSMaxCpuPerJobLimit)"),
+        ("PENDING|AssocMaxMemPerNode", "was held (AssocMaxMemPerNode)"),
+        ("PENDING|QOSMinCpuNotSatisfied", "was held (QOSMinCpuNotSatisfied)"),
+        ("PENDING|DependencyNeverSatisfied", "was held (DependencyNeverSatisfied)"),
         ("PENDING|JobHeldAdmin", "was held (JobHeldAdmin)"),
         ("PENDING|PartitionTimeLimit", "was held (PartitionTimeLimit)"),
     ] {
@@ -95,7 +106,7 @@ fn grid_engine_states_are_understood() {
 
 #[test]
 fn each_setting_is_one_argument() {
-    let job = Job {
+    let job = Submission {
         nodes: 2,
         cores_per_node: 4,
         walltime: Some(Duration::from_secs(3700)),
@@ -111,22 +122,40 @@ fn each_setting_is_one_argument() {
 }
 
 #[test]
+fn a_place_goes_to_pbs_beside_a_select() {
+    let options = [("place".into(), "excl".into())].into();
+    let job = Submission { nodes: 2, cores_per_node: 4, options, ..job() };
+    assert!(words(System::Pbs, &job).ends_with("-l|select=2:ncpus=4:mpiprocs=4|-l|place=excl|s"));
+}
+
+#[test]
+fn an_id_keeps_its_cluster() {
+    assert_eq!(slurm::Slurm.id_in("sbatch: a notice\n7;other\n"), Some("7;other"));
+}
+
+#[test]
 fn a_setting_cannot_add_a_line_or_a_macro() {
     for (key, value) in [("a", "b\nqueue 9"), ("a", "b\\"), ("a = b\nc", ""), ("include :", "x")] {
-        let job = Job { options: [(key.into(), value.into())].into(), ..job() };
+        let job = Submission { options: [(key.into(), value.into())].into(), ..job() };
         for system in SYSTEMS {
-            assert!(Queue::new(system).submit(&job).unwrap_err().0.contains("cannot be"));
+            assert!(Queue::new(system).submit(&job).unwrap_err().to_string().contains("cannot be"));
         }
     }
-    let job = Job { project: Some("\" $ENV(HOME)".into()), ..job() };
+    let job = Submission { project: Some("\" $ENV(HOME)".into()), ..job() };
     let text = condor::description(&job, "s").unwrap();
     assert!(text.contains("+ProjectName = \"\\\" $(DOLLAR)ENV(HOME)\"\n"), "{text}");
 }
 
 #[test]
 fn a_command_that_hangs_is_given_up() {
-    let queue = Queue { patience: Duration::from_millis(20), ..Queue::new(System::Slurm) };
-    assert!(queue.output(Command::new("sleep").arg("600")).unwrap_err().0.contains("no answer"));
+    let queue = Queue { time_limit: Duration::from_millis(20), ..Queue::new(System::Slurm) };
+    assert!(
+        queue
+            .output(Command::new("sleep").arg("600"))
+            .unwrap_err()
+            .to_string()
+            .contains("no answer")
+    );
 }
 
 #[test]
@@ -160,7 +189,7 @@ proptest! {
         let directory = root.path().join(&word);
         fs::create_dir(&directory).unwrap();
         let words = ["printf", "%s", &word].map(String::from).into();
-        let script = Job { directory, words, ..job() }.script(true).unwrap();
+        let script = Submission { directory, words, ..job() }.script(true).unwrap();
         let output = Command::new("sh").args(["-c", &script]).output().unwrap();
         prop_assert_eq!(output.stdout, word.as_bytes());
     }

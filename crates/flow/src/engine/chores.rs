@@ -3,10 +3,11 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::mpsc::{Sender, SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
 
+use regatta_node::trees::{self, Search};
 use regatta_swift::{Location, Refusal, Reply, Request, Task, Ticket, Work, decode, sandbox_path};
 
 use super::tasks::Whereabouts;
@@ -59,9 +60,10 @@ impl Chores {
     /// A command that is stopped along with the run's apps.
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command
-            .stdin(Stdio::null())
-            .envs(self.run.as_ref().map(|run| (local::MARK, format!("{run}/0"))));
+        if let Some(run) = &self.run {
+            let mark = local::mark_of_run(run);
+            command.env(mark.name, mark.value);
+        }
         command
     }
 
@@ -125,7 +127,8 @@ impl Chores {
         if let Some(run) = self.run.as_ref().filter(|_| self.pending > 0) {
             self.helpers.clear();
             self.downloads.clear();
-            local::kill_marked(run);
+            let mark = local::mark_of_run(run);
+            trees::kill(Search::WholeHost, |process| mark.is_on(process));
         }
     }
 }

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 pub(crate) use attempts::shell_line;
+use regatta_node::signals;
 use regatta_record::flow::{Flow, Recorder};
 use regatta_swift::{
     Action, Diagnostic, Evaluator, Program, Refusal, Reply, Request, Settings, Sources, Status,
@@ -21,11 +22,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::config::Config;
 use crate::console::{Console, Tally};
-use crate::local::Guard;
 use crate::restart::{Entries, HEARTBEAT, Log};
 use crate::run::FAILED;
 use crate::scheduler::{self, SiteId, TaskId};
-use crate::{files, signals, site};
+use crate::{files, site};
 
 /// Steps of evaluation between looks at the sites, which a long loop would otherwise starve.
 const STEPS: usize = 200;
@@ -131,17 +131,11 @@ impl<'a> Engine<'a> {
             is_halted: false,
             stop: None,
         };
-        let guard = engine
-            .books
-            .as_ref()
-            .and_then(|books| Guard::start(&setup.regatta, &books.run, &books.directory).ok());
         match engine.start(setup.regatta) {
             Ok(()) => engine.serve(&inbox),
             Err(error) => engine.fail(&error, true),
         }
-        let ending = engine.finish(&inbox);
-        drop(guard);
-        ending
+        engine.finish(&inbox)
     }
 
     fn start(&mut self, regatta: PathBuf) -> Result<(), Box<Diagnostic>> {
@@ -154,7 +148,7 @@ impl<'a> Engine<'a> {
             );
         }
         let sender = self.sender.clone();
-        signals::watch(move |signal| drop(sender.send(Message::Signal(signal))))
+        signals::on_interrupt(move |signal| drop(sender.send(Message::Signal(signal))))
             .map_err(|cause| Diagnostic::new(format!("cannot watch for signals: {cause}")))?;
         self.open_sites(regatta)
     }
@@ -218,7 +212,7 @@ impl<'a> Engine<'a> {
             Message::Site(site, event) => self.hear(site, event),
             Message::Chore(done) => self.finish_chore(done),
             Message::Signal(signal) => {
-                self.console.say(&format!("Stopping on {}.", signals::name(signal)));
+                self.console.say(&format!("Stopping on {}.", signals::number_and_name(signal)));
                 self.stop = Some(128 + signal as u8);
             }
         }

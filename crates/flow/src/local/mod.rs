@@ -1,6 +1,5 @@
 //! The local site: each attempt is a child process in a directory of its own.
 
-mod processes;
 mod runner;
 
 use std::os::unix::fs::MetadataExt;
@@ -10,10 +9,9 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::{fs, io};
 
-pub use processes::Stopper;
-pub(crate) use processes::{Guard, MARK, guard, kill_marked};
-pub(crate) use runner::Programs;
+use regatta_node::Stopper;
 pub use runner::Runner;
+pub(crate) use runner::{Programs, mark_of_run};
 use rustc_hash::FxHashMap;
 
 use crate::config::SiteConfig;
@@ -75,7 +73,7 @@ impl LocalSite {
         })?;
         let is_elsewhere =
             fs::metadata(&context.landing_root).is_ok_and(|landing| landing.dev() != device);
-        let host = regatta_launch::host_name();
+        let host = regatta_host::name();
         let shared = Shared {
             context,
             root,

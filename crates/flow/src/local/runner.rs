@@ -3,25 +3,28 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Seek};
+use std::os::fd::AsFd;
 use std::os::unix::fs::symlink;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
-use std::process::{self, Stdio};
 use std::time::Instant;
 
+use regatta_host::is_runnable;
+use regatta_node::trees::Mark;
+use regatta_node::{Environment, Exit, Observation, Program, Spawn, Stopper, signals, terminal};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::processes::{MARK, Stopper};
 use crate::files::{self, with_parents};
 use crate::site::{Attempt, Command, Failure, FailureKind, Usage};
 
+/// The mark of every process that a run's apps start, which finds those that left their process
+/// group. An attempt's own mark is this one, a slash, and its id.
+pub(crate) fn mark_of_run(run: &str) -> Mark {
+    Mark { name: "REGATTA_TASK", value: run.into() }
+}
+
 /// Finds programs on this host, and remembers where they were.
 #[derive(Default)]
-pub(crate) struct Programs(FxHashMap<(String, OsString), PathBuf>);
-
-fn is_runnable(path: &Path) -> bool {
-    path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
-}
+pub(crate) struct Programs(FxHashMap<(String, Option<OsString>), PathBuf>);
 
 impl Programs {
     /// A path is taken from the current directory; a bare name is looked for on the attempt's
@@ -32,10 +35,9 @@ impl Programs {
         }
         let own = attempt.environment.iter().rfind(|(name, _)| name == "PATH");
         let search = own.map(|(_, value)| value.into()).or_else(|| std::env::var_os("PATH"));
-        let key = (program.to_owned(), search.unwrap_or_else(|| "/usr/bin:/bin".into()));
+        let key = (program.to_owned(), search);
         if !self.0.contains_key(&key) {
-            let mut places = std::env::split_paths(&key.1).map(|entry| entry.join(program));
-            let found = places.find(|path| is_runnable(path))?;
+            let found = regatta_host::find_program(program, key.1.as_deref(), Path::new("."))?;
             self.0.insert(key.clone(), std::path::absolute(found).ok()?);
         }
         self.0.get(&key).cloned()
@@ -49,6 +51,8 @@ pub struct Runner {
     /// Nameless files that take what no redirection does: standard output, then standard error.
     spools: [File; 2],
     programs: Programs,
+    /// This process's variables, which every app inherits.
+    environment: Environment,
 }
 
 fn app_failure(cause: String) -> Failure {
@@ -60,7 +64,8 @@ impl Runner {
     pub fn new(run: &str, regatta: PathBuf, spool_directory: &Path) -> io::Result<Self> {
         let spools =
             [tempfile::tempfile_in(spool_directory)?, tempfile::tempfile_in(spool_directory)?];
-        Ok(Self { run: run.into(), regatta, spools, programs: Programs::default() })
+        let environment = std::env::vars_os().collect();
+        Ok(Self { run: run.into(), regatta, spools, programs: Programs::default(), environment })
     }
 
     /// Links the inputs into `directory`, runs the commands there, and checks the outputs, which
@@ -113,7 +118,7 @@ impl Runner {
         }
     }
 
-    fn streams(&self, command: &Command, directory: &Path) -> Result<[Stdio; 3], String> {
+    fn streams(&self, command: &Command, directory: &Path) -> Result<[File; 3], String> {
         let [input, output, error] = &command.streams;
         let open = |path: &String, how: fn(&Path) -> io::Result<File>| {
             how(&directory.join(path)).map_err(|cause| format!("could not open `{path}`: {cause}"))
@@ -129,7 +134,9 @@ impl Runner {
             sink(error, &self.spools[1])?
         };
         let input = input.as_ref().map(|path| open(path, |path| File::open(path))).transpose()?;
-        Ok([input.map_or_else(Stdio::null, Stdio::from), out.into(), err.into()])
+        let no_input =
+            || terminal::null_device().map_err(|cause| format!("could not be started: {cause}"));
+        Ok([input.map_or_else(no_input, Ok)?, out, err])
     }
 
     fn execute(
@@ -147,60 +154,61 @@ impl Runner {
                 if name.contains('/') { "" } else { " on PATH" }
             )
         };
-        let program =
-            self.locate(attempt, name, directory).ok_or_else(|| app_failure(missing()))?;
-        let mark = format!("{}/{}", self.run, attempt.id);
-        let mut words: Vec<OsString> = vec![program.into()];
+        let path = self.locate(attempt, name, directory).ok_or_else(|| app_failure(missing()))?;
+        let mark = mark_of_run(&format!("{}/{}", self.run, attempt.id));
+        let mut program = Program { path, argv: vec![name.into()], env: self.environment.clone() };
+        program.argv.extend(command.arguments.iter().map(OsString::from));
+        program
+            .env
+            .extend(attempt.environment.iter().map(|(name, value)| (name.into(), value.into())));
+        program.env.insert("PWD".into(), directory.into());
+        program.env.insert(mark.name.into(), mark.value.clone().into());
         // The flow's record stands for its MPI jobs, so their own records are thrown away.
         let home = attempt.ranks.and_then(|_| tempfile::tempdir_in(directory.parent()?).ok());
+        if let Some(home) = &home {
+            program.env.insert("REGATTA_HOME".into(), home.path().into());
+        }
         if let Some(ranks) = attempt.ranks {
-            // Other tasks share the node, and each job would bind its ranks to the first cores.
-            let mut launcher = vec!["run", "--oversubscribe", "--bind-to", "none"];
-            let (ranks, hosts) = (ranks.to_string(), attempt.hosts.join(","));
-            launcher.extend(["--hosts", &hosts].into_iter().filter(|_| !hosts.is_empty()));
-            launcher.extend(["-n", &ranks]);
-            let launcher = launcher.into_iter().map(OsString::from);
-            words.splice(0..0, [self.regatta.clone().into()].into_iter().chain(launcher));
+            self.put_under_launcher(&mut program, ranks, &attempt.hosts);
         }
-        let start = |words: &[OsString]| {
-            let [input, output, error] = self.streams(command, directory).map_err(app_failure)?;
-            let mut process = process::Command::new(&words[0]);
-            process
-                .args(&words[1..])
-                .args(&command.arguments)
-                .current_dir(directory)
-                .process_group(0);
-            if words.len() == 1 {
-                process.arg0(name);
+
+        let streams = self.streams(command, directory).map_err(app_failure)?;
+        let spawn = Spawn {
+            streams: streams.each_ref().map(|file| Some(file.as_fd())),
+            cwd: Some(directory),
+            leads_a_group: true,
+            ..Spawn::default()
+        };
+        let mut observation = Observation::default();
+        let ended = stopper.run(&mark, || observation.start(0, program, spawn));
+        let ended =
+            ended.map_err(|cause| app_failure(format!("could not start `{name}`: {cause}")))?;
+        let ended = ended.ok_or_else(|| Failure::new(FailureKind::Cancelled, "was stopped"))?;
+        let counters = ended.usage.io.unwrap_or_default();
+        usage.cpu_s += (ended.usage.user + ended.usage.system).as_secs_f64();
+        usage.read_bytes += counters.read_bytes;
+        usage.write_bytes += counters.write_bytes;
+        match ended.exit {
+            Exit::Code(0) => Ok(()),
+            Exit::Code(code) => Err(app_failure(format!("exited with status {code}"))),
+            Exit::Signal(signal) => {
+                Err(app_failure(format!("was killed by {}", signals::number_and_name(signal))))
             }
-            process
-                .envs(attempt.environment.iter().cloned())
-                .envs(home.iter().map(|home| ("REGATTA_HOME", home.path())))
-                .env("PWD", directory)
-                .env(MARK, &mark);
-            Ok(stopper.run(process.stdin(input).stdout(output).stderr(error), &mark))
-        };
-        let mut ended = start(&words)?;
-        if ended.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ENOEXEC)) {
-            // A script without `#!` is a shell script, as it is to `execvp`.
-            ended = start(&["/bin/sh".into(), words.remove(0)])?;
         }
-        let Some((status, used)) =
-            ended.map_err(|cause| app_failure(format!("could not start `{name}`: {cause}")))?
-        else {
-            return Err(Failure::new(FailureKind::Cancelled, "was stopped"));
-        };
-        usage.cpu_s += used.cpu_s;
-        usage.read_bytes += used.read_bytes;
-        usage.write_bytes += used.write_bytes;
-        match (status.code(), status.signal()) {
-            (Some(0), _) => Ok(()),
-            (Some(code), _) => Err(app_failure(format!("exited with status {code}"))),
-            (_, signal) => Err(app_failure(format!(
-                "was killed by {}",
-                crate::signals::name(signal.unwrap_or(0))
-            ))),
+    }
+
+    /// Makes `program` an MPI job of `regatta run`, on `hosts` if there are any.
+    fn put_under_launcher(&self, program: &mut Program, ranks: u32, hosts: &[String]) {
+        // Other tasks share the node, and each job would bind its ranks to the first cores.
+        let words = ["regatta", "run", "--oversubscribe", "--bind-to", "none", "-n"];
+        let mut argv = Vec::from(words.map(OsString::from));
+        argv.push(ranks.to_string().into());
+        if !hosts.is_empty() {
+            argv.extend(["--hosts".into(), hosts.join(",").into()]);
         }
+        argv.push(std::mem::replace(&mut program.path, self.regatta.clone()).into());
+        argv.extend(program.argv.drain(1..));
+        program.argv = argv;
     }
 
     fn last_words(&self, command: &Command, directory: &Path) -> String {

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::parcel::Parcel;
 use super::protocol::{FileKey, Order, Report, file_name, shared_landing};
+use super::transfer::{Transfer, TransferError};
 use super::wire::Wire;
 use crate::files;
 use crate::local::Programs;
@@ -15,16 +15,27 @@ use crate::site::{
 };
 use crate::threads::Threads;
 
+/// The near end of one hop.
 pub(super) struct Client {
     wire: Wire<Order>,
+    /// Where outputs arrive.
     landing_root: PathBuf,
     programs: Programs,
-    sent: FxHashMap<AttemptId, Sent>,
-    /// The only files that the host can have, and how many attempts need each.
-    offered: FxHashMap<FileKey, (PathBuf, usize)>,
+    /// The attempts that the host has, and has not ended.
+    sent: FxHashMap<AttemptId, SentAttempt>,
+    /// The only files that the host may ask for.
+    offered: FxHashMap<FileKey, OfferedFile>,
 }
 
-struct Sent {
+struct OfferedFile {
+    path: PathBuf,
+    /// How many attempts need it.
+    users: usize,
+}
+
+/// What is kept of an attempt to check its outputs by.
+struct SentAttempt {
+    /// The files that are offered for it.
     files: Vec<FileKey>,
     outputs: Vec<String>,
     scans: Vec<Glob>,
@@ -44,14 +55,16 @@ impl Client {
     pub(super) fn submit(&mut self, attempt: Attempt) {
         let programs = attempt.commands.iter().map(|it| self.own_copy(&attempt, &it.program));
         let programs: Vec<_> = programs.collect();
-        let offer = |input: &Input| {
+        let mut files = Vec::new();
+        for input in attempt.inputs.iter().chain(programs.iter().flatten()) {
             let key = FileKey::of(input);
-            self.offered.entry(key).or_insert_with(|| (input.source.clone(), 0)).1 += 1;
-            key
-        };
-        let files = attempt.inputs.iter().chain(programs.iter().flatten()).map(offer).collect();
-        let (outputs, scans) = (attempt.outputs.clone(), attempt.scans.clone());
-        self.sent.insert(attempt.id, Sent { files, outputs, scans });
+            let new = || OfferedFile { path: input.source.clone(), users: 0 };
+            self.offered.entry(key).or_insert_with(new).users += 1;
+            files.push(key);
+        }
+        let sent =
+            SentAttempt { files, outputs: attempt.outputs.clone(), scans: attempt.scans.clone() };
+        self.sent.insert(attempt.id, sent);
         self.wire.send(Order::Run(Box::new(attempt), programs));
     }
 
@@ -62,8 +75,8 @@ impl Client {
         }
         let source = self.programs.find(attempt, program)?;
         let metadata = fs::metadata(&source).ok().filter(fs::Metadata::is_file)?;
-        let (bytes, version) = (metadata.len(), version_of(&metadata));
-        Some(Input { source, path: program.into(), bytes, version })
+        let version = version_of(&metadata);
+        Some(Input { source, path: program.into(), bytes: metadata.len(), version })
     }
 
     pub(super) fn cancel(&self, attempt: AttemptId) {
@@ -75,36 +88,50 @@ impl Client {
         self.wire.send(Order::Close);
     }
 
-    /// Those that have not ended.
+    /// The attempts that have not ended.
     pub(super) fn attempts(&self) -> impl Iterator<Item = AttemptId> {
         self.sent.keys().copied()
     }
 
     /// Acts on a report, and gives the events that it amounts to.
-    pub(super) fn hear(
+    pub(super) fn receive(
         &mut self,
         report: Report,
-        parcel: Option<Result<Parcel, String>>,
+        files: Option<Transfer>,
         transfers: &mut Threads,
     ) -> Vec<Event> {
         match report {
             Report::Fetch(key) => {
                 let wire = self.wire.clone();
-                match self.offered.get(&key).map(|(path, _)| [(path.clone(), file_name(path))]) {
-                    Some(files) => transfers.add(move || wire.ship(&files, Order::File(key))),
+                match self
+                    .offered
+                    .get(&key)
+                    .map(|file| [(file.path.clone(), file_name(&file.path))])
+                {
+                    Some(files) => {
+                        transfers.add(move || wire.send_with_files(&files, Order::File(key)))
+                    }
                     None => wire.send(Order::File(key)),
                 }
                 Vec::new()
             }
             Report::Event(Event::Ended { attempt, result, usage }) => {
                 let Some(sent) = self.sent.remove(&attempt) else { return Vec::new() };
-                sent.files.iter().for_each(|key| self.withdraw(*key));
-                let staged = parcel.iter().flatten().map(|&Parcel { bytes, took, .. }| {
-                    Event::Staged { attempt, direction: Direction::Out, bytes, took }
-                });
-                let mut events: Vec<_> = staged.collect();
+                for key in &sent.files {
+                    self.withdraw(*key);
+                }
+                let mut events = Vec::new();
+                if let Some(Ok(files)) = &files {
+                    let direction = Direction::Out;
+                    events.push(Event::Staged {
+                        attempt,
+                        direction,
+                        bytes: files.bytes,
+                        took: files.took,
+                    });
+                }
                 let result = result.and_then(|told| {
-                    self.land(attempt, &sent, &told.found, parcel).map_err(|cause| {
+                    self.land(attempt, &sent, &told.found, files).map_err(|cause| {
                         let cause = format!("could not bring its outputs back: {cause}");
                         Failure::new(FailureKind::Lost, cause)
                     })
@@ -117,7 +144,7 @@ impl Client {
     }
 
     fn withdraw(&mut self, key: FileKey) {
-        let Some((_, users)) = self.offered.get_mut(&key) else { return };
+        let Some(OfferedFile { users, .. }) = self.offered.get_mut(&key) else { return };
         *users -= 1;
         if *users == 0 {
             self.offered.remove(&key);
@@ -128,12 +155,12 @@ impl Client {
     fn land(
         &self,
         attempt: AttemptId,
-        sent: &Sent,
+        sent: &SentAttempt,
         found: &[String],
-        parcel: Option<Result<Parcel, String>>,
-    ) -> Result<Landing, String> {
-        let mut landing = Landing::at(match parcel {
-            Some(parcel) => parcel?.directory,
+        arrived: Option<Transfer>,
+    ) -> Result<Landing, TransferError> {
+        let mut landing = Landing::at(match arrived {
+            Some(arrived) => arrived?.directory,
             None => self.landing_root.join(shared_landing(attempt)),
         });
         let directory = landing.directory();
@@ -144,7 +171,7 @@ impl Client {
         };
         let stray = found.iter().find(|name| !matches.contains(*name));
         if let Some(name) = stray.or_else(|| sent.outputs.iter().chain(found).find(is_absent)) {
-            return Err(format!("`{name}` did not arrive"));
+            return Err(TransferError::Absent(name.clone()));
         }
         landing.found = found.into();
         Ok(landing)

@@ -7,64 +7,72 @@ use std::path::PathBuf;
 use std::sync::mpsc;
 use std::thread;
 
+use regatta_node::log;
 use regatta_record::Home;
 
-use super::fleet::Fleet;
-use super::host::{self, Message, Premises, scratch_base};
-use super::protocol::{Order, Plan};
+use super::batch_site;
+use super::error::Error;
+use super::host::{self, Message};
+use super::host_directory::{HostDirectory, scratch_base};
+use super::protocol::{GREETING, Order, ServicePlan};
 use super::wire::{Inbox, Wire, read_message};
 use crate::config::Provider;
 use crate::site::{Event, Reporter, Site};
 
-/// Its first line, which ends with its release.
-pub(super) const GREETING: &str = "serving as regatta ";
+/// Serves the engine that started this process, until that closes the site or is gone.
+pub(crate) fn serve() -> Result<(), Error> {
+    let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let mut input = BufReader::new(File::from(io::stdin().as_fd().try_clone_to_owned()?));
+    let plan = greet_engine(&mut input, &mut output).map_err(Error::NoEngine)?;
+    log::follow(&plan.settings.log_filter);
+    log::send_to_stderr();
+    tracing::info!("serving the site `{}`", plan.site.name);
 
-pub(crate) fn serve() -> Result<(), String> {
-    let connect = || {
-        let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-        let mut input = BufReader::new(File::from(io::stdin().as_fd().try_clone_to_owned()?));
-        writeln!(output, "{GREETING}{}", env!("CARGO_PKG_VERSION"))?;
-        match read_message(&mut input)? {
-            Order::Open(plan) => Ok((plan, input, output)),
-            _ => Err(io::Error::from(io::ErrorKind::InvalidData)),
-        }
-    };
-    let (plan, input, output) = connect().map_err(|cause| format!("no engine answers: {cause}"))?;
     let (sender, inbox) = mpsc::channel();
-    host::stop_on_signals(&sender)?;
     let events = sender.clone();
-    let reporter = Reporter::new(move |event| drop(events.send(Message::Site(event))));
-    let premises = Premises::new(&plan.terms, &base(&plan), reporter.clone())?;
+    let reporter = Reporter::new(move |event| drop(events.send(Message::FromSite(event))));
+    let directory = HostDirectory::create(&plan.settings, &base(&plan), reporter.clone())?;
+    host::stop_on_signals(&sender)?;
     let site: Box<dyn Site> = match plan.site.provider {
         Provider::Batch(system) => {
-            Box::new(Fleet::open(system, &plan, &home(&plan), premises.context.clone())?)
+            batch_site::open(system, &plan, &shared_home(&plan), directory.context.clone())?
         }
         Provider::Local => {
-            let site = premises.local_site()?;
-            let slots = plan.site.coasters.as_ref().and_then(|it| it.tasks_per_node);
+            let site = directory.local_site()?;
+            let slots = plan.site.coasters.as_ref().and_then(|pilots| pilots.tasks_per_node);
             reporter.report(Event::Room(slots.unwrap_or_else(|| site.default_parallelism())));
             Box::new(site)
         }
     };
     let (wire, outbox) = Wire::new();
-    let orders = Inbox::new(premises.root.clone(), move |it| drop(sender.send(Message::Heard(it))));
+    let deliver = move |received| drop(sender.send(Message::FromClient(received)));
+    let orders = Inbox::new(directory.path.clone(), deliver);
     thread::spawn(move || outbox.write_to(output));
     thread::spawn(move || orders.read_from(input));
-    host::attend(&premises, site, wire, &inbox);
+    host::serve(&directory, site, wire, &inbox);
     Ok(())
 }
 
+fn greet_engine(input: &mut BufReader<File>, output: &mut File) -> io::Result<Box<ServicePlan>> {
+    writeln!(output, "{GREETING}{}", env!("CARGO_PKG_VERSION"))?;
+    match read_message(input)? {
+        Order::Open(plan) => Ok(plan),
+        _ => Err(io::ErrorKind::InvalidData.into()),
+    }
+}
+
 /// A directory that the nodes of a cluster can be expected to see.
-fn home(plan: &Plan) -> PathBuf {
+fn shared_home(plan: &ServicePlan) -> PathBuf {
     let given = plan.site.options.get("userHomeOverride");
     given.map_or_else(|| Home::from_env().root().join("sites"), PathBuf::from)
 }
 
-fn base(plan: &Plan) -> PathBuf {
+/// Where the service makes its own directory.
+fn base(plan: &ServicePlan) -> PathBuf {
     let site = &plan.site;
     match (site.provider, &site.work_directory) {
         (Provider::Local, work) => scratch_base(site.scratch.as_deref().or(work.as_deref())),
         (Provider::Batch(_), Some(work)) if site.login.is_some() => work.into(),
-        (Provider::Batch(_), _) => home(plan),
+        (Provider::Batch(_), _) => shared_home(plan),
     }
 }

@@ -1,4 +1,4 @@
-//! Messages and parcels between two of our processes, over a pair of pipes or an encrypted link.
+//! Messages and files between two of our processes, over a pair of pipes or an encrypted link.
 
 use std::io::{self, BufWriter, Read, Write};
 use std::path::PathBuf;
@@ -6,38 +6,41 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
-use regatta_launch::link;
+use regatta_node::link;
 use rustc_hash::FxHashMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::timeout;
 
-use super::parcel::{Parcel, Piece, Seal, Unpacker, pack};
+use super::transfer::{Checksum, Piece, Transfer, Unpacker, pack};
 
 /// A quiet link says this often that it is alive, which also keeps firewalls from forgetting it.
-const BEAT: Duration = Duration::from_secs(30);
-/// Long enough for a stalled file system to come back.
-const SILENCE: Duration = Duration::from_secs(300);
-/// An attempt with a million inputs is smaller.
-const MAX_FRAME: u32 = 1 << 30;
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(30);
+/// A link that is silent for this long is lost. That is long enough for a stalled file system to come back.
+const MAX_SILENCE: Duration = Duration::from_secs(300);
+/// The largest frame. An attempt with a million inputs is smaller.
+const MAX_FRAME_BYTES: u32 = 1 << 30;
 
+/// What is written to the connection at one time.
 #[derive(Serialize, Deserialize)]
 enum Frame<T> {
     Message(T),
-    /// Of the parcel with this number.
+    /// A piece of the transfer with this number.
     Piece(u64, Piece),
-    Sealed(u64, Seal, T),
-    Beat,
+    /// The end of the transfer with this number, and the message that it belongs to.
+    EndOfTransfer(u64, Checksum, T),
+    Heartbeat,
 }
 
 /// A frame, and what its sender waits on until it has been written.
 type Queued<T> = (Frame<T>, Option<SyncSender<()>>);
 
 /// What comes from the other end.
-pub(super) enum Heard<T> {
-    /// With the files that came with it, if any were to.
-    Message(T, Option<Result<Parcel, String>>),
+pub(super) enum Received<T> {
+    /// A message, and the files that were to come with it.
+    Message(T, Option<Transfer>),
+    /// The connection has ended, for this reason.
     Closed(String),
 }
 
@@ -65,17 +68,17 @@ impl<T> Wire<T> {
     }
 
     /// Sends files, as for [`pack`], and then a message. Blocks while the connection is busy.
-    pub(super) fn ship(&self, files: &[(PathBuf, PathBuf)], message: T) {
-        static PARCELS: AtomicU64 = AtomicU64::new(0);
-        let number = PARCELS.fetch_add(1, Relaxed);
-        let seal = pack(files, &mut |piece| {
+    pub(super) fn send_with_files(&self, files: &[(PathBuf, PathBuf)], message: T) {
+        static TRANSFERS: AtomicU64 = AtomicU64::new(0);
+        let number = TRANSFERS.fetch_add(1, Relaxed);
+        let checksum = pack(files, &mut |piece| {
             let (written, wait) = sync_channel(0);
             let queued = self.0.send((Frame::Piece(number, piece), Some(written)));
             queued.map_err(|_| io::ErrorKind::BrokenPipe)?;
             let _ = wait.recv();
             Ok(())
         });
-        let _ = self.0.send((Frame::Sealed(number, seal, message), None));
+        let _ = self.0.send((Frame::EndOfTransfer(number, checksum, message), None));
     }
 }
 
@@ -95,53 +98,54 @@ impl<T: Serialize> Outbox<T> {
     }
 
     pub(super) async fn send_over(mut self, mut link: link::Sender) -> io::Result<()> {
-        let beat = |_| Some((Frame::Beat, None));
-        while let Some((frame, _written)) = timeout(BEAT, self.0.recv()).await.unwrap_or_else(beat)
+        let beat = |_| Some((Frame::Heartbeat, None));
+        while let Some((frame, _written)) =
+            timeout(HEARTBEAT_INTERVAL, self.0.recv()).await.unwrap_or_else(beat)
         {
-            timeout(SILENCE, link.send(&frame)).await??;
+            timeout(MAX_SILENCE, link.send(&frame)).await??;
         }
         Ok(())
     }
 }
 
-/// The receiving end. It writes parcels as they come, so a slow disk slows their sender.
+/// The receiving end. It writes transfers as they come, so a slow disk slows their sender.
 pub(super) struct Inbox<F> {
     root: PathBuf,
-    parcels: FxHashMap<u64, Unpacker>,
+    transfers: FxHashMap<u64, Unpacker>,
     deliver: F,
 }
 
 impl<F> Inbox<F> {
-    /// Parcels become directories in `root`.
+    /// Transfers become directories in `root`.
     pub(super) fn new(root: PathBuf, deliver: F) -> Self {
-        Self { root, parcels: FxHashMap::default(), deliver }
+        Self { root, transfers: FxHashMap::default(), deliver }
     }
 
     fn take<T>(&mut self, frame: Frame<T>)
     where
-        F: Fn(Heard<T>),
+        F: Fn(Received<T>),
     {
         let new = || Unpacker::new(&self.root);
         match frame {
-            Frame::Message(message) => (self.deliver)(Heard::Message(message, None)),
+            Frame::Message(message) => (self.deliver)(Received::Message(message, None)),
             Frame::Piece(number, piece) => {
-                self.parcels.entry(number).or_insert_with(new).add(piece)
+                self.transfers.entry(number).or_insert_with(new).add(piece)
             }
-            Frame::Sealed(number, seal, message) => {
-                let parcel = self.parcels.remove(&number).unwrap_or_else(new).finish(seal);
-                (self.deliver)(Heard::Message(message, Some(parcel)));
+            Frame::EndOfTransfer(number, checksum, message) => {
+                let transfer = self.transfers.remove(&number).unwrap_or_else(new).finish(checksum);
+                (self.deliver)(Received::Message(message, Some(transfer)));
             }
-            Frame::Beat => {}
+            Frame::Heartbeat => {}
         }
     }
 
     pub(super) fn close<T>(self, cause: &io::Error)
     where
-        F: Fn(Heard<T>),
+        F: Fn(Received<T>),
     {
-        (self.deliver)(Heard::Closed(match cause.kind() {
+        (self.deliver)(Received::Closed(match cause.kind() {
             io::ErrorKind::UnexpectedEof => "the connection was closed".into(),
-            io::ErrorKind::TimedOut => format!("nothing was heard for {} s", SILENCE.as_secs()),
+            io::ErrorKind::TimedOut => format!("nothing was heard for {} s", MAX_SILENCE.as_secs()),
             _ => cause.to_string(),
         }));
     }
@@ -149,7 +153,7 @@ impl<F> Inbox<F> {
     /// Blocks until the pipe closes.
     pub(super) fn read_from<T: DeserializeOwned>(mut self, mut pipe: impl Read)
     where
-        F: Fn(Heard<T>),
+        F: Fn(Received<T>),
     {
         loop {
             match read_frame(&mut pipe) {
@@ -161,10 +165,11 @@ impl<F> Inbox<F> {
 
     pub(super) async fn receive_from<T: DeserializeOwned>(mut self, mut link: link::Receiver)
     where
-        F: Fn(Heard<T>),
+        F: Fn(Received<T>),
     {
         loop {
-            match timeout(SILENCE, link.receive()).await.unwrap_or_else(|late| Err(late.into())) {
+            match timeout(MAX_SILENCE, link.receive()).await.unwrap_or_else(|late| Err(late.into()))
+            {
                 Ok(frame) => self.take(frame),
                 Err(cause) => return self.close(&cause),
             }
@@ -176,11 +181,11 @@ fn read_frame<T: DeserializeOwned>(pipe: &mut impl Read) -> io::Result<Frame<T>>
     let mut length = [0; 4];
     pipe.read_exact(&mut length)?;
     let mut bytes = Vec::new();
-    pipe.take(u32::from_le_bytes(length).min(MAX_FRAME).into()).read_to_end(&mut bytes)?;
+    pipe.take(u32::from_le_bytes(length).min(MAX_FRAME_BYTES).into()).read_to_end(&mut bytes)?;
     postcard::from_bytes(&bytes).map_err(io::Error::other)
 }
 
-/// Reads one message that comes with no parcel.
+/// Reads one message that comes with no files.
 pub(super) fn read_message<T: DeserializeOwned>(pipe: &mut impl Read) -> io::Result<T> {
     match read_frame(pipe)? {
         Frame::Message(message) => Ok(message),

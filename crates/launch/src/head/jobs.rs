@@ -13,10 +13,10 @@ use crate::fabric::Fabric;
 use crate::message::{Cause, JobReport, Order, RankEnd};
 use crate::placement::{BindTo, Spread, Unplaced, spread};
 use crate::session::{JobStatus, Notice, Origin, RankStatus};
-use crate::signals;
 use crate::spec::{JobId, JobSpec, Launch, StdinTo};
 use crate::topology::Level;
 use crate::tree::NodeId;
+use regatta_node::signals;
 
 /// The output that all of a job's nodes together may have on its way, and the bounds for one node.
 const JOB_WINDOW: u32 = 64 << 20;

@@ -14,8 +14,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use regatta_batch::allocation::{Host, Starter, Wish};
 use regatta_batch::hostlist::HostList;
+use regatta_batch::{Host, Starter, leases::NodeRequest};
 use regatta_pmix::engine::{self, Answer, CallId, Collective, CollectiveKind};
 use regatta_pmix::{Event, Info, Proc, Range, Rank, Status};
 
@@ -61,7 +61,7 @@ pub(crate) enum Directive {
 /// What is asked of Slurm. The outcome comes back as [`Input::Scheduler`].
 #[derive(Debug)]
 pub(crate) enum SchedulerCall {
-    Acquire(Asker, Wish),
+    Acquire(Asker, NodeRequest),
     Prolong(Asker, String, u64),
     Partitions(Asker),
     Release(String),

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use regatta_batch::allocation::{Host, Starter, Wish};
 use regatta_batch::hostlist::{self, HostList};
+use regatta_batch::{Host, Starter, leases::NodeRequest};
 use regatta_pmix::engine::Answer;
 use regatta_pmix::{Allocation, Info, Infos, Proc, Status, keys};
 
@@ -145,7 +145,7 @@ impl Head {
         }
     }
 
-    pub(super) fn acquire(&mut self, asker: Asker, mut wish: Wish) {
+    pub(super) fn acquire(&mut self, asker: Asker, mut wish: NodeRequest) {
         if matches!(self.nodes.starter, Starter::Slurm { .. }) {
             wish.excluded =
                 self.nodes.members.values().map(|member| member.host.name.clone()).collect();
@@ -348,7 +348,13 @@ impl Head {
                 let partition = infos.text(ALLOC_QUEUE).map(str::to_owned);
                 self.acquire(
                     asker,
-                    Wish { nodes, named, excluded: Vec::new(), partition, seconds },
+                    NodeRequest {
+                        nodes,
+                        named,
+                        excluded: Vec::new(),
+                        partition,
+                        time: seconds.map(std::time::Duration::from_secs),
+                    },
                 );
             }
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use regatta_batch::allocation::Starter;
+use regatta_batch::Starter;
 use regatta_pmix::engine::Answer;
 use regatta_pmix::keys::*;
 use regatta_pmix::{Info, Infos, Proc, ProcInfo, Query, Rank, Status, Value};

@@ -9,8 +9,8 @@ use super::{Caller, ClientId, Head};
 use crate::message::Order;
 use crate::placement::Unplaced;
 use crate::session::{Notice, Outcome};
-use crate::signals;
 use crate::spec::{JobId, JobSpec};
+use regatta_node::signals;
 
 /// How long ranks get between SIGTERM and SIGKILL when the job has failed.
 const FAILURE_GRACE: Duration = Duration::from_secs(1);

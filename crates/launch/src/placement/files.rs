@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use regatta_batch::allocation::{Host, merge};
 use regatta_batch::hostlist;
+use regatta_batch::{Host, merge};
 
 use super::Pin;
 use crate::topology::parse_list;

@@ -1,6 +1,6 @@
 //! Deals a job's ranks out to nodes.
 
-use regatta_batch::allocation::Host;
+use regatta_batch::Host;
 
 use super::{Layout, MapBy, Placement};
 use crate::spec::JobSpec;
@@ -77,8 +77,9 @@ pub(crate) fn spread(spec: &JobSpec, nodes: &[Node], may_wait: bool) -> Result<S
 fn find(name: &str, nodes: &[Node]) -> Result<usize, Unplaced> {
     let relative = name.strip_prefix("+n").and_then(|index| index.parse().ok());
     let named = || nodes.iter().position(|node| node.host.name == name);
-    let local =
-        || nodes.iter().position(|node| node.id == NodeId::ROOT && crate::is_this_host(name));
+    let local = || {
+        nodes.iter().position(|node| node.id == NodeId::ROOT && regatta_host::is_this_host(name))
+    };
     let found = relative.filter(|&index| index < nodes.len()).or_else(named).or_else(local);
     found.ok_or_else(|| Unplaced::Never(format!("the job has no node `{name}`")))
 }

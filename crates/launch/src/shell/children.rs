@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Seek, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
-use std::os::unix::process::CommandExt;
-use std::process::Stdio;
 
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
@@ -14,10 +13,10 @@ use tokio::task::AbortHandle;
 
 use super::{Input, Shell};
 use crate::agent::Event;
-use crate::link::{self, Contact, Listener};
-use crate::message::{Exit, Message, Welcome};
-use crate::sys;
+use crate::message::{Message, Welcome};
 use crate::tree::NodeId;
+use regatta_node::link::{self, Contact, Listener, Reach};
+use regatta_node::{Child, Leftover};
 
 /// What a new agent reads from its standard input.
 #[derive(Serialize, Deserialize)]
@@ -34,10 +33,11 @@ pub(super) struct Children {
     /// Listeners, which close once nobody is expected.
     listeners: Vec<AbortHandle>,
     /// The ssh or srun processes, by pid.
-    starters: BTreeMap<i32, Starter>,
+    starters: BTreeMap<u32, Starter>,
 }
 
 struct Starter {
+    child: Child,
     program: String,
     nodes: Vec<NodeId>,
     /// All that it printed.
@@ -46,7 +46,7 @@ struct Starter {
 }
 
 impl Children {
-    pub(super) fn is_starter(&self, pid: i32) -> bool {
+    pub(super) fn is_starter(&self, pid: u32) -> bool {
         self.starters.contains_key(&pid)
     }
 
@@ -58,8 +58,8 @@ impl Children {
     pub(super) fn end_unlinked(&mut self) {
         let unlinked =
             |starter: &Starter| starter.nodes.iter().any(|node| self.expected.contains_key(node));
-        for (&pid, _) in self.starters.iter().filter(|(_, starter)| unlinked(starter)) {
-            sys::kill(-pid, libc::SIGTERM);
+        for (_, starter) in self.starters.iter().filter(|(_, starter)| unlinked(starter)) {
+            starter.child.signal_group(libc::SIGTERM);
         }
     }
 
@@ -79,11 +79,13 @@ impl Shell {
             self.links.insert(node, link);
             self.children.expected.insert(node, (welcome.clone(), queue));
         }
-        let on_loopback = |node: &NodeId| crate::is_loopback(&welcome.hosts.name(node.0));
+        let on_loopback = |node: &NodeId| regatta_host::is_loopback(&welcome.hosts.name(node.0));
         let contact = self.listen(!nodes.iter().all(on_loopback));
-        for group in nodes.chunks(if welcome.starter.starts_many() { nodes.len() } else { 1 }) {
+        let names = Vec::from_iter(nodes.iter().map(|node| welcome.hosts.name(node.0)));
+        for hosts in welcome.starter.group(&names) {
+            let group = &Vec::from_iter(hosts.positions.iter().map(|&at| nodes[at]));
             let started = match &contact {
-                Ok(contact) => self.start_group(group, &welcome, contact.clone()),
+                Ok(contact) => self.start_group(group, &hosts, &welcome, contact.clone()),
                 Err(error) => {
                     Err(io::Error::other(format!("no port could be opened for it: {error}")))
                 }
@@ -97,7 +99,10 @@ impl Shell {
     }
 
     fn listen(&mut self, other_hosts: bool) -> io::Result<Contact> {
-        let (listener, inbox) = (Listener::bind(other_hosts)?, self.inbox.clone());
+        let (listener, inbox) = (
+            Listener::bind(if other_hosts { Reach::OtherHosts } else { Reach::ThisHost }, None)?,
+            self.inbox.clone(),
+        );
         let contact = listener.contact().clone();
         let serving = listener
             .serve(move |node, sender, receiver| inbox.send(Input::Linked(node, sender, receiver)));
@@ -108,6 +113,7 @@ impl Shell {
     fn start_group(
         &mut self,
         nodes: &[NodeId],
+        hosts: &regatta_batch::HostGroup,
         welcome: &Welcome,
         parent: Contact,
     ) -> io::Result<()> {
@@ -116,7 +122,7 @@ impl Shell {
             Ticket { parent, nodes: names.iter().cloned().zip(nodes.iter().copied()).collect() };
         let ticket = [serde_json::to_vec(&ticket)?, vec![b'\n']].concat();
         let (mut words, mut shared) = (welcome.command.clone(), None);
-        let mut input = tempfile::tempfile_in(&self.guard.folder)?;
+        let mut input = tempfile::tempfile_in(self.guard.folder())?;
         if welcome.starter.forwards_input() {
             input.write_all(&ticket).and_then(|()| input.rewind())?;
         } else {
@@ -126,19 +132,20 @@ impl Shell {
                 std::env::home_dir().unwrap_or_default(),
             )?;
             file.write_all(&ticket).and_then(|()| file.as_file().sync_all())?;
-            self.guard.note_leftover(file.path(), false);
+            self.guard.note_leftover(&Leftover::Entry(file.path().into()));
             words.push(file.path().to_string_lossy().into_owned());
             shared = Some(file);
         }
-        let log = tempfile::tempfile_in(&self.guard.folder)?;
-        let mut command = welcome.starter.command(&names, &words);
+        let log = tempfile::tempfile_in(self.guard.folder())?;
+        let command = welcome.starter.command(hosts, &words);
         let program = command.get_program().to_string_lossy().into_owned();
-        command.stdin(input).stdout(Stdio::null()).stderr(log.try_clone()?).process_group(0);
+        let null = regatta_node::terminal::null_device()?;
         let child =
-            command.spawn().map_err(|error| io::Error::other(format!("{program}: {error}")))?;
+            regatta_node::command::start(&command, [input.as_fd(), null.as_fd(), log.as_fd()])
+                .map_err(io::Error::other)?;
         self.children.starters.insert(
-            child.id() as i32,
-            Starter { program, nodes: nodes.to_vec(), log, _ticket: shared },
+            child.pid(),
+            Starter { child, program, nodes: nodes.to_vec(), log, _ticket: shared },
         );
         Ok(())
     }
@@ -154,18 +161,21 @@ impl Shell {
         self.children.take_expected(node);
         let abandoned =
             |starter: &Starter| starter.nodes.iter().all(|node| !self.links.contains_key(node));
-        for (&pid, _) in self.children.starters.iter().filter(|(_, starter)| abandoned(starter)) {
-            sys::kill(pid, libc::SIGTERM);
+        for (_, starter) in self.children.starters.iter().filter(|(_, starter)| abandoned(starter))
+        {
+            starter.child.signal(libc::SIGTERM);
         }
     }
 
     /// Takes the end of a child process, if it was a starter.
-    pub(super) fn starter_ended(&mut self, pid: i32, exit: Exit) {
+    pub(super) fn starter_ended(&mut self, pid: u32) {
         /// How much of its error output is shown.
         const TAIL: u64 = 600;
-        let Some(Starter { program, nodes, log, .. }) = self.children.starters.remove(&pid) else {
+        let Some(Starter { child, program, nodes, log, .. }) = self.children.starters.remove(&pid)
+        else {
             return;
         };
+        let Ok(regatta_node::Ended { exit, .. }) = child.wait() else { return };
         let mut tail = [0; TAIL as usize];
         let from = log.metadata().map_or(0, |data| data.len().saturating_sub(TAIL));
         let length = log.read_at(&mut tail, from).unwrap_or(0);

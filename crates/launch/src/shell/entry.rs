@@ -6,25 +6,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use regatta_batch::allocation::{Host, Starter};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::runtime::Runtime;
+use regatta_batch::{Host, Starter};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use super::children::Ticket;
-use super::{Guard, Inbox, Input, Shell, channel, server};
+use super::{Inbox, Input, Shell, channel, server};
 use crate::agent::{Agent, NodeDetails};
 use crate::head::{self, ClientId, Head};
-use crate::link::{self, Contact, Listener};
 use crate::message::Welcome;
-use crate::observer::Observers;
 use crate::session::{Notice, Request};
 use crate::spec::JobSpec;
 use crate::topology::Topology;
 use crate::tree::{FAN_OUT, NodeId, Tree};
-use crate::{signals, sys};
+use regatta_node::link::{self, Contact, Listener, Reach, block_on};
+use regatta_node::{Guard, MakeObservers as Observers, signals};
 
 /// How long an interrupted launcher waits for a reader that has stopped reading.
 const OUTPUT_PATIENCE: Duration = Duration::from_secs(3);
@@ -71,11 +68,17 @@ impl Launcher {
     /// Opens the port for `ps`, `signal` and a pool's clients.
     pub fn new(guard: Guard, cluster: Cluster) -> io::Result<Self> {
         let is_remote = |(position, host): (usize, &Host)| {
-            Some(position) != cluster.here && !crate::is_loopback(&host.name)
+            Some(position) != cluster.here && !regatta_host::is_loopback(&host.name)
         };
         let in_batch_job = !matches!(cluster.starter, Starter::RemoteShell(_));
-        let control =
-            Listener::bind(in_batch_job || cluster.hosts.iter().enumerate().any(is_remote))?;
+        let control = Listener::bind(
+            if in_batch_job || cluster.hosts.iter().enumerate().any(is_remote) {
+                Reach::OtherHosts
+            } else {
+                Reach::ThisHost
+            },
+            None,
+        )?;
         Ok(Self { guard, cluster, control })
     }
 
@@ -132,7 +135,7 @@ impl Launcher {
 /// Numbers the nodes, with the one that we are on as the root whether or not it takes ranks.
 fn found(cluster: Cluster) -> io::Result<(Welcome, Vec<(NodeId, Host)>)> {
     let Cluster { hosts, here, starter, agent_command, patience } = cluster;
-    let root = here.map_or_else(crate::host_name, |position| hosts[position].name.clone());
+    let root = here.map_or_else(regatta_host::name, |position| hosts[position].name.clone());
     let (mut names, mut members) =
         (regatta_batch::hostlist::HostList::from_iter([root]), Vec::new());
     for (position, host) in hosts.into_iter().enumerate() {
@@ -202,7 +205,7 @@ async fn await_client<T>(
             result = &mut result => return result.ok(),
             () = tokio::time::sleep(OUTPUT_PATIENCE), if is_interrupted => return None,
             Some(input) = inputs.recv() => if let Input::Signal(signal) = input {
-                is_interrupted |= signal == signals::ORPHANED || signals::terminates(signal);
+                is_interrupted |= signal == signals::GUARD_DIED || signals::terminates(signal);
             }
         }
     }
@@ -242,7 +245,7 @@ pub fn attend<T: Send + 'static>(
                 result = &mut result => return Ok(result.ok()),
                 _ = &mut ended => return Ok(await_client(result, &mut inputs, is_interrupted).await),
                 Some(Input::Signal(signal)) = inputs.recv() => if signal != libc::SIGCHLD {
-                    let signal = if signal == signals::ORPHANED { libc::SIGTERM } else { signal };
+                    let signal = if signal == signals::GUARD_DIED { libc::SIGTERM } else { signal };
                     is_interrupted |= signals::terminates(signal);
                     let _ = requests.send(Request::Signal { run: None, signal });
                 }
@@ -251,16 +254,14 @@ pub fn attend<T: Send + 'static>(
     })
 }
 
-impl Contact {
-    /// Sends one request to a launcher, and gives the first thing that it says.
-    pub fn ask(&self, request: &Request, patience: Option<Duration>) -> io::Result<Notice> {
-        let exchange = async {
-            let (mut sender, mut receiver) = self.connect().await?;
-            sender.send(request).await?;
-            receiver.receive().await
-        };
-        block_on(async { tokio::time::timeout(patience.unwrap_or(Duration::MAX), exchange).await? })
-    }
+/// Sends one request to a launcher, and gives the first thing that it says.
+pub fn ask(contact: &Contact, request: &Request, patience: Option<Duration>) -> io::Result<Notice> {
+    let exchange = async {
+        let (mut sender, mut receiver) = contact.connect().await?;
+        sender.send(request).await?;
+        receiver.receive().await
+    };
+    block_on(async { tokio::time::timeout(patience.unwrap_or(Duration::MAX), exchange).await? })
 }
 
 /// Serves as an agent of the launcher that the ticket names, until that ends. The ticket is in a
@@ -277,10 +278,10 @@ pub fn run_agent(ticket: Option<&Path>, observers: Observers) -> io::Result<()> 
     let mine = nodes.iter().find(|(listed, _)| nodes.len() == 1 || *listed == name);
     let &(_, me) =
         mine.ok_or_else(|| io::Error::other(format!("node `{name}` is not among those expected")))?;
-    let guard = Guard::raise()?;
+    let guard = Guard::for_ranks()?;
     block_on(async move {
         // Until the shell takes them, signals should simply end us.
-        sys::Signals::of([libc::SIGTERM, libc::SIGHUP, signals::ORPHANED]).block(false);
+        signals::allow([libc::SIGTERM, libc::SIGHUP, signals::GUARD_DIED]);
         let (mut sender, mut receiver) = parent.connect().await?;
         sender.send(&me).await?;
         let welcome: Welcome = receiver.receive().await?;
@@ -294,14 +295,6 @@ pub fn run_agent(ticket: Option<&Path>, observers: Observers) -> io::Result<()> 
     })
 }
 
-/// Runs a future on this thread, and does not wait for blocking work that it leaves behind.
-fn block_on<T>(future: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    let runtime: Runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(future);
-    runtime.shutdown_background();
-    result
-}
-
 impl Shell {
     fn new(
         me: NodeId,
@@ -311,11 +304,10 @@ impl Shell {
         head: Option<Head>,
     ) -> io::Result<(Self, UnboundedReceiver<Input>)> {
         // A rank costs us four descriptors. It gets the user's own limit back.
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        regatta_node::limits::raise_descriptor_limit();
         let (inbox, inputs) = channel();
         inbox.catch_signals()?;
-        let details = Arc::new(NodeDetails::new(Topology::of_this_node(), guard.folder.clone()));
+        let details = Arc::new(NodeDetails::new(Topology::of_this_node(), guard.folder().into()));
         let agent = Agent::new(me, welcome, details.clone(), head);
         let shell = Self {
             me,

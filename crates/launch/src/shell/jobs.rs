@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use regatta_pmix::Rank;
 use tokio::net::unix::pipe;
@@ -18,14 +18,13 @@ use tokio::sync::watch;
 
 use super::pipes::{Outlet, output_pipe};
 use super::ranks::{Plan, failed_to_execute};
-use super::{Input, Shell, guard};
+use super::{Input, Shell};
 use crate::agent::Event;
 use crate::cache::Cache;
 use crate::message::{Cause, JobReport, Order, RankEnd, Report, Stream};
-use crate::observer::{NodeJob, Observer, Setup};
-use crate::process::Preparation;
+use crate::placement;
 use crate::spec::{JobId, Launch};
-use crate::{placement, sys};
+use regatta_node::{Child, Ended, Leftover, Observation, Program, Spawn, Workload, trees};
 
 /// How long descendants that outlive the ranks, such as a `tee`, get to finish their output.
 const LINGER: Duration = Duration::from_millis(500);
@@ -34,15 +33,15 @@ pub(super) struct Job {
     launch: Arc<Launch>,
     outlet: Outlet,
     /// The ranks that have not been reaped, by pid.
-    running: BTreeMap<i32, (Rank, Instant)>,
+    running: BTreeMap<u32, (Rank, Child)>,
     /// The process group of every rank.
     groups: Vec<u32>,
     ends: Vec<RankEnd>,
     /// Tells the readers of output to finish. Each holds a receiver, so it closes when all have.
     closing: watch::Sender<bool>,
     stdin: Option<UnboundedSender<Vec<u8>>>,
-    observers: Vec<Box<dyn Observer>>,
-    leftovers: Vec<(PathBuf, bool)>,
+    observation: Observation,
+    leftovers: Vec<Leftover>,
     /// The last signal that came before the ranks existed.
     early_signal: Option<i32>,
     is_swept: bool,
@@ -51,28 +50,23 @@ pub(super) struct Job {
 /// A job whose observers are in place.
 pub(super) struct Prepared {
     plan: Plan,
-    observers: Vec<Box<dyn Observer>>,
-    setups: Vec<Setup>,
+    observation: Observation,
 }
 
 impl Job {
     /// Signals the process groups of some ranks, or with none of all.
     pub(super) fn signal(&self, ranks: &[Rank], signal: i32) {
-        for (&pid, _) in
+        for (_, (_, child)) in
             self.running.iter().filter(|(_, (rank, _))| ranks.is_empty() || ranks.contains(rank))
         {
-            sys::kill(-pid, signal);
+            child.signal_group(signal);
         }
     }
 
     /// Whether an orphan descends from this job, as far as that can be told.
-    fn claims(&self, pid: i32) -> bool {
-        let group = guard::stat_fields(pid).get(2).and_then(|group| group.parse().ok());
-        let mark = format!("PMIX_NAMESPACE={}", self.launch.nspace);
-        let is_marked =
-            |env: Vec<u8>| env.split(|&byte| byte == 0).any(|pair| pair == mark.as_bytes());
-        group.is_some_and(|group| self.groups.contains(&group))
-            || fs::read(format!("/proc/{pid}/environ")).is_ok_and(is_marked)
+    fn claims(&self, process: &regatta_host::Process) -> bool {
+        let mark = trees::Mark { name: "PMIX_NAMESPACE", value: self.launch.nspace.clone() };
+        self.groups.contains(&process.group) || mark.is_on(process)
     }
 }
 
@@ -81,8 +75,9 @@ impl Shell {
         match (order, order.job().and_then(|job| self.jobs.get_mut(&job))) {
             (Order::Launch(launch), _) => self.prepare(launch.clone()),
             (Order::Signal { ranks, signal, .. }, Some(job)) => {
-                job.early_signal =
-                    Some(*signal).filter(|&s| crate::signals::terminates(s)).or(job.early_signal);
+                job.early_signal = Some(*signal)
+                    .filter(|&s| regatta_node::signals::terminates(s))
+                    .or(job.early_signal);
                 job.signal(ranks, *signal);
             }
             (Order::Kill(_), Some(job)) => {
@@ -101,11 +96,11 @@ impl Shell {
                 }
             }
             (Order::Forget(id), Some(job)) => {
-                job.leftovers.iter().for_each(|(path, recursive)| guard::remove(path, *recursive));
+                job.leftovers.iter().for_each(Leftover::remove);
                 self.jobs.remove(id);
             }
             (Order::Stock(stock), _) => {
-                self.inbox.report(Report::Stocked(Cache::beside(&self.guard.folder).stock(stock)))
+                self.inbox.report(Report::Stocked(Cache::beside(self.guard.folder()).stock(stock)))
             }
             (Order::Meter, _) => {
                 let [sent, received] = [0, 1].map(|direction| self.uplink[direction].load(Relaxed));
@@ -116,10 +111,11 @@ impl Shell {
     }
 
     pub(super) fn clean_up_later(&mut self, job: JobId, path: PathBuf, recursive: bool) {
-        if !path.starts_with(self.guard.shared_memory()) {
-            self.guard.note_leftover(&path, recursive);
+        let leftover = if recursive { Leftover::Tree(path) } else { Leftover::Entry(path) };
+        if !leftover.path().starts_with(self.guard.shared_memory()) {
+            self.guard.note_leftover(&leftover);
         }
-        self.jobs.entry(job).and_modify(|job| job.leftovers.push((path, recursive)));
+        self.jobs.entry(job).and_modify(|job| job.leftovers.push(leftover));
     }
 
     /// A private folder for a job's shared-memory files. Open MPI does without if there is none.
@@ -149,8 +145,8 @@ impl Shell {
             ends: Vec::new(),
             closing: watch::Sender::new(false),
             stdin: None,
-            observers: Vec::new(),
-            leftovers: vec![(folder.clone(), true), (shared_memory, true)],
+            observation: Observation::default(),
+            leftovers: vec![Leftover::Tree(folder.clone()), Leftover::Tree(shared_memory)],
             early_signal: None,
             is_swept: false,
         };
@@ -158,7 +154,7 @@ impl Shell {
         let plan = match plan {
             Ok(plan) if launch.spec.observe.is_empty() => {
                 return self
-                    .start_ranks(id, Prepared { plan, observers: Vec::new(), setups: Vec::new() });
+                    .start_ranks(id, Prepared { plan, observation: Observation::default() });
             }
             Ok(plan) => plan,
             Err(cause) => {
@@ -174,7 +170,7 @@ impl Shell {
             let env = Vec::from_iter(
                 plan.programs.values().take(1).flat_map(|program| program.env.clone()),
             );
-            let job = NodeJob {
+            let job = Workload {
                 run: &launch.spec.run,
                 host: &host,
                 dir: &folder,
@@ -182,39 +178,27 @@ impl Shell {
                 env: &env,
                 oversubscribed,
             };
-            let mut observers = make(&launch.spec.observe);
-            let setups = observers.iter_mut().map(|observer| observer.prepare(&job)).collect();
-            inbox.send(Input::Prepared(id, Prepared { plan, observers, setups }));
+            let observation = Observation::prepare(make(&launch.spec.observe), &job);
+            inbox.send(Input::Prepared(id, Prepared { plan, observation }));
         });
     }
 
-    pub(super) fn start_ranks(
-        &mut self,
-        id: JobId,
-        Prepared { mut plan, observers, setups }: Prepared,
-    ) {
+    pub(super) fn start_ranks(&mut self, id: JobId, Prepared { plan, observation }: Prepared) {
         let Some(mut job) = self.jobs.remove(&id) else { return };
         let programs = plan
             .programs
             .values()
             .map(|program| program.path.to_string_lossy().into_owned())
             .collect();
-        job.observers = observers;
-        for setup in &setups {
-            plan.programs.values_mut().for_each(|program| program.adopt(setup));
-            setup
-                .warnings
-                .iter()
-                .for_each(|text| job.outlet.report(JobReport::Warning(text.clone())));
+        for text in observation.warnings() {
+            job.outlet.report(JobReport::Warning(text.clone()));
         }
-        let tickets = Vec::from_iter(
-            setups.iter().filter_map(|setup| Some(setup.ticket.as_ref()?.as_raw_fd())),
-        );
+        job.observation = observation;
         let mut inputs = Vec::new();
         for (position, &rank) in plan.ranks.iter().enumerate() {
             let started = match job.early_signal {
                 Some(signal) => Err(Cause::Signalled(signal)),
-                None => self.start_rank(&mut job, &plan, position, &tickets).map_err(|error| {
+                None => self.start_rank(&mut job, &plan, position).map_err(|error| {
                     failed_to_execute(&plan.programs[&job.launch.app_of(rank).0].path, &error)
                 }),
             };
@@ -245,7 +229,6 @@ impl Shell {
         job: &mut Job,
         plan: &Plan,
         position: usize,
-        tickets: &[RawFd],
     ) -> io::Result<Option<pipe::Sender>> {
         let (launch, rank, binding) =
             (&job.launch, plan.ranks[position], plan.bindings[position].as_ref());
@@ -264,33 +247,32 @@ impl Shell {
         };
         let env =
             plan.environment(launch, position, &host, &self.server.uri, their_pmi.as_raw_fd());
-        let mut affinity =
-            vec![0; binding.and_then(|cpus| cpus.last()).map_or(0, |last| *last as usize / 64 + 1)];
-        binding
-            .into_iter()
-            .flatten()
-            .for_each(|&cpu| affinity[cpu as usize / 64] |= 1 << (cpu % 64));
+        let cpus = Vec::from_iter(binding.into_iter().flatten().copied());
         let index = launch.app_of(rank).0;
-        let preparation = Preparation {
-            streams: Some([&their_input, &their_out, &their_err].map(AsRawFd::as_raw_fd)),
-            cwd: Some(&spec.apps[index].cwd),
+        let spawn = Spawn {
+            streams: [&their_input, &their_out, &their_err].map(|end| Some(end.as_fd())),
+            cwd: Some(spec.apps[index].cwd.as_ref()),
             leads_a_group: true,
+            dies_with_thread: true,
             limits: &spec.limits,
             umask: Some(spec.umask),
-            affinity: &affinity,
-            inherited: Some(their_pmi.as_raw_fd()),
-            tickets,
+            cpus: &cpus,
+            inherited: Some(their_pmi.as_fd()),
+            enrolments: &[],
         };
         pmi.set_nonblocking(true)?;
         let pmi = tokio::net::UnixStream::from_std(pmi)?;
         let input =
             input.map(|input| pipe::Sender::from_owned_fd(OwnedFd::from(input))).transpose()?;
 
-        let began = Instant::now();
-        let pid = preparation.spawn(&plan.programs[&index].path, &spec.apps[index].argv, &env)?;
-        job.running.insert(pid as i32, (rank, began));
-        job.groups.push(pid);
-        job.observers.iter_mut().for_each(|observer| observer.started(rank.0, pid));
+        let program = Program {
+            path: plan.programs[&index].path.clone(),
+            argv: spec.apps[index].argv.clone(),
+            env,
+        };
+        let child = job.observation.start(rank.0, program, spawn)?;
+        job.groups.push(child.pid());
+        job.running.insert(child.pid(), (rank, child));
         let connection = self.agent.pmix.open_pmi1(launch.proc(rank));
         self.server.attach(connection, pmi, self.inbox.clone());
         for (stream, source) in [(Stream::Out, out), (Stream::Err, err)] {
@@ -301,15 +283,17 @@ impl Shell {
 
     /// Collects every child that has ended: ranks, starters, and orphans that we inherited.
     pub(super) fn reap(&mut self) {
-        while let Ok(Some(pid)) = sys::ended_child() {
-            let Some((exit, mut usage)) = sys::reap_rank(pid) else { return };
-            self.starter_ended(pid, exit);
+        while let Some(pid) = Child::any_ended() {
+            self.starter_ended(pid);
             let owner = self
                 .jobs
                 .iter_mut()
                 .find_map(|(&id, job)| Some((id, job.running.remove(&pid)?, job)));
-            let Some((id, (rank, began), job)) = owner else { continue };
-            usage.wall = began.elapsed();
+            let Some((id, (rank, child), job)) = owner else {
+                Child::collect_orphan(pid);
+                continue;
+            };
+            let Ok(Ended { exit, usage }) = child.wait() else { return };
             job.ends.push(RankEnd { rank, exit, usage });
             // Through the queue, so that it comes after the job's start and the rank's last request.
             self.inbox.send(Input::Agent(Event::Exited(id, rank, exit)));
@@ -330,25 +314,25 @@ impl Shell {
             self.jobs.values().filter(|other| !other.is_swept && other.launch.job != id),
         );
         let is_rank = |pid| others.iter().any(|other| other.running.contains_key(&pid));
-        guard::sweep(|pid| {
+        trees::kill(trees::Search::OwnChildren, |process| {
+            let pid = process.pid;
             !self.children.is_starter(pid)
                 && !is_rank(pid)
-                && (others.is_empty() || job.claims(pid))
+                && (others.is_empty() || job.claims(process))
         });
 
         let Some(job) = self.jobs.get_mut(&id) else { return };
         job.is_swept = true;
         job.closing.send_replace(true);
-        let (ends, observers) = (std::mem::take(&mut job.ends), std::mem::take(&mut job.observers));
+        let (ends, observers) =
+            (std::mem::take(&mut job.ends), std::mem::take(&mut job.observation));
         let (outlet, readers, kept) =
             (job.outlet.clone(), job.closing.clone(), self.details.job_folder(id).join("keep"));
         tokio::spawn(async move {
             readers.closed().await;
             let mut observed = Vec::new();
             if !observers.is_empty() {
-                let finish = move || {
-                    observers.into_iter().map(|observer| observer.finish().to_string()).collect()
-                };
+                let finish = move || observers.finish();
                 observed = tokio::task::spawn_blocking(finish).await.unwrap_or_default();
                 if let Err(error) = outlet.send_files(&kept).await {
                     outlet.report(JobReport::Warning(format!("{}: {error}", kept.display())));

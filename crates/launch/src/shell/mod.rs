@@ -2,7 +2,6 @@
 
 mod children;
 mod entry;
-mod guard;
 mod jobs;
 mod pipes;
 mod ranks;
@@ -14,26 +13,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use regatta_batch::allocation;
+use regatta_batch::leases as allocation;
 use regatta_pmix::engine::Connection;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, timeout_at};
 
-pub use entry::{Channel, Cluster, Launcher, attend, run_agent};
-pub use guard::Guard;
-pub(crate) use guard::stat_fields;
-pub(crate) use ranks::{Program, find_program};
+pub use entry::{Channel, Cluster, Launcher, ask, attend, run_agent};
+pub(crate) use ranks::find_program;
 
 use crate::agent::{Action, Agent, Event, NodeDetails};
 use crate::head::{self, ClientId, Granted, SchedulerCall};
 use crate::message::{Message, Report};
-use crate::observer::Observers;
 use crate::session::Notice;
 use crate::spec::JobId;
 use crate::tree::NodeId;
-use crate::{link, signals, sys};
+use regatta_node::{Guard, MakeObservers as Observers, link, signals};
 
 /// How long the agents below get to end by themselves.
 const EXIT_PATIENCE: Duration = Duration::from_secs(5);
@@ -72,19 +67,8 @@ impl Inbox {
 
     /// Takes the signals that the guard has kept blocked until now.
     fn catch_signals(&self) -> io::Result<()> {
-        // Under nohup, the ranks inherit that hang-ups are ignored.
-        for number in
-            signals::caught().filter(|&number| number != libc::SIGHUP || !sys::is_ignored(number))
-        {
-            let (mut stream, inbox) = (signal(SignalKind::from_raw(number))?, self.clone());
-            tokio::spawn(async move {
-                while stream.recv().await.is_some() {
-                    inbox.send(Input::Signal(number));
-                }
-            });
-        }
-        sys::Signals::of(signals::caught()).block(false);
-        Ok(())
+        let inbox = self.clone();
+        signals::catch(signals::handled(), move |signal| inbox.send(Input::Signal(signal)))
     }
 }
 
@@ -154,7 +138,7 @@ impl Shell {
     }
 
     fn signalled(&mut self, signal: i32) {
-        let orphaned = signal == signals::ORPHANED;
+        let orphaned = signal == signals::GUARD_DIED;
         let ends = orphaned || signals::terminates(signal);
         self.is_interrupted |= ends;
         if self.me == NodeId::ROOT {
@@ -184,7 +168,7 @@ impl Shell {
                 Action::Write(connection, bytes) => self.server.write(connection, bytes),
                 Action::Close(connection) => self.server.close(connection),
                 Action::CleanUp(job, path, recursive) => self.clean_up_later(job, path, recursive),
-                Action::Syslog(priority, text) => sys::syslog(priority, &text),
+                Action::Syslog(priority, text) => regatta_node::syslog(priority, &text),
                 Action::Tell(client, notice) => {
                     drop(self.clients.get(&client).map(|client| client.send(notice)))
                 }
@@ -202,17 +186,22 @@ impl Shell {
                 SchedulerCall::Acquire(asker, wish) => (
                     asker,
                     allocation::acquire(&wish)
-                        .map(|(lease, hosts)| Granted::Nodes { lease, hosts }),
+                        .map(|lease| Granted::Nodes { lease: lease.job, hosts: lease.hosts }),
                 ),
-                SchedulerCall::Prolong(asker, job, seconds) => {
-                    (asker, allocation::prolong(&job, seconds).map(|()| Granted::Time))
-                }
-                SchedulerCall::Partitions(asker) => {
-                    (asker, allocation::partitions().map(Granted::Partitions))
-                }
+                SchedulerCall::Prolong(asker, job, seconds) => (
+                    asker,
+                    allocation::prolong(&job, Duration::from_secs(seconds)).map(|()| Granted::Time),
+                ),
+                SchedulerCall::Partitions(asker) => (
+                    asker,
+                    allocation::partitions().map(|all| {
+                        Granted::Partitions(all.into_iter().map(|it| (it.name, it.state)).collect())
+                    }),
+                ),
                 SchedulerCall::Release(lease) => {
-                    return allocation::release(&lease)
-                        .unwrap_or_else(|error| crate::console::say(&format!("warning: {error}")));
+                    return allocation::release(&lease).unwrap_or_else(|error| {
+                        regatta_node::terminal::say(&format!("warning: {error}"))
+                    });
                 }
             };
             inbox.tell_head(head::Input::Scheduler(

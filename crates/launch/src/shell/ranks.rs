@@ -12,7 +12,6 @@ use crate::agent::NodeDetails;
 use crate::cache::Cache;
 use crate::hints::{Environment, Settings};
 use crate::message::Cause;
-use crate::observer::Setup;
 use crate::placement;
 use crate::spec::Launch;
 use crate::topology::{Cpus, Vendor};
@@ -51,24 +50,6 @@ const GPU_LISTS: [(Vendor, &str); 3] = [
 pub(crate) struct Program {
     pub(crate) path: PathBuf,
     pub(crate) env: Environment,
-}
-
-impl Program {
-    /// Takes on what an observer asks for.
-    pub(crate) fn adopt(&mut self, setup: &Setup) {
-        for (name, value) in &setup.env {
-            let present = self.env.entry(name.clone()).or_default();
-            let joins = (name == "LD_PRELOAD" || name == "LD_AUDIT") && !present.is_empty();
-            *present = if joins {
-                [present.as_os_str(), value].join(OsStr::new(":"))
-            } else {
-                value.clone()
-            };
-        }
-        if let Some((_, stand_in)) = setup.replace.iter().find(|(path, _)| *path == self.path) {
-            self.path = stand_in.clone();
-        }
-    }
 }
 
 /// A node's share of a job, ready to start.

@@ -12,7 +12,8 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::task::AbortHandle;
 
-use super::{Guard, Inbox, Input, Shell};
+use super::{Inbox, Input, Shell};
+use regatta_node::Guard;
 
 /// Every rank of a large node may connect at once.
 const BACKLOG: u32 = 4096;
@@ -38,9 +39,9 @@ impl Server {
             }
         });
         let (pid, user, group) =
-            (guard.front, rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+            (guard.pid(), rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        let path = guard.folder.join(format!("pmix.{}.tool.{pid}", crate::host_name()));
+        let path = guard.folder().join(format!("pmix.{}.tool.{pid}", regatta_host::name()));
         // Without it only tools are at a loss.
         let _ = std::fs::write(
             path,

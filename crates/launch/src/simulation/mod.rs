@@ -10,8 +10,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use regatta_batch::allocation::{Host, Starter};
 use regatta_batch::hostlist::HostList;
+use regatta_batch::{Host, Starter};
 use regatta_pmix::engine::Connection;
 
 use crate::agent::{Action, Agent, Event, NodeDetails};
@@ -20,8 +20,9 @@ use crate::message::{Message, Order, Welcome};
 use crate::session::{Notice, Outcome, Request};
 use crate::topology::Topology;
 use crate::tree::{NodeId, Tree};
-use crate::{AppSpec, JobSpec, link};
+use crate::{AppSpec, JobSpec};
 use ranks::{Exchange, Ranks};
+use regatta_node::link;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -68,7 +69,7 @@ struct Meter {
 
 impl Meter {
     fn size(&mut self, message: &Message) -> usize {
-        let measure = || link::encode(message).unwrap().0.len();
+        let measure = || link::encode(message).unwrap().bytes.len();
         let address = match message {
             Message::Broadcast(order) => Arc::as_ptr(order) as usize,
             Message::Release(release) => Arc::as_ptr(release) as usize,

@@ -1,0 +1,276 @@
+//! Makes sure that nothing is left behind, however a run ends.
+//!
+//! The process forks in two. The one that the user started becomes the *guard*, and only passes
+//! signals on. Its child, the *guarded* process, does all the work in a session of its own. Each
+//! cleans up when the other dies, even by SIGKILL.
+
+use std::ffi::OsStr;
+use std::fs::{self, OpenOptions, Permissions};
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use regatta_host::Process;
+use rustix::process::{self, Signal};
+
+use crate::child::{Child, Exit};
+use crate::sys::{self, Forked};
+use crate::trees::{self, Mark, Search};
+use crate::{signals, terminal};
+
+/// The file in the guard's folder that lists the leftovers.
+const LEFTOVERS_FILE: &str = "leftovers";
+/// Holds a guard's pid in the processes that it must not kill.
+const SPARED_VARIABLE: &str = "REGATTA_OUTLIVES";
+
+/// A file or folder that must be removed.
+#[derive(Clone, Debug)]
+pub enum Leftover {
+    /// A file, or a folder if it is empty.
+    Entry(PathBuf),
+    /// A file, or a folder with all that is in it.
+    Tree(PathBuf),
+}
+
+impl Leftover {
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        let (Self::Entry(path) | Self::Tree(path)) = self;
+        path
+    }
+
+    /// Removes it, unless it is gone already.
+    pub fn remove(&self) {
+        if fs::remove_file(self.path()).is_ok() {
+            return;
+        }
+        let _ = match self {
+            Self::Entry(path) => fs::remove_dir(path),
+            Self::Tree(path) => fs::remove_dir_all(path),
+        };
+    }
+
+    /// A letter for its kind, its path, and a zero byte.
+    fn encode(&self) -> Vec<u8> {
+        let kind = if matches!(self, Self::Tree(_)) { b"t" } else { b"e" };
+        [kind, self.path().as_os_str().as_bytes(), b"\0"].concat()
+    }
+
+    fn decode(entry: &[u8]) -> Option<Self> {
+        let (kind, path) = entry.split_first()?;
+        let path = PathBuf::from(OsStr::from_bytes(path));
+        Some(if *kind == b't' { Self::Tree(path) } else { Self::Entry(path) })
+    }
+}
+
+/// The private, node-local folder of a guarded process. While it exists, there is cleaning to do.
+#[derive(Clone)]
+struct GuardedFolder(PathBuf);
+
+impl GuardedFolder {
+    fn create() -> io::Result<Self> {
+        let mut builder = tempfile::Builder::new();
+        builder.prefix("regatta-").permissions(Permissions::from_mode(0o700));
+        let preferred = std::env::temp_dir();
+        let made = builder
+            .tempdir_in(&preferred)
+            .or_else(|_| builder.tempdir_in("/tmp"))
+            .or_else(|_| builder.tempdir_in("/dev/shm"));
+        let folder = made.map_err(|error| {
+            io::Error::other(format!("no folder can be made in {}: {error}", preferred.display()))
+        })?;
+        Ok(Self(folder.keep()))
+    }
+
+    fn shared_memory(&self) -> PathBuf {
+        Path::new("/dev/shm").join(self.0.file_name().unwrap_or_default()).with_extension("shm")
+    }
+
+    fn remove_with_leftovers(&self) {
+        let list = fs::read(self.0.join(LEFTOVERS_FILE)).unwrap_or_default();
+        for leftover in list.split(|&byte| byte == 0).filter_map(Leftover::decode) {
+            leftover.remove();
+        }
+        self.remove();
+    }
+
+    fn remove(&self) {
+        Leftover::Tree(self.shared_memory()).remove();
+        Leftover::Tree(self.0.clone()).remove();
+    }
+}
+
+/// What the guarded process runs.
+#[derive(Clone, Copy, PartialEq)]
+enum Work {
+    Ranks,
+    Tasks,
+}
+
+/// The guarded process's handle on its guard. Dropping it ends the work in good order.
+pub struct Guard {
+    folder: GuardedFolder,
+    pid: u32,
+    work: Work,
+}
+
+impl Guard {
+    /// Forks, and returns in the guarded process only. No thread may have been started.
+    ///
+    /// That process adopts its ranks' orphans, and must collect them. The [`signals::handled`] stay
+    /// blocked until it catches them, and it must end when it gets [`signals::GUARD_DIED`].
+    pub fn for_ranks() -> io::Result<Self> {
+        let guard = Self::fork(Work::Ranks)?;
+        sys::share_one_heap();
+        process::set_child_subreaper(Some(process::getpid()))?;
+        Ok(guard)
+    }
+
+    /// Forks, and returns in the guarded process only. No thread may have been started.
+    ///
+    /// If the guard is killed, that process dies too, and so does every process with `mark`.
+    pub fn for_tasks(mark: Mark) -> io::Result<Self> {
+        let guard = Self::fork(Work::Tasks)?;
+        let folder = guard.folder.clone();
+        signals::catch([signals::GUARD_DIED, libc::SIGTSTP], move |signal| match signal {
+            // Ctrl-Z does not stop a process in a session of its own by itself.
+            libc::SIGTSTP => sys::signal_process(std::process::id(), libc::SIGSTOP),
+            _ => die_and_clean_up(&folder, &mark),
+        })?;
+        signals::allow(signals::handled());
+        Ok(guard)
+    }
+
+    fn fork(work: Work) -> io::Result<Self> {
+        sys::block(signals::handled());
+        sys::restore_default(libc::SIGCHLD);
+        let folder = GuardedFolder::create()?;
+        let pid = std::process::id();
+        process::set_child_subreaper(Some(process::getpid()))?;
+        // A shell that executed us may have left us children, which are not ours to end.
+        let inherited = trees::own_children();
+        if let Forked::Parent { child } = sys::fork()? {
+            stand_guard(child, &folder, &inherited);
+        }
+        leave_process_group()?;
+        process::set_parent_process_death_signal(Some(Signal::POWER))?;
+        if std::os::unix::process::parent_id() != pid {
+            folder.remove();
+            std::process::exit(1);
+        }
+        Ok(Self { folder, pid, work })
+    }
+
+    /// A private, node-local folder that goes when the guarded process does.
+    pub fn folder(&self) -> &Path {
+        &self.folder.0
+    }
+
+    /// A folder in shared memory that goes then too. The caller makes it if it is needed.
+    pub fn shared_memory(&self) -> PathBuf {
+        self.folder.shared_memory()
+    }
+
+    /// The guard's pid, which is the one that the user knows the run by.
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    /// Notes what must be removed if the guarded process is killed. After ranks, it is removed in
+    /// any case.
+    pub fn note_leftover(&self, leftover: &Leftover) {
+        let path = self.folder().join(LEFTOVERS_FILE);
+        let list = OpenOptions::new().append(true).create(true).open(path);
+        if let Err(error) = list.and_then(|mut list| list.write_all(&leftover.encode())) {
+            tracing::warn!("{} may be left behind: {error}", leftover.path().display());
+        }
+    }
+
+    /// Lets `command` outlive this process if it is killed. That is for a helper that notices the
+    /// death by itself, and has its own cleaning up to do.
+    pub fn spare(command: &mut Command) {
+        command.env(SPARED_VARIABLE, std::os::unix::process::parent_id().to_string());
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        match self.work {
+            Work::Ranks => {
+                trees::kill(Search::OwnChildren, |_| true);
+                self.folder.remove_with_leftovers();
+            }
+            // The guard finds the folder, and cleans up as after a kill.
+            Work::Tasks if std::thread::panicking() => {}
+            Work::Tasks => self.folder.remove(),
+        }
+    }
+}
+
+/// Gets out of the reach of signals to the guard's process group, so that one SIGKILL cannot end both.
+fn leave_process_group() -> io::Result<()> {
+    // Without cgroups, PBS accounts and limits a job by its session. But a terminal can be read only
+    // from its foreground group, or from outside its session.
+    let keeps_session = std::env::var_os("PBS_JOBID").is_some() && !io::stdin().is_terminal();
+    if keeps_session {
+        process::setpgid(None, None)?;
+    } else {
+        process::setsid()?;
+    }
+    Ok(())
+}
+
+/// The guard's whole life. It exits with the status of the guarded process.
+fn stand_guard(guarded: u32, folder: &GuardedFolder, inherited: &[Process]) -> ! {
+    // A reader of the run's output must see its end as soon as the guarded process lets go of it.
+    let _ = terminal::let_go();
+    let exit = relay_signals(guarded);
+    if folder.0.exists() {
+        let spared = Mark { name: SPARED_VARIABLE, value: std::process::id().to_string() };
+        let is_inherited = |process: &Process| inherited.iter().any(|it| it.is_same_as(process));
+        trees::kill(Search::OwnChildren, |process| {
+            !is_inherited(process) && !spared.is_on(process)
+        });
+        folder.remove_with_leftovers();
+    }
+    std::process::exit(exit.code())
+}
+
+/// Passes signals to the guarded process, and collects orphans, until that process ends.
+fn relay_signals(guarded: u32) -> Exit {
+    let Ok(mut arriving) = signals::listen(signals::handled()) else {
+        sys::signal_process(guarded, libc::SIGKILL);
+        return Exit::Code(1);
+    };
+    loop {
+        while let Some(pid) = Child::any_ended() {
+            match sys::collect(pid) {
+                Some((status, _)) if pid == guarded => return Exit::from_wait_status(status),
+                _ => {}
+            }
+        }
+        for signal in arriving.wait().filter(|&signal| signal != libc::SIGCHLD) {
+            sys::signal_process(guarded, signal);
+            if signal == libc::SIGTSTP {
+                sys::signal_process(std::process::id(), libc::SIGSTOP);
+            }
+        }
+    }
+}
+
+/// Ends this process as suddenly as its guard was ended, so that no thread starts anything more. A
+/// copy of it stays just long enough to clean up.
+fn die_and_clean_up(folder: &GuardedFolder, mark: &Mark) -> ! {
+    let status = Exit::Signal(libc::SIGKILL).code();
+    match sys::fork() {
+        Ok(Forked::Parent { .. }) => sys::exit_at_once(status),
+        // Its locks and links must end with the original.
+        Ok(Forked::Child) => sys::close_descriptors(),
+        Err(_) => {}
+    }
+    trees::kill(Search::WholeHost, |process| mark.is_on(process));
+    folder.remove_with_leftovers();
+    sys::exit_at_once(status)
+}

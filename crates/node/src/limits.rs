@@ -1,0 +1,61 @@
+//! Resource limits: those that ranks inherit from the user's shell, and our own on descriptors.
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde::{Deserialize, Serialize};
+
+/// The resources whose limits go from the user's shell to her ranks on every node.
+const INHERITED: [u32; 8] = [
+    libc::RLIMIT_CORE,
+    libc::RLIMIT_CPU,
+    libc::RLIMIT_DATA,
+    libc::RLIMIT_FSIZE,
+    libc::RLIMIT_MEMLOCK,
+    libc::RLIMIT_NOFILE,
+    libc::RLIMIT_STACK,
+    libc::RLIMIT_AS,
+];
+
+/// A soft limit on one resource.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Limit {
+    /// The kernel's number for the resource.
+    resource: u32,
+    soft: u64,
+}
+
+impl Limit {
+    /// The limits of this process that its ranks should have too.
+    pub fn inherited() -> Vec<Self> {
+        let read = |resource| Some(Self { resource, soft: present(resource)?.rlim_cur });
+        INHERITED.into_iter().filter_map(read).collect()
+    }
+
+    /// Takes on this limit, as far as the hard limit allows. It does not allocate.
+    pub(crate) fn apply(self) {
+        let Some(mut limit) = present(self.resource) else { return };
+        // A login node's limit on locked memory is often too low for RDMA, so sites give their
+        // compute nodes a higher one.
+        let keeps_its_own = self.resource == libc::RLIMIT_MEMLOCK && limit.rlim_cur > self.soft;
+        if limit.rlim_cur == self.soft || keeps_its_own {
+            return;
+        }
+        limit.rlim_cur = self.soft.min(limit.rlim_max);
+        // SAFETY: the pointer is to our own structure.
+        unsafe { libc::setrlimit(self.resource, &limit) };
+    }
+}
+
+fn present(resource: u32) -> Option<libc::rlimit> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the pointer is to our own structure.
+    let result = unsafe { libc::getrlimit(resource, &mut limit) };
+    (result == 0).then_some(limit)
+}
+
+/// Lets this process open as many descriptors as its hard limit allows, and gives that number.
+pub fn raise_descriptor_limit() -> u64 {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // If this fails, opening a descriptor will, and says why.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}

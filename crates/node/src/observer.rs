@@ -1,0 +1,131 @@
+//! What watches ranks or a task on a node. I/O accounting, tracing and binding are all observers.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use crate::child::Child;
+use crate::spawn::{Program, Spawn};
+
+/// The variables that hold lists of libraries, to which an observer adds its own.
+const LIBRARY_LISTS: [&str; 2] = ["LD_PRELOAD", "LD_AUDIT"];
+
+/// What is about to be observed: one node's share of a job, or one task.
+#[derive(Debug)]
+pub struct Workload<'a> {
+    /// The id of the run that it belongs to.
+    pub run: &'a str,
+    /// This node's name.
+    pub host: &'a str,
+    /// A private, node-local folder that is removed when the workload has ended.
+    pub dir: &'a Path,
+    /// The programs that will start, resolved against `PATH`.
+    pub programs: &'a [PathBuf],
+    /// The environment that they would get without any observer.
+    pub env: &'a [(OsString, OsString)],
+    /// Whether the node has more ranks than processors.
+    pub oversubscribed: bool,
+}
+
+impl Workload<'_> {
+    /// The folder within [`Workload::dir`] whose files go to the run's record. An observer that
+    /// leaves files makes it.
+    pub const KEPT_FOLDER: &'static str = "keep";
+}
+
+/// What an observer needs from every process that it watches.
+#[derive(Debug, Default)]
+pub struct Setup {
+    /// Variables to set. `LD_PRELOAD` and `LD_AUDIT` are joined with their present value.
+    pub env: Vec<(OsString, OsString)>,
+    /// A file to which each process writes `0` before it executes its program, as it would to join
+    /// a cgroup.
+    pub enrolment: Option<OwnedFd>,
+    /// Pairs of a program and the file to execute in its place, with `argv[0]` unchanged.
+    pub replace: Vec<(PathBuf, PathBuf)>,
+    /// What the user should know. An observer that cannot work says so here, and the work goes on.
+    pub warnings: Vec<String>,
+}
+
+impl Setup {
+    fn apply_to(&self, program: &mut Program) {
+        for (name, value) in &self.env {
+            let present = program.env.entry(name.clone()).or_default();
+            if LIBRARY_LISTS.iter().any(|list| name == list) && !present.is_empty() {
+                present.push(":");
+                present.push(value);
+            } else {
+                present.clone_from(value);
+            }
+        }
+        if let Some((_, stand_in)) = self.replace.iter().find(|(path, _)| *path == program.path) {
+            program.path = stand_in.clone();
+        }
+    }
+}
+
+/// Watches one [`Workload`].
+pub trait Observer: Send {
+    /// Called once, before any process starts.
+    fn prepare(&mut self, workload: &Workload<'_>) -> Setup;
+
+    /// Called for each rank once its process exists. A task is rank 0.
+    fn started(&mut self, _rank: u32, _pid: u32) {}
+
+    /// Called when every process and descendant is gone. The result travels to the run's record.
+    fn finish(self: Box<Self>) -> serde_json::Value;
+}
+
+/// Makes a node's observers from a text that says which are wanted. An empty text asks for none.
+pub type MakeObservers = fn(&str) -> Vec<Box<dyn Observer>>;
+
+/// The observers of one workload, ready for its processes to start. By default there are none.
+#[derive(Default)]
+pub struct Observation {
+    observers: Vec<Box<dyn Observer>>,
+    setups: Vec<Setup>,
+}
+
+impl Observation {
+    /// Prepares the observers, which may block.
+    pub fn prepare(mut observers: Vec<Box<dyn Observer>>, workload: &Workload<'_>) -> Self {
+        let setups = observers.iter_mut().map(|observer| observer.prepare(workload)).collect();
+        Self { observers, setups }
+    }
+
+    /// Whether it has no observer.
+    pub fn is_empty(&self) -> bool {
+        self.observers.is_empty()
+    }
+
+    /// What the observers want the user to know.
+    pub fn warnings(&self) -> impl Iterator<Item = &String> {
+        self.setups.iter().flat_map(|setup| &setup.warnings)
+    }
+
+    /// Starts a rank, or a task as rank 0, as the observers need it.
+    pub fn start(
+        &mut self,
+        rank: u32,
+        mut program: Program,
+        spawn: Spawn<'_>,
+    ) -> io::Result<Child> {
+        for setup in &self.setups {
+            setup.apply_to(&mut program);
+        }
+        let own = self.setups.iter().filter_map(|setup| setup.enrolment.as_ref()).map(AsFd::as_fd);
+        let enrolments: Vec<_> = own.chain(spawn.enrolments.iter().copied()).collect();
+        let child = Spawn { enrolments: &enrolments, ..spawn }.start(&program)?;
+        for observer in &mut self.observers {
+            observer.started(rank, child.pid());
+        }
+        Ok(child)
+    }
+
+    /// Gives each observer's result as JSON, once every process is gone. It may block.
+    pub fn finish(self) -> Vec<String> {
+        drop(self.setups);
+        self.observers.into_iter().map(|observer| observer.finish().to_string()).collect()
+    }
+}

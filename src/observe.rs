@@ -1,0 +1,45 @@
+//! The flags of `regatta run` that ask for observers, and what is printed of their results.
+
+use regatta_observe::Options;
+use regatta_record::{Home, RunId};
+use regatta_watch::{Collector, Trace};
+
+#[derive(clap::Args)]
+#[command(about = None, long_about = None)]
+pub(crate) struct Flags {
+    /// Account for the job's file I/O, and leave a page that says what to fix
+    #[arg(long)]
+    report: bool,
+    /// Record the job's MPI calls, for the report and for `regatta predict`
+    #[arg(long)]
+    trace: bool,
+    /// Sample the job's CPU stacks, and put a flame graph in the report
+    #[arg(long)]
+    profile: bool,
+    /// Send MPI calls as spans to this OTLP/HTTP collector, or to Zipkin's /api/v2/spans
+    #[arg(long, value_name = "URL")]
+    otlp: Option<Collector>,
+    /// Spare this run the search for libraries and Python modules, changing no file
+    #[arg(long)]
+    bind: bool,
+}
+
+impl Flags {
+    pub(crate) fn options(&self) -> Options {
+        let Self { report, trace, profile, bind, .. } = *self;
+        Options { report, trace, profile, otlp: self.otlp.clone(), bind }
+    }
+}
+
+/// Tells the user what was found, once the record is published.
+pub(crate) fn after_run(options: &Options, home: &Home, run: &RunId) {
+    if options.report || options.profile {
+        crate::report::after_run(home, run);
+    }
+    if let Some(collector) = &options.otlp {
+        crate::say(&format!("trace {} at {collector}", Trace::id(run.as_str())));
+    }
+    if options.trace && regatta_observe::has_trace(home, run) {
+        crate::say(&format!("traced; try: regatta predict {run} --machine infiniband-edr"));
+    }
+}
