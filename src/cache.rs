@@ -1,23 +1,17 @@
 //! `regatta cache`: what a program would gain if some of its accesses went round the caches.
 
-mod lackey;
-
-use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, BufReader, Write};
+use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow, ensure};
-use rayon::prelude::*;
+use anyhow::ensure;
+use regatta_cache::{Accesses, Study, valgrind};
 use regatta_record::{Home, Kind};
 use regatta_report::Unit;
-use regatta_sim::cache::{Accesses, Outcome, Policy, simulate, worth_bypassing};
-use regatta_sim::machine::MachineFile;
-use serde_json::{Value, json};
+use regatta_sim::machine::{MachineFile, Setting};
 
-use crate::predict::{Setting, machine_file, setting, text};
+use crate::predict::text;
 
 /// Simulate a program's caches, and find the lines worth making non-temporal
 #[derive(clap::Args)]
@@ -36,7 +30,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME|FILE")]
     machine: Option<String>,
     /// Change one key of the machine
-    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+    #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<Setting>,
     /// Choose the accesses of the static policy, by source line or instruction address
     #[arg(long, value_name = "FILE:LINE|0xADDRESS")]
@@ -46,146 +40,76 @@ pub(crate) struct Args {
     json: bool,
 }
 
-const POLICIES: [&str; 5] = ["none", "static", "by-instruction", "by-address", "recovering"];
-
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let file = args
-        .machine
-        .as_deref()
-        .map_or_else(|| Ok(MachineFile::parse("[cache]", "the default machine")?), machine_file)?;
-    let cache = file.machine(&args.set)?.cache;
-    let accesses = accesses(&args)?;
-    ensure!(accesses.data() > 0, "there are no data accesses to simulate");
-    let plain = simulate(&accesses, &cache, &Policy::None);
-    let chosen = match &args.bypass[..] {
-        [] => worth_bypassing(&accesses, &cache, &plain),
-        places => named(places, &accesses, &plain)?,
+    let file = match &args.machine {
+        Some(name) => MachineFile::open(name)?,
+        None => MachineFile::parse("[cache]", "the default machine")?,
     };
-    let others = [
-        Policy::Static(chosen.clone()),
-        Policy::ByInstruction,
-        Policy::ByAddress,
-        Policy::Recovering,
-    ];
-    let others: Vec<_> =
-        others.par_iter().map(|policy| simulate(&accesses, &cache, policy)).collect();
-    let outcomes: Vec<_> = POLICIES.into_iter().zip([&plain].into_iter().chain(&others)).collect();
-
-    let mut lines: BTreeMap<_, (u64, u64)> = BTreeMap::new();
-    for (pc, place) in lackey::places(&accesses, &chosen) {
-        let line = lines.entry(place).or_default();
-        *line = (line.0 + plain.uses[&pc].accesses, line.1 + plain.uses[&pc].misses);
-    }
-    let mut lines: Vec<_> = lines.into_iter().collect();
-    lines.sort_by_key(|(_, (_, misses))| std::cmp::Reverse(*misses));
-    let mut out = io::stdout().lock();
-    if args.json {
-        writeln!(out, "{:#}", document(&accesses, &outcomes, &lines))?;
+    let cache = file.machine(&args.set)?.cache;
+    let study = Study::new(&accesses(&args)?, &cache, &args.bypass)?;
+    let shown = if args.json {
+        serde_json::to_string_pretty(&study)?
     } else {
-        writeln!(
-            out,
-            "{}",
-            summary(&accesses, &outcomes, &lines, args.bypass.is_empty()).join("\n")
-        )?;
-    }
+        summary(&study, &args).join("\n")
+    };
+    writeln!(io::stdout(), "{shown}")?;
     Ok(ExitCode::SUCCESS)
 }
 
+/// The addresses of the program, the file or the run that the user named.
 fn accesses(args: &Args) -> anyhow::Result<Accesses> {
-    let source = args.source.as_deref().unwrap_or("last");
     if !args.program.is_empty() {
-        lackey::run(&args.program, Path::new("."))
-    } else if source != "last" && (Path::new(source).exists() || source.contains(['/', '.'])) {
-        let file = File::open(source).with_context(|| format!("cannot read {source}"))?;
-        Accesses::read(BufReader::new(file))
-            .map_err(|(line, cause)| anyhow!("{source}:{line}: {cause}"))
-    } else {
-        let home = Home::from_env();
-        let header = home.header(&home.find(source)?)?;
-        ensure!(header.kind == Kind::Run, "run {} is a workflow, not one program", header.run);
-        crate::say(&format!(
-            "running `{}` again under Valgrind, as one process",
-            header.command.join(" ")
-        ));
-        lackey::run(
-            &header.command.iter().map(OsString::from).collect::<Vec<_>>(),
-            Path::new(&header.cwd),
-        )
+        return under_valgrind(&args.program, Path::new("."));
     }
-}
-
-/// The instructions at the places that the user named.
-fn named(wanted: &[String], accesses: &Accesses, plain: &Outcome) -> anyhow::Result<Vec<u64>> {
-    let places = lackey::places(accesses, &plain.uses.keys().copied().collect::<Vec<_>>());
-    let mut chosen = Vec::new();
-    for name in wanted {
-        let address =
-            name.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
-        let here = places
-            .iter()
-            .filter(|&(&pc, place)| address == Some(pc) || Path::new(place).ends_with(name));
-        let before = chosen.len();
-        chosen.extend(here.map(|(&pc, _)| pc));
-        ensure!(
-            chosen.len() > before,
-            "--bypass {name}: no instruction there accesses data (was it built with -g?)"
-        );
+    let source = args.source.as_deref().unwrap_or("last");
+    if crate::predict::names_a_file(source) {
+        return Ok(Accesses::open(Path::new(source))?);
     }
-    Ok(chosen)
+    let home = Home::from_env();
+    let header = home.header(&home.find(source)?)?;
+    ensure!(header.kind == Kind::Run, "run {} is a workflow, not one program", header.run);
+    let words = header.command.join(" ");
+    crate::say(&format!("running `{words}` again under Valgrind, as one process"));
+    let command: Vec<_> = header.command.iter().map(OsString::from).collect();
+    under_valgrind(&command, Path::new(&header.cwd))
 }
 
-/// A place in the source, with its accesses and those of them that go to memory.
-type Line = (String, (u64, u64));
-
-fn document(accesses: &Accesses, outcomes: &[(&str, &Outcome)], lines: &[Line]) -> Value {
-    let policy = |&(name, outcome): &(&str, &Outcome)| {
-        let mut json = json!(outcome);
-        json["name"] = name.into();
-        json
-    };
-    let line = |(place, (accesses, misses)): &Line| json!({"place": place, "accesses": accesses, "misses": misses});
-    json!({
-        "instructions": accesses.instructions,
-        "accesses": accesses.data(),
-        "policies": outcomes.iter().map(policy).collect::<Value>(),
-        "lines": lines.iter().map(line).collect::<Value>(),
-    })
+fn under_valgrind(command: &[OsString], folder: &Path) -> anyhow::Result<Accesses> {
+    let (accesses, status) = valgrind::run(command, folder)?;
+    if !status.success() {
+        crate::say(&format!("warning: the program failed ({status})"));
+    }
+    Ok(accesses)
 }
 
-fn summary(
-    accesses: &Accesses,
-    outcomes: &[(&str, &Outcome)],
-    lines: &[Line],
-    found: bool,
-) -> Vec<String> {
-    let (count, plain) = (|n| Unit::Count.of(n), outcomes[0].1);
-    let mut rows = vec![["bypass", "cycles", "speed-up"].map(String::from).to_vec()];
-    rows[0].extend(
-        (1..=plain.misses.len()).map(|level| format!("L{level} misses")).chain(["bypassed".into()]),
-    );
-    for &(name, outcome) in outcomes {
-        let mut row = vec![
-            name.into(),
-            count(outcome.cycles),
-            format!("{:.2}", plain.cycles as f64 / outcome.cycles as f64),
-        ];
-        row.extend(outcome.misses.iter().chain([&outcome.bypassed]).map(|&n| count(n)));
+fn summary(study: &Study, args: &Args) -> Vec<String> {
+    let count = |number| Unit::Count.of(number);
+    let plain = &study.policies[0];
+    let mut headings = ["bypass", "cycles", "speed-up"].map(String::from).to_vec();
+    headings.extend((1..=plain.misses.len()).map(|level| format!("L{level} misses")));
+    headings.push("bypassed".into());
+    let mut rows = vec![headings];
+    for policy in &study.policies {
+        let speed_up = plain.cycles as f64 / policy.cycles as f64;
+        let mut row = vec![policy.name.into(), count(policy.cycles), format!("{speed_up:.2}")];
+        row.extend(policy.misses.iter().map(|&misses| count(misses)));
+        row.push(count(policy.bypassed));
         rows.push(row);
     }
-    let mut text = vec![format!(
+    let mut lines = vec![format!(
         "{} instructions, {} data accesses",
-        count(accesses.instructions),
-        count(accesses.data())
+        count(study.instructions),
+        count(study.accesses)
     )];
-    text.extend(text::table(&rows));
-    text.push(match (lines.is_empty(), found) {
+    lines.extend(text::table(&rows));
+    lines.push(match (study.lines.is_empty(), args.bypass.is_empty()) {
         (true, _) => "no access is worth making non-temporal".into(),
         (false, true) => "worth making non-temporal, as the static policy does:".into(),
         (false, false) => "the static policy bypasses:".into(),
     });
-    let line = |(place, (accesses, misses)): &Line| {
-        format!("  {place}: {} of {} accesses go to memory", count(*misses), count(*accesses))
-    };
-    text.extend(lines.iter().map(line));
-    text
+    for line in &study.lines {
+        let share = format!("{} of {}", count(line.misses), count(line.accesses));
+        lines.push(format!("  {}: {share} accesses go to memory", line.place));
+    }
+    lines
 }

@@ -1,26 +1,38 @@
-//! `regatta calibrate`: measures a real machine into a machine file.
+//! `regatta calibrate`: makes a machine file from measurements.
 
-mod fit;
-
+use std::env;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
-use std::{env, fs};
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
 
-use anyhow::{Context, ensure};
-use regatta_sim::machine::MachineFile;
+use anyhow::Context;
+use regatta_calibrate::{Calibrated, Known, Probe};
+use regatta_host::whole_file;
+use regatta_sim::machine::Setting;
 
-const PROBE: &str = include_str!("calibrate/probe.c");
-
-/// Measure this machine's MPI into a machine file for `predict`
+/// Make a machine file for `predict`, by measuring this machine or from benchmarks' output
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  regatta calibrate --hosts a:2,b:2 -o cluster.toml    the network, and memory within a node
-  regatta calibrate -o laptop.toml                     this node alone")]
+  regatta calibrate --hosts a:32,b:32 -o cluster.toml    the network, and memory within a node
+  regatta calibrate -o laptop.toml                       this node alone
+  regatta calibrate --from imb.out osu_latency.out --ranks-per-node 128 -o cluster.toml")]
 pub(crate) struct Args {
     /// Write the machine file here. Every node must see its folder
     #[arg(short, long, value_name = "MACHINE.toml")]
     output: PathBuf,
+    /// Read the output of the Intel MPI Benchmarks or OSU's, or a CSV of times, and run nothing
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    #[arg(conflicts_with_all = ["ranks", "hosts", "hostfile", "rsh", "pool", "mpicc", "storage"])]
+    from: Vec<PathBuf>,
+    /// How many ranks a full node has [default: as the measurements show]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=65536))]
+    ranks_per_node: Option<u32>,
+    /// Give one key of the machine a value that you know
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<Setting>,
+    /// Also time writes of 256 MiB from each node to this folder
+    #[arg(long, value_name = "DIR")]
+    storage: Option<PathBuf>,
     /// The number of ranks [default: every slot of the hosts, or else 2]
     #[arg(short = 'n', value_name = "N")]
     ranks: Option<u32>,
@@ -42,39 +54,40 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let cannot_write = || format!("cannot write {}", args.output.display());
-    // The other nodes must find the probe, and /tmp is each node's own.
-    let output = std::path::absolute(&args.output).with_context(cannot_write)?;
-    let folder = output.parent().with_context(cannot_write)?;
-    let scratch = tempfile::Builder::new().prefix(".regatta-calibrate").tempdir_in(folder);
-    let scratch = scratch.with_context(cannot_write)?;
-    let probe = compile(&args, scratch.path())?;
-    crate::say("measuring; keep the nodes otherwise idle");
-    let measured =
-        launcher(&args)?.arg(probe).stdin(Stdio::null()).stderr(Stdio::inherit()).output()?;
-    ensure!(measured.status.success(), "the microbenchmarks failed ({})", measured.status);
-    let name = output.file_stem().unwrap_or_default().to_string_lossy();
-    let machine = fit::machine(&String::from_utf8_lossy(&measured.stdout), &name);
-    let machine = machine.context("nothing was measured: the job needs at least two ranks")?;
-    MachineFile::parse(&machine, "the measured machine")?;
-    crate::whole_file::write(&args.output, &machine)?;
-    write!(io::stdout(), "{machine}")?;
+    let known = Known {
+        name: args.output.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+        ranks_per_node: args.ranks_per_node,
+        settings: args.set.clone(),
+    };
+    let output = args.output.canonicalize().ok();
+    if let Some(input) =
+        args.from.iter().find(|input| output.is_some() && input.canonicalize().ok() == output)
+    {
+        anyhow::bail!("-o would replace the measurements in {}", input.display());
+    }
+    let calibrated = if args.from.is_empty() {
+        measure(&args, &known)?
+    } else {
+        regatta_calibrate::from_files(&args.from, &known)?
+    };
+    whole_file::write(&args.output, &calibrated.text)?;
+    write!(io::stdout(), "{}", calibrated.text)?;
+    for warning in &calibrated.warnings {
+        crate::say(&format!("warning: {warning}"));
+    }
     Ok(ExitCode::SUCCESS)
 }
 
-fn compile(args: &Args, folder: &Path) -> anyhow::Result<PathBuf> {
-    let (source, probe) = (folder.join("probe.c"), folder.join("regatta-calibrate"));
-    fs::write(&source, PROBE)?;
+fn measure(args: &Args, known: &Known) -> anyhow::Result<Calibrated> {
+    // The other nodes must find the probe, and /tmp is each node's own.
+    let output = std::path::absolute(&args.output)?;
+    let folder = whole_file::folder_of(&output);
+    std::fs::metadata(folder).with_context(|| format!("cannot write {}", args.output.display()))?;
     let mpicc = args.mpicc.clone().or(env::var("MPICC").ok()).unwrap_or_else(|| "mpicc".into());
-    let words = shlex::split(&mpicc).unwrap_or_default();
-    let (program, flags) =
-        words.split_first().with_context(|| format!("`{mpicc}` is not a command"))?;
-    let status =
-        Command::new(program).args(flags).args(["-O1", "-o"]).args([&probe, &source]).status();
-    let status = status
-        .with_context(|| format!("cannot run `{mpicc}`; name your MPI's compiler with --mpicc"))?;
-    ensure!(status.success(), "`{mpicc}` could not compile the microbenchmarks");
-    Ok(probe)
+    let probe = Probe::compile(&mpicc, folder)?;
+    let storage = args.storage.as_ref().map(std::path::absolute).transpose()?;
+    crate::say("measuring; keep the nodes otherwise idle");
+    Ok(probe.measure(launcher(args)?, storage.as_deref(), known)?)
 }
 
 /// `regatta run` with the user's placement.
@@ -93,7 +106,9 @@ fn launcher(args: &Args) -> io::Result<Command> {
         ("--pool", &args.pool),
     ];
     for (flag, value) in flags {
-        command.args(value.iter().flat_map(|value| [flag, value]));
+        if let Some(value) = value {
+            command.args([flag, value]);
+        }
     }
     Ok(command)
 }

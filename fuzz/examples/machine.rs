@@ -6,8 +6,8 @@ use regatta_sim::machine::MachineFile;
 libfuzzer_sys::fuzz_target!(|input: &str| {
     let (text, setting) = input.split_once('\0').unwrap_or((input, ""));
     if let Ok(file) = MachineFile::parse(text, "machine")
-        && let Some((key, value)) = setting.split_once('=')
+        && let Ok(setting) = setting.parse()
     {
-        let _ = file.machine(&[(key.into(), value.into())]);
+        let _ = file.machine(&[setting]);
     }
 });

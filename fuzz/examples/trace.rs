@@ -7,7 +7,7 @@ use regatta_trace::{goal, native, perfetto, simgrid};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (path, text) = (Path::new("trace"), String::from_utf8_lossy(input));
-    let _ = regatta_sim::cache::Accesses::read(input);
+    let _ = regatta_cache::Accesses::read(input, "addresses");
     let traces = [
         native::parse(vec![(input.to_vec(), path.into())], path),
         goal::parse(&text, path),

@@ -3,17 +3,18 @@
 use maud::{Render, html};
 use regatta_report::chart::{Interval, Timeline};
 use regatta_report::{Cell, Figure, Page, Panel, Table, Unit, beside, note};
-use regatta_sim::{Activity, Machine, Prediction, Span, Time};
+use regatta_sim::{Activity, Machine, Prediction, Range, Span, Time};
 
 use super::text;
 
 /// How many ranks the timeline shows.
 pub(super) const LANES: u32 = 32;
 
-pub(super) fn prediction(prediction: &Prediction, machine: &Machine) -> Page {
+pub(super) fn prediction(prediction: &Prediction, range: &Range, machine: &Machine) -> Page {
     let mut page = Page::new(format!("Prediction for {}", prediction.machine));
     page.facts.push(text::headline(prediction));
     page.facts.extend((!machine.description.is_empty()).then(|| machine.description.clone()));
+    page.facts.push(format!("{} {}", text::likely(range), range.reasons.join("; ")));
     page.figures.push(Figure::new("Predicted", prediction.time.seconds(), Unit::Seconds));
     for activity in Activity::ALL.into_iter().filter(|&a| prediction.split.of(a) > Time::ZERO) {
         let label = activity.name()[..1].to_uppercase() + &activity.name()[1..];

@@ -1,7 +1,7 @@
 //! A prediction, for the terminal.
 
 use regatta_report::Unit;
-use regatta_sim::{Activity, Blocked, Prediction, Time};
+use regatta_sim::{Activity, Blocked, Prediction, Range, Time};
 use regatta_trace::{CallTotal, Program, Trace};
 
 /// How many ranks, calls and links a line names.
@@ -11,7 +11,7 @@ fn share(part: Time, whole: Time) -> String {
     format!("{:.1}%", 100.0 * part.0 as f64 / whole.0.max(1) as f64)
 }
 
-fn counted(count: u64, noun: &str) -> String {
+pub(super) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", Unit::Count.of(count), if count == 1 { "" } else { "s" })
 }
 
@@ -21,9 +21,14 @@ fn listed(label: &str, items: impl Iterator<Item = String>) -> Option<String> {
 }
 
 pub(super) fn headline(prediction: &Prediction) -> String {
-    let (ranks, nodes) =
-        (counted(prediction.ranks.into(), "rank"), counted(prediction.nodes.into(), "node"));
+    let ranks = counted(prediction.ranks.into(), "rank");
+    let nodes = counted(prediction.nodes.into(), "node");
     format!("{} for {ranks} on {nodes} of {}", prediction.time, prediction.machine)
+}
+
+pub(super) fn likely(range: &Range) -> String {
+    let because = if range.reasons.is_empty() { "" } else { ", which is wide because:" };
+    format!("likely range: {} to {}{because}", range.low, range.high)
 }
 
 /// What a reader must know about a trace that stops early.
@@ -34,8 +39,9 @@ pub(super) fn cut_short(prediction: &Prediction) -> Option<String> {
     })
 }
 
-pub(super) fn prediction(prediction: &Prediction) -> Vec<String> {
-    let (whole, path) = (prediction.time, &prediction.critical_path);
+pub(super) fn prediction(prediction: &Prediction, range: &Range) -> Vec<String> {
+    let whole = prediction.time;
+    let path = &prediction.critical_path;
     let mut lines = vec![headline(prediction)];
     for activity in Activity::ALL {
         let time = prediction.split.of(activity);
@@ -43,6 +49,8 @@ pub(super) fn prediction(prediction: &Prediction) -> Vec<String> {
             lines.push(format!("  {:9}{time:>10} {:>7}", activity.name(), share(time, whole)));
         }
     }
+    lines.push(likely(range));
+    lines.extend(range.reasons.iter().map(|reason| format!("  {reason}")));
     lines.push(format!(
         "traffic: {}, {}",
         counted(prediction.messages, "message"),
@@ -85,11 +93,14 @@ pub(super) fn offload(with: Time, without: Time) -> String {
 
 /// How the recording went, so that a run that was starved of cores does not look mispredicted.
 pub(super) fn recorded(trace: &Trace) -> String {
-    let (mut span, mut sums) = (0.0, [0.0; 3]);
+    let mut span = 0.0;
+    let mut sums = [0.0; 3];
     for (entered, event) in trace.programs.iter().flat_map(Program::timed_events) {
         span = f64::max(span, entered as f64 + event.time as f64);
         let parts = [event.compute, event.time, event.lost];
-        sums.iter_mut().zip(parts).for_each(|(sum, nanos)| *sum += nanos as f64);
+        for (sum, nanos) in sums.iter_mut().zip(parts) {
+            *sum += nanos as f64;
+        }
     }
     let [compute, calls, lost] =
         sums.map(|sum| Time::from_seconds(sum / 1e9 / f64::from(trace.ranks())));
@@ -101,8 +112,8 @@ pub(super) fn recorded(trace: &Trace) -> String {
 
 pub(super) fn unmodelled(calls: &[CallTotal]) -> Vec<String> {
     let line = |call: &CallTotal| {
-        let (count, time) =
-            (counted(call.count, "call"), Unit::Seconds.format(call.nanos as f64 / 1e9));
+        let count = counted(call.count, "call");
+        let time = Unit::Seconds.format(call.nanos as f64 / 1e9);
         format!("not modelled: {} ({count}, {time} when recorded)", call.name)
     };
     calls.iter().map(line).collect()

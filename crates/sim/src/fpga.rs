@@ -1,19 +1,20 @@
 //! FPGA fabrics: a manager that takes requests in turn, and units that come and go by area.
 
-use crate::Time;
 use crate::machine::Fpga;
+use crate::units::Time;
 
 /// A configured kernel.
 #[derive(Clone, Copy)]
 struct Unit {
     kernel: usize,
     area: f64,
+    /// When it has done all the runs that it was given.
     free: Time,
 }
 
 /// One fabric. Requests must reach it in order of time.
 #[derive(Clone, Default)]
-pub(crate) struct Fabric {
+pub(crate) struct FpgaFabric {
     pub(crate) node: u32,
     /// How many ranks have chosen it and are still sending their input.
     pub(crate) expected: u32,
@@ -25,13 +26,13 @@ pub(crate) struct Fabric {
 
 /// A run of a kernel that a rank asks for.
 #[derive(Clone, Copy)]
-pub(crate) struct Work {
+pub(crate) struct KernelRun {
     pub(crate) kernel: usize,
     pub(crate) area: f64,
     pub(crate) length: Time,
 }
 
-impl Fabric {
+impl FpgaFabric {
     pub(crate) fn on(node: u32) -> Self {
         Self { node, ..Self::default() }
     }
@@ -42,20 +43,23 @@ impl Fabric {
     }
 
     /// Runs `work` as early as can be, on a unit that is there or on a new one. Returns its end.
-    pub(crate) fn run(&mut self, fpga: &Fpga, now: Time, work: Work) -> Time {
+    pub(crate) fn run(&mut self, fpga: &Fpga, now: Time, work: KernelRun) -> Time {
         self.expected = self.expected.saturating_sub(1);
         self.manager_free = self.manager_free.max(now) + fpga.manager;
         let now = self.manager_free;
         self.units.sort_by_key(|unit| unit.free);
         // A new unit displaces those that are free soonest, until it fits.
         let mut used: f64 = self.units.iter().map(|unit| unit.area).sum();
-        let displaced = self.units.iter().take_while(|unit| {
-            let full = used + work.area > 1.0 + 1e-9;
+        let mut displaced = 0;
+        let mut cleared = now;
+        for unit in &self.units {
+            if used + work.area <= 1.0 + 1e-9 {
+                break;
+            }
             used -= unit.area;
-            full
-        });
-        let (count, cleared) =
-            displaced.fold((0, now), |(count, at), unit| (count + 1, at.max(unit.free)));
+            displaced += 1;
+            cleared = cleared.max(unit.free);
+        }
         let configured = cleared.max(self.port_free) + fpga.configure.scaled(work.area);
         let present = self.units.iter_mut().find(|unit| unit.kernel == work.kernel);
         if let Some(unit) = present.filter(|unit| unit.free.max(now) <= configured) {
@@ -64,7 +68,7 @@ impl Fabric {
         }
         self.port_free = configured;
         let unit = Unit { kernel: work.kernel, area: work.area, free: configured + work.length };
-        self.units.splice(..count, [unit]);
+        self.units.splice(..displaced, [unit]);
         unit.free
     }
 }

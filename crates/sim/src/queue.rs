@@ -2,14 +2,16 @@
 
 use std::collections::VecDeque;
 
-use crate::Time;
+use crate::units::Time;
 
 /// A radix heap: an event lies in the bucket of the highest bit in which its time differs from the
 /// present. Many events at one instant, which is what parallel programs produce, cost no sorting.
 pub(crate) struct Queue<T> {
     present: Time,
+    /// The events of the present instant.
     due: VecDeque<T>,
     buckets: [Vec<(Time, T)>; 64],
+    /// The earliest time in each bucket.
     earliest: [Time; 64],
     /// A bit for each bucket that holds something.
     filled: u64,
@@ -58,7 +60,9 @@ impl<T> Queue<T> {
             self.filled &= self.filled - 1;
             self.present = std::mem::replace(&mut self.earliest[bucket], Time::LIMIT);
             let mut events = std::mem::take(&mut self.buckets[bucket]);
-            events.drain(..).for_each(|(time, event)| self.push(time, event));
+            for (time, event) in events.drain(..) {
+                self.push(time, event);
+            }
             self.buckets[bucket] = events;
         }
         self.due.pop_front().map(|event| (self.present, event))

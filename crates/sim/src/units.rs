@@ -23,10 +23,12 @@ pub struct Rate(pub f64);
 pub struct Flops(pub f64);
 
 impl Time {
+    /// No time at all, and the start of a replay.
     pub const ZERO: Self = Self(0);
     /// About 106 days.
     pub const LIMIT: Self = Self(u64::MAX / 2);
 
+    /// The time nearest to `seconds`, from zero to the limit.
     pub fn from_seconds(seconds: f64) -> Self {
         Self::from_picos(seconds * 1e12)
     }
@@ -35,11 +37,13 @@ impl Time {
         Self((picos + 0.5) as u64).min(Self::LIMIT)
     }
 
+    /// The time in seconds.
     pub fn seconds(self) -> f64 {
         self.0 as f64 / 1e12
     }
 
-    pub(crate) fn scaled(self, factor: f64) -> Self {
+    /// The time multiplied by `factor`.
+    pub fn scaled(self, factor: f64) -> Self {
         Self::from_picos(self.0 as f64 * factor)
     }
 }
@@ -104,31 +108,51 @@ fn data(unit: &str) -> Option<f64> {
     }
 }
 
+/// Text that does not spell the quantity that was wanted.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "each message says what its fields are")]
+pub enum BadQuantity {
+    #[error("`{text}` is not {kind}; write it like {like}")]
+    NoNumber { text: String, kind: &'static str, like: &'static str },
+    #[error("`{text}` needs a unit, like {like}")]
+    NoUnit { text: String, like: &'static str },
+    #[error("unknown unit `{unit}` for {kind}; write it like {like}")]
+    UnknownUnit { unit: String, kind: &'static str, like: &'static str },
+    #[error("`{0}` is not a rate that a machine can have")]
+    ImpossibleRate(String),
+    #[error("`{0}` is more than 1 PiB")]
+    TooLarge(String),
+}
+
+/// The value of `text`, given the `scale` of each unit. `kind` and `like` are for the error.
 fn quantity(
     text: &str,
-    unit: fn(&str) -> Option<f64>,
-    kind: &str,
-    like: &str,
-) -> Result<f64, String> {
-    let (number, name) =
-        split(text).ok_or_else(|| format!("`{text}` is not {kind}; write it like {like}"))?;
-    match unit(name) {
+    scale: fn(&str) -> Option<f64>,
+    kind: &'static str,
+    like: &'static str,
+) -> Result<f64, BadQuantity> {
+    let Some((number, unit)) = split(text) else {
+        return Err(BadQuantity::NoNumber { text: text.to_owned(), kind, like });
+    };
+    match scale(unit) {
         Some(scale) => Ok(number * scale),
-        None if name.is_empty() && number == 0.0 => Ok(0.0),
-        None if name.is_empty() => Err(format!("`{text}` needs a unit, like {like}")),
-        None => Err(format!("unknown unit `{name}` for {kind}; write it like {like}")),
+        None if unit.is_empty() && number == 0.0 => Ok(0.0),
+        None if unit.is_empty() => Err(BadQuantity::NoUnit { text: text.to_owned(), like }),
+        None => Err(BadQuantity::UnknownUnit { unit: unit.to_owned(), kind, like }),
     }
 }
 
-fn at_least_one(value: f64, text: &str) -> Result<f64, String> {
-    let sane = (1.0..1e24).contains(&value);
-    sane.then_some(value).ok_or_else(|| format!("`{text}` is not a rate that a machine can have"))
+fn at_least_one(value: f64, text: &str) -> Result<f64, BadQuantity> {
+    if !(1.0..1e24).contains(&value) {
+        return Err(BadQuantity::ImpossibleRate(text.to_owned()));
+    }
+    Ok(value)
 }
 
 impl FromStr for Time {
-    type Err = String;
+    type Err = BadQuantity;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, BadQuantity> {
         let unit = |name: &str| match name.to_lowercase().as_str() {
             "ps" => Some(1e-12),
             "ns" => Some(1e-9),
@@ -145,24 +169,25 @@ impl FromStr for Time {
 }
 
 impl FromStr for Bytes {
-    type Err = String;
+    type Err = BadQuantity;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, BadQuantity> {
         // "64 kb" more likely means bytes than bits, so it is refused and not guessed at.
         let unit = |name: &str| {
             if name.is_empty() { Some(1.0) } else { data(name).filter(|_| !name.ends_with('b')) }
         };
         let bytes = quantity(text, unit, "a size", r#""64 KiB" (B, kB, KiB, MB, MiB, GB, GiB)"#)?;
-        let sane = bytes <= (1u64 << 50) as f64;
-        sane.then(|| Self(bytes.round() as u64))
-            .ok_or_else(|| format!("`{text}` is more than 1 PiB"))
+        if bytes > (1u64 << 50) as f64 {
+            return Err(BadQuantity::TooLarge(text.to_owned()));
+        }
+        Ok(Self(bytes.round() as u64))
     }
 }
 
 impl FromStr for Rate {
-    type Err = String;
+    type Err = BadQuantity;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, BadQuantity> {
         let unit = |name: &str| {
             let bare = name.ends_with("bit").then_some(name);
             data(name.strip_suffix("/s").or(name.strip_suffix("ps")).or(bare)?)
@@ -173,9 +198,9 @@ impl FromStr for Rate {
 }
 
 impl FromStr for Flops {
-    type Err = String;
+    type Err = BadQuantity;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, BadQuantity> {
         let unit = |name: &str| {
             let (scale, base) = prefixed(name);
             ["f", "flops", "flop/s"]
@@ -190,7 +215,7 @@ impl FromStr for Flops {
 /// Reads a quantity from its text, or from a bare number so that it can say what is missing.
 struct Spelled<T>(std::marker::PhantomData<T>);
 
-impl<T: FromStr<Err = String>> de::Visitor<'_> for Spelled<T> {
+impl<T: FromStr<Err = BadQuantity>> de::Visitor<'_> for Spelled<T> {
     type Value = T;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -233,7 +258,8 @@ impl Serialize for Time {
 fn scaled(f: &mut fmt::Formatter<'_>, mut value: f64, units: &[&str]) -> fmt::Result {
     let mut unit = 0;
     while value >= 999.95 && unit + 1 < units.len() {
-        (value, unit) = (value / 1000.0, unit + 1);
+        value /= 1000.0;
+        unit += 1;
     }
     let decimals = [9.9995, 99.995, 999.95].iter().filter(|&&limit| value < limit).count();
     let number = format!("{value:.decimals$}");
@@ -285,8 +311,10 @@ mod tests {
 
     #[test]
     fn what_is_unclear_is_refused() {
-        assert!("5".parse::<Time>().unwrap_err().contains("needs a unit"));
-        assert!("5 parsecs".parse::<Time>().unwrap_err().contains("unknown unit `parsecs`"));
+        assert!("5".parse::<Time>().unwrap_err().to_string().contains("needs a unit"));
+        assert!(
+            "5 parsecs".parse::<Time>().unwrap_err().to_string().contains("unknown unit `parsecs`")
+        );
         assert!("64 kb".parse::<Bytes>().is_err());
         for text in ["0 Gb/s", "-1 Gb/s", "1,5 Gb/s", "1e999 Gb/s", "100 Gb", "", "é"] {
             assert!(text.parse::<Rate>().is_err(), "{text}");

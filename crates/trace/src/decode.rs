@@ -1,10 +1,11 @@
 //! Reads the encoding that `event.rs` describes.
 
-use crate::event::{MAGIC, TIMED, VERSION};
-use crate::{Collective, Event, FileOp, Header, Library, MAX_RANKS, Mode, Op, Outcome};
+use crate::event::{
+    Collective, Event, FileOp, Header, Library, MAGIC, Mode, Op, Outcome, TIMED, VERSION,
+};
+use crate::limits::{MAX_AMOUNT, MAX_RANKS};
 
-/// No message is a petabyte and no call takes 13 days, so larger values are damage.
-pub(crate) const MAX_AMOUNT: u64 = 1 << 50;
+/// The most bytes in the name of a call.
 const MAX_NAME: u64 = 256;
 
 /// Why bytes are not an event.

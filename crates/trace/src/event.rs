@@ -16,17 +16,23 @@ pub const ANY: u32 = u32::MAX;
 /// The library that a program was recorded with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Library {
+    /// The trace was not recorded by regatta, or not with a known library.
     #[default]
     Unknown,
+    /// Open MPI.
     OpenMpi,
+    /// MPICH, or a library with its binary interface.
     Mpich,
 }
 
 /// Whose events a file holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Header {
+    /// The rank that wrote the file.
     pub rank: u32,
+    /// How many ranks the job had.
     pub ranks: u32,
+    /// The library that the rank used.
     pub library: Library,
 }
 
@@ -41,27 +47,38 @@ pub struct Event {
     pub lost: u64,
     /// Nanoseconds that the call took when it was recorded.
     pub time: u64,
+    /// What the call does.
     pub op: Op,
 }
 
 /// When a send may finish.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
+    /// When the library chooses.
     Standard,
+    /// Only once its receive has begun.
     Synchronous,
+    /// At once, since the data is copied.
     Buffered,
+    /// As a standard send, but the program promises that its receive has begun.
     Ready,
 }
 
 /// What was learned when a request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
+    /// Nothing but that it ended.
     Done,
+    /// Which message a receive took.
     Received {
+        /// The sender.
         peer: u32,
+        /// The tag that it was sent with.
         tag: u32,
+        /// Its true size.
         bytes: u64,
     },
+    /// It was cancelled, and moved nothing.
     Cancelled,
     /// The program gave up the handle without waiting.
     Freed,
@@ -70,15 +87,25 @@ pub enum Outcome {
 /// A collective whose algorithm the library chooses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Collective {
+    /// No member goes on until all have come.
     Barrier,
+    /// Every member gets the root's block.
     Bcast,
+    /// The root gets all the members' blocks, combined.
     Reduce,
+    /// Every member gets all the blocks, combined.
     Allreduce,
+    /// The root gets each member's block.
     Gather,
+    /// Each member gets a block of its own from the root.
     Scatter,
+    /// Every member gets each member's block.
     Allgather,
+    /// Each member sends each other a block of its own.
     Alltoall,
+    /// Each member gets its block of the combined data.
     ReduceScatter,
+    /// Each member gets the blocks of those before it, combined.
     Scan,
 }
 
@@ -104,92 +131,54 @@ impl Collective {
 /// What is done to a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileOp {
+    /// It is opened or made.
     Open,
+    /// It is closed.
     Close,
+    /// Its name is looked up.
     Stat,
+    /// Bytes are read from it.
     Read,
+    /// Bytes are written to it.
     Write,
+    /// What was written is sent to storage.
     Sync,
 }
 
 /// What a call does. Peers and roots are ranks of the whole job. Communicator 0 is the whole job.
 /// A `request` of 0 makes the call blocking; another number names it until its [`Op::Wait`].
+/// `bytes` is the size of the data that moves.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the fields that the operations share are explained above")]
 pub enum Op {
     /// Names the next call number.
     Name(String),
     /// Gives the members of the next communicator number; `remote` is an intercommunicator's.
-    Comm {
-        local: Vec<u32>,
-        remote: Vec<u32>,
-    },
-    Send {
-        comm: u32,
-        peer: u32,
-        tag: u32,
-        bytes: u64,
-        mode: Mode,
-        request: u32,
-    },
-    Recv {
-        comm: u32,
-        peer: u32,
-        tag: u32,
-        bytes: u64,
-        request: u32,
-    },
+    Comm { local: Vec<u32>, remote: Vec<u32> },
+    /// Sends a message to `peer`.
+    Send { comm: u32, peer: u32, tag: u32, bytes: u64, mode: Mode, request: u32 },
+    /// Receives a message. `peer` and `tag` may be [`ANY`].
+    Recv { comm: u32, peer: u32, tag: u32, bytes: u64, request: u32 },
     /// Waits until a message could be received.
-    Probe {
-        comm: u32,
-        peer: u32,
-        tag: u32,
-    },
-    Wait {
-        request: u32,
-        outcome: Outcome,
-    },
+    Probe { comm: u32, peer: u32, tag: u32 },
+    /// Waits until a request has ended.
+    Wait { request: u32, outcome: Outcome },
     /// `bytes` is one member's block. `sizes` gives every member's, where they differ.
-    Collective {
-        kind: Collective,
-        comm: u32,
-        root: u32,
-        bytes: u64,
-        sizes: Vec<u64>,
-        request: u32,
-    },
+    Collective { kind: Collective, comm: u32, root: u32, bytes: u64, sizes: Vec<u64>, request: u32 },
     /// A collective in which each member sends straight to those it has data for.
-    Exchange {
-        comm: u32,
-        sends: Vec<(u32, u64)>,
-        sources: Vec<u32>,
-        request: u32,
-    },
+    Exchange { comm: u32, sends: Vec<(u32, u64)>, sources: Vec<u32>, request: u32 },
     /// A one-sided write. A blocking one returns when its buffer may be reused.
-    Put {
-        peer: u32,
-        bytes: u64,
-        blocking: bool,
-    },
+    Put { peer: u32, bytes: u64, blocking: bool },
     /// A one-sided read, or an atomic operation that fetches.
-    Get {
-        peer: u32,
-        bytes: u64,
-        blocking: bool,
-    },
+    Get { peer: u32, bytes: u64, blocking: bool },
     /// Waits for this rank's puts and gets to `peer`, which may be [`ANY`].
-    Flush {
-        peer: u32,
-    },
-    File {
-        op: FileOp,
-        bytes: u64,
-    },
+    Flush { peer: u32 },
+    /// A call on a file, which is not named.
+    File { op: FileOp, bytes: u64 },
     /// Enters a region that the program marked; region 0 is the unmarked rest.
     Region(u32),
     /// So many calls that moved nothing, such as tests that failed.
-    Idle {
-        calls: u64,
-    },
+    Idle { calls: u64 },
     /// Takes its recorded time on any machine.
     Sleep,
     /// A communication call that the format cannot describe.
@@ -290,7 +279,9 @@ impl Op {
             }
             Self::Exchange { comm, ref sends, ref sources, request } => {
                 head(8, &[comm.into(), request.into(), sends.len() as u64]);
-                sends.iter().for_each(|&(peer, bytes)| put(out, &[peer.into(), bytes]));
+                for &(peer, bytes) in sends {
+                    put(out, &[peer.into(), bytes]);
+                }
                 put_ranks(out, sources);
             }
             Self::Put { peer, bytes, blocking } => head(9, &[peer.into(), bytes, blocking.into()]),

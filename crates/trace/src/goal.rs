@@ -5,8 +5,10 @@ use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
-use crate::decode::MAX_AMOUNT;
-use crate::{ANY, Error, Event, MAX_RANKS, Mode, Op, Program, Task, Trace};
+use crate::error::{Error, Mistake};
+use crate::event::{ANY, Event, Mode, Op};
+use crate::limits::{MAX_AMOUNT, MAX_RANKS};
+use crate::trace::{Program, ScheduledEvent, Trace};
 
 const CALLS: [&str; 3] = ["send", "recv", "calc"];
 
@@ -47,13 +49,13 @@ impl<'a> Words<'a> {
         let skipped = &self.rest[..self.rest.len() - rest.len()];
         self.line += skipped.bytes().filter(|&byte| byte == b'\n').count();
         let end = rest.find(|c: char| c.is_ascii_whitespace() || "{}:/#".contains(c));
-        let word;
-        (word, self.rest) = rest.split_at(end.unwrap_or(rest.len()).max(1));
+        let (word, after) = rest.split_at(end.unwrap_or(rest.len()).max(1));
+        self.rest = after;
         Some(word)
     }
 
-    fn word(&mut self) -> Result<&'a str, String> {
-        self.next().ok_or_else(|| "the schedule ends too early".into())
+    fn word(&mut self) -> Result<&'a str, Mistake> {
+        self.next().ok_or(Mistake::EndsEarly)
     }
 
     /// Passes over `expected` if it comes next.
@@ -66,35 +68,47 @@ impl<'a> Words<'a> {
         found
     }
 
-    fn expect(&mut self, expected: &str) -> Result<(), String> {
+    fn expect(&mut self, expected: &str) -> Result<(), Mistake> {
         match self.word()? {
             word if word.eq_ignore_ascii_case(expected) => Ok(()),
-            word => Err(format!("expected `{expected}`, found `{word}`")),
+            word => Err(unexpected(format!("`{expected}`"), word)),
         }
     }
 
-    fn number(&mut self, what: &str, limit: u64) -> Result<u64, String> {
+    fn number(&mut self, what: &str, limit: u64) -> Result<u64, Mistake> {
         let word = self.word()?;
         let number = word.trim_end_matches(['b', 'B']).parse().ok().filter(|&n| n <= limit);
-        number.ok_or_else(|| format!("expected {what} from 0 to {limit}, found `{word}`"))
+        number.ok_or_else(|| unexpected(format!("{what} from 0 to {limit}"), word))
     }
 
-    fn or_any(&mut self, open: bool, what: &str, limit: u32) -> Result<u32, String> {
+    fn or_any(&mut self, open: bool, what: &str, limit: u32) -> Result<u32, Mistake> {
         if open && self.take("-1") { Ok(ANY) } else { Ok(self.number(what, limit.into())? as u32) }
     }
 }
 
-fn schedule(words: &mut Words<'_>) -> Result<Trace, String> {
+/// A line such as `later requires earlier`, whose labels may be defined further on.
+struct Requirement<'a> {
+    later: &'a str,
+    verb: &'static str,
+    earlier: &'a str,
+    line: usize,
+}
+
+fn unexpected(expected: String, found: &str) -> Mistake {
+    Mistake::Unexpected { expected, found: found.to_owned() }
+}
+
+fn schedule(words: &mut Words<'_>) -> Result<Trace, Mistake> {
     words.expect("num_ranks")?;
     let ranks = words.number("a number of ranks", MAX_RANKS.into())? as u32;
-    let last = ranks.checked_sub(1).ok_or("a schedule needs at least one rank")?;
+    let last = ranks.checked_sub(1).ok_or(Mistake::NoRanks)?;
     let mut trace = Trace::new(ranks);
     trace.names.extend(CALLS.map(String::from));
     while words.clone().next().is_some() {
         words.expect("rank")?;
         let rank = words.number("a rank", last.into())? as usize;
-        if !trace.programs[rank].tasks.is_empty() {
-            return Err(format!("rank {rank} has two blocks"));
+        if !trace.programs[rank].schedule.is_empty() {
+            return Err(Mistake::TwoBlocks(rank));
         }
         words.expect("{")?;
         trace.programs[rank] = block(words, last)?;
@@ -102,42 +116,53 @@ fn schedule(words: &mut Words<'_>) -> Result<Trace, String> {
     Ok(trace)
 }
 
-fn block(words: &mut Words<'_>, last: u32) -> Result<Program, String> {
+fn block(words: &mut Words<'_>, last: u32) -> Result<Program, Mistake> {
     let mut program = Program::default();
-    let (mut labels, mut edges) = (FxHashMap::default(), Vec::new());
+    let mut labels = FxHashMap::default();
+    let mut requirements = Vec::new();
     loop {
         let mut word = words.word()?;
         if word == "}" {
             break;
         } else if words.take(":") {
-            if labels.insert(word, program.tasks.len()).is_some() {
-                return Err(format!("the label `{word}` is used twice"));
+            if labels.insert(word, program.schedule.len()).is_some() {
+                return Err(Mistake::LabelUsedTwice(word.to_owned()));
             }
             word = words.word()?;
         } else if let Some(verb) = ["requires", "irequires"].into_iter().find(|v| words.take(v)) {
-            edges.push((word, verb, words.word()?, words.line));
+            let earlier = words.word()?;
+            requirements.push(Requirement { later: word, verb, earlier, line: words.line });
             continue;
         }
         let event = operation(word, words, last)?;
         program.note(&event.op);
-        program.tasks.push(Task { event, on_finish: Vec::new(), on_start: Vec::new() });
+        program.schedule.push(ScheduledEvent {
+            event,
+            on_finish: Vec::new(),
+            on_start: Vec::new(),
+        });
     }
-    for (later, verb, earlier, line) in edges {
-        let mut find = |label| {
+    for Requirement { later, verb, earlier, line } in requirements {
+        let mut find = |label: &str| {
             labels.get(label).copied().ok_or_else(|| {
                 words.line = line;
-                format!("nothing has the label `{label}`")
+                Mistake::UnknownLabel(label.to_owned())
             })
         };
-        let (later, earlier) = (find(later)? as u32, &mut program.tasks[find(earlier)?]);
-        if verb == "requires" { &mut earlier.on_finish } else { &mut earlier.on_start }.push(later);
+        let later = find(later)? as u32;
+        let earlier = &mut program.schedule[find(earlier)?];
+        if verb == "requires" {
+            earlier.on_finish.push(later);
+        } else {
+            earlier.on_start.push(later);
+        }
     }
     Ok(program)
 }
 
-fn operation(verb: &str, words: &mut Words<'_>, last: u32) -> Result<Event, String> {
+fn operation(verb: &str, words: &mut Words<'_>, last: u32) -> Result<Event, Mistake> {
     let index = CALLS.iter().position(|call| call.eq_ignore_ascii_case(verb));
-    let index = index.ok_or_else(|| format!("expected send, recv or calc, found `{verb}`"))?;
+    let index = index.ok_or_else(|| unexpected("send, recv or calc".to_owned(), verb))?;
     let mut event = Event { call: index as u32 + 1, ..Op::Idle { calls: 1 }.into() };
     if CALLS[index] == "calc" {
         event.compute = words.number("nanoseconds", MAX_AMOUNT)?;

@@ -5,18 +5,24 @@
 //!
 //! Internal to regatta: this API may change in any release.
 
+#![deny(missing_docs)]
+
 mod decode;
 mod error;
 mod event;
 pub mod goal;
+mod limits;
 pub mod native;
+mod open;
 pub mod perfetto;
 pub mod simgrid;
 mod summary;
+mod text_file;
 mod trace;
 
 pub use decode::Events;
-pub use error::Error;
+pub use error::{Damage, Error, Mistake};
 pub use event::{ANY, Collective, Event, FileOp, Header, Library, Mode, Op, Outcome};
+pub use limits::{MAX_AMOUNT, MAX_RANKS};
 pub use summary::{CallTotal, Summary, Traffic};
-pub use trace::{MAX_RANKS, Program, Task, Trace};
+pub use trace::{Program, ScheduledEvent, Trace};

@@ -1,13 +1,17 @@
 //! regatta's own traces: a folder with a file for each rank.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
+use regatta_host::whole_file;
 use rustc_hash::FxHashMap;
 
-use crate::{ANY, Error, Event, Events, Header, Op, Outcome, Program, Trace};
+use crate::decode::Events;
+use crate::error::{Damage, Error};
+use crate::event::{ANY, Event, Header, Op, Outcome};
+use crate::trace::{Program, Trace};
 
 /// What every rank's file name ends in.
 pub const EXTENSION: &str = "trace";
@@ -32,15 +36,13 @@ pub fn files(folder: &Path) -> Result<Vec<PathBuf>, Error> {
 
 /// Compresses a file that the recorder has finished with, and gives it a checksum.
 pub fn seal(path: &Path) -> Result<(), Error> {
-    let partial = path.with_extension("partial");
-    let pack = || {
-        let mut packed = zstd::Encoder::new(File::create(&partial)?, 1)?;
+    let sealed = whole_file::fill(path, |draft| {
+        let mut packed = zstd::Encoder::new(draft, 1)?;
         packed.include_checksum(true)?;
         io::copy(&mut File::open(path)?, &mut packed)?;
-        packed.finish()?.flush()?;
-        fs::rename(&partial, path)
-    };
-    pack().map_err(Error::io(path)).inspect_err(|_| drop(fs::remove_file(&partial)))
+        packed.finish().map(drop)
+    });
+    sealed.map_err(Error::io(path))
 }
 
 fn unseal(path: &Path) -> Result<Vec<u8>, Error> {
@@ -48,7 +50,8 @@ fn unseal(path: &Path) -> Result<Vec<u8>, Error> {
     if !stored.starts_with(&ZSTD_MAGIC) {
         return Ok(stored);
     }
-    let (mut rest, mut bytes) = (stored.as_slice(), Vec::new());
+    let mut rest = stored.as_slice();
+    let mut bytes = Vec::new();
     let unpacked = zstd::Decoder::with_buffer(&mut rest)
         .and_then(|decoder| decoder.take(MAX_BYTES).read_to_end(&mut bytes));
     match unpacked {
@@ -58,7 +61,7 @@ fn unseal(path: &Path) -> Result<Vec<u8>, Error> {
         Ok(_) => Ok(bytes),
         Err(cause) => {
             let offset = stored.len() - rest.len();
-            Err(Error::Damaged { path: path.to_owned(), offset, cause: cause.to_string() })
+            Err(Error::Damaged { path: path.to_owned(), offset, cause: Damage::Compression(cause) })
         }
     }
 }
@@ -78,10 +81,9 @@ pub fn parse(files: Vec<(Vec<u8>, PathBuf)>, folder: &Path) -> Result<Trace, Err
         ranks.push((header, bytes, path));
     }
     ranks.sort_by_key(|(header, ..)| header.rank);
-    let Some((Header { ranks: size, library, .. }, ..)) = ranks.first() else {
+    let Some(&(Header { ranks: size, library, .. }, ..)) = ranks.first() else {
         return Err(Error::file(folder, "there is no trace here; record one with `run --trace`"));
     };
-    let (size, library) = (*size, *library);
     let missing = |rank| Error::file(folder, format!("the trace of rank {rank} is missing"));
     for (expected, (header, _, path)) in (0..).zip(&ranks) {
         if header.ranks != size || header.rank >= size || header.rank < expected {
@@ -97,11 +99,18 @@ pub fn parse(files: Vec<(Vec<u8>, PathBuf)>, folder: &Path) -> Result<Trace, Err
     let mut joiner = Joiner { trace: Trace::new(size), groups: FxHashMap::default() };
     joiner.trace.library = library;
     for (header, bytes, path) in ranks {
-        let damaged = |(offset, cause)| Error::Damaged { path: path.clone(), offset, cause };
+        let damaged =
+            |DamageAt { offset, cause }| Error::Damaged { path: path.clone(), offset, cause };
         let program = joiner.program(header.rank, &bytes).map_err(damaged)?;
         joiner.trace.programs[header.rank as usize] = program;
     }
     Ok(joiner.trace)
+}
+
+/// Damage, with the offset of the event that has it.
+struct DamageAt {
+    offset: usize,
+    cause: Damage,
 }
 
 /// Gives calls and communicators the same numbers in every rank.
@@ -114,16 +123,18 @@ struct Joiner {
 /// One rank's own numbers, and what they stand for.
 struct Numbering {
     rank: u32,
+    /// The trace's number for each of the rank's calls.
     calls: Vec<u32>,
+    /// The trace's number for each of the rank's communicators.
     comms: Vec<u32>,
     /// How many communicators this rank has made of each group, by the group's first one.
     made: FxHashMap<u32, usize>,
 }
 
 impl Joiner {
-    fn program(&mut self, rank: u32, bytes: &[u8]) -> Result<Program, (usize, String)> {
+    fn program(&mut self, rank: u32, bytes: &[u8]) -> Result<Program, DamageAt> {
         let mut events = Events::new(bytes);
-        events.header().map_err(|cause| (0, cause.to_owned()))?;
+        events.header().map_err(|cause| DamageAt { offset: 0, cause: Damage::Encoding(cause) })?;
         let outcomes = outcomes(events.clone())?;
         let mut own =
             Numbering { rank, calls: vec![0], comms: vec![0], made: FxHashMap::default() };
@@ -135,7 +146,8 @@ impl Joiner {
                 settle(&mut event.op, outcome);
             }
             program.cut_short &= event.op != Op::End;
-            if let Some(event) = self.renumber(event, &mut own).map_err(|cause| (offset, cause))? {
+            let renumbered = self.renumber(event, &mut own);
+            if let Some(event) = renumbered.map_err(|cause| DamageAt { offset, cause })? {
                 program.push(&event);
             }
             offset = events.offset();
@@ -144,15 +156,16 @@ impl Joiner {
     }
 
     /// Checks an event and translates its numbers. A definition is taken in and not returned.
-    fn renumber(&mut self, mut event: Event, own: &mut Numbering) -> Result<Option<Event>, String> {
-        let (size, mut highest) = (self.trace.ranks(), 0);
+    fn renumber(&mut self, mut event: Event, own: &mut Numbering) -> Result<Option<Event>, Damage> {
+        let ranks = self.trace.ranks();
+        let mut highest = 0;
         event.op.for_each_rank(|rank| highest = highest.max(*rank));
-        if highest >= size {
-            return Err(format!("there is no rank {highest} among {size}"));
+        if highest >= ranks {
+            return Err(Damage::NoSuchRank { rank: highest, ranks });
         }
-        event.call = *own.calls.get(event.call as usize).ok_or("the call has no name")?;
+        event.call = *own.calls.get(event.call as usize).ok_or(Damage::UnnamedCall)?;
         if let Some(comm) = event.op.comm_mut() {
-            *comm = *own.comms.get(*comm as usize).ok_or("the communicator is not defined")?;
+            *comm = *own.comms.get(*comm as usize).ok_or(Damage::UndefinedCommunicator)?;
         }
         match event.op {
             Op::Name(name) => own.calls.push(self.trace.call(&name)),
@@ -161,7 +174,7 @@ impl Joiner {
                 let members = &self.trace.comms[comm as usize];
                 let rooted = root == ANY || comm == 0 || members.contains(&root);
                 if !rooted || !(sizes.is_empty() || sizes.len() == members.len()) {
-                    return Err("the collective does not fit its communicator".into());
+                    return Err(Damage::UnfitCollective);
                 }
                 return Ok(Some(event));
             }
@@ -176,9 +189,9 @@ impl Joiner {
         local: Vec<u32>,
         remote: Vec<u32>,
         own: &mut Numbering,
-    ) -> Result<(), String> {
+    ) -> Result<(), Damage> {
         if !local.contains(&own.rank) {
-            return Err("the rank is not in its own communicator".into());
+            return Err(Damage::NotAMember);
         }
         let members = if local < remote { [local, remote] } else { [remote, local] }.concat();
         let comms = self.groups.entry(members.clone()).or_default();
@@ -195,23 +208,25 @@ impl Joiner {
 }
 
 /// How each request ended, by the offset of the event that started it. Also checks the encoding.
-fn outcomes(mut events: Events<'_>) -> Result<FxHashMap<usize, Outcome>, (usize, String)> {
-    let (mut started, mut outcomes) = (FxHashMap::default(), FxHashMap::default());
+fn outcomes(mut events: Events<'_>) -> Result<FxHashMap<usize, Outcome>, DamageAt> {
+    let mut started = FxHashMap::default();
+    let mut outcomes = FxHashMap::default();
     loop {
         let offset = events.offset();
-        let Some(mut event) = events.read().map_err(|cause| (offset, cause.to_owned()))? else {
+        let here = |cause| DamageAt { offset, cause };
+        let Some(mut event) = events.read().map_err(|cause| here(Damage::Encoding(cause)))? else {
             return Ok(outcomes);
         };
         if let Op::Wait { request, outcome } = event.op {
             let start = started.remove(&request);
-            let start = start.ok_or_else(|| (offset, format!("request {request} is not open")))?;
+            let start = start.ok_or_else(|| here(Damage::RequestNotOpen(request)))?;
             if matches!(outcome, Outcome::Received { .. } | Outcome::Cancelled) {
                 outcomes.insert(start, outcome);
             }
         } else if let Some(&mut request @ 1..) = event.op.request_mut()
             && (request > MAX_REQUESTS || started.insert(request, offset).is_some())
         {
-            return Err((offset, format!("request {request} cannot be opened")));
+            return Err(here(Damage::RequestUnavailable(request)));
         }
     }
 }
@@ -220,8 +235,8 @@ fn outcomes(mut events: Events<'_>) -> Result<FxHashMap<usize, Outcome>, (usize,
 /// path that the program followed.
 fn settle(op: &mut Op, outcome: Outcome) {
     match (&mut *op, outcome) {
-        (Op::Recv { peer, tag, bytes, .. }, Outcome::Received { peer: p, tag: t, bytes: b }) => {
-            (*peer, *tag, *bytes) = (p, t, b);
+        (&mut Op::Recv { comm, request, .. }, Outcome::Received { peer, tag, bytes }) => {
+            *op = Op::Recv { comm, peer, tag, bytes, request };
         }
         (_, Outcome::Cancelled) => *op = Op::Idle { calls: 1 },
         _ => {}

@@ -2,14 +2,18 @@
 
 use std::io::{self, Write};
 
-use crate::Trace;
+use crate::trace::Trace;
 
 /// A stretch of one rank's time, in microseconds.
 #[derive(Clone, Copy, Debug)]
 pub struct Slice<'a> {
+    /// The rank whose time it is.
     pub rank: u32,
+    /// The call that the rank was in, or `compute`.
     pub name: &'a str,
+    /// When it began.
     pub start: f64,
+    /// How long it lasted.
     pub length: f64,
 }
 

@@ -12,9 +12,13 @@ const COLUMNS: usize = 120;
 /// Every use of one call.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CallTotal {
+    /// The call's name, such as `MPI_Send`.
     pub name: String,
+    /// How often it was made.
     pub count: u64,
+    /// The bytes that it named.
     pub bytes: u64,
+    /// The nanoseconds that it took.
     pub nanos: u64,
     /// Whether a replay leaves the call out.
     pub unmodelled: bool,
@@ -23,7 +27,9 @@ pub struct CallTotal {
 /// The point-to-point and one-sided messages from one row of ranks to another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
+    /// How many there were.
     pub messages: u64,
+    /// Their bytes.
     pub bytes: u64,
 }
 

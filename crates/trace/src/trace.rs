@@ -1,21 +1,22 @@
 //! A whole job's trace, in the one form that every reader produces.
 
-use std::fs;
-use std::path::Path;
+use crate::decode::Events;
+use crate::event::{ANY, Collective, Event, Library, Op, Outcome};
+use crate::limits::MAX_RANKS;
 
-use crate::{ANY, Error, Event, Events, Library, Op, goal, native, simgrid};
-
-/// The most ranks that a trace may have.
-pub const MAX_RANKS: u32 = 1 << 22;
+/// How many ranks are looked at to tell whether a recording was short of cores.
+const SAMPLED_RANKS: usize = 8;
 
 /// Every rank's program, with calls and communicators numbered alike in all of them.
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
+    /// Each rank's events.
     pub programs: Vec<Program>,
     /// Call names by number. Number 0 is empty.
     pub names: Vec<String>,
     /// Members by communicator number. Number 0 is the whole job.
     pub comms: Vec<Vec<u32>>,
+    /// The library that the job was recorded with.
     pub library: Library,
     /// Whether compute is counted in floating-point operations and not in nanoseconds.
     pub in_flops: bool,
@@ -26,18 +27,21 @@ pub struct Trace {
 pub struct Program {
     encoded: Vec<u8>,
     /// Work that is ordered by dependence and not by position. It runs beside the events.
-    pub tasks: Vec<Task>,
+    pub schedule: Vec<ScheduledEvent>,
     /// Whether some receive leaves its source or tag open.
     pub wildcards: bool,
     /// Whether the events stop before the rank finished, as when it was killed.
     pub cut_short: bool,
 }
 
-/// A blocking event that starts once the tasks that list it have finished, or started.
+/// A blocking event that starts once the scheduled events that list it have finished, or started.
 #[derive(Clone, Debug)]
-pub struct Task {
+pub struct ScheduledEvent {
+    /// What is done.
     pub event: Event,
+    /// The indexes of the scheduled events that need this one to have finished.
     pub on_finish: Vec<u32>,
+    /// The indexes of those that need it only to have started.
     pub on_start: Vec<u32>,
 }
 
@@ -48,6 +52,7 @@ impl Program {
         event.encode(&mut self.encoded);
     }
 
+    /// Notes whether `op` is a receive that leaves its source or tag open.
     pub(crate) fn note(&mut self, op: &Op) {
         if let Op::Recv { peer, tag, .. } | Op::Probe { peer, tag, .. } = *op {
             self.wildcards |= peer == ANY || tag == ANY;
@@ -71,21 +76,6 @@ impl Trace {
         }
     }
 
-    /// Reads a folder of recorded ranks or any file in it, a GOAL schedule, or a SimGrid trace.
-    pub fn open(path: &Path) -> Result<Self, Error> {
-        if path.is_dir() {
-            let list = path.join("traces.txt");
-            return if list.is_file() { Self::open(&list) } else { native::read(path) };
-        }
-        if path.extension().is_some_and(|extension| extension == native::EXTENSION) {
-            fs::metadata(path).map_err(Error::io(path))?;
-            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-            return native::read(folder.unwrap_or(Path::new(".")));
-        }
-        let text = read_text(path)?;
-        if goal::recognises(&text) { goal::parse(&text, path) } else { simgrid::parse(&text, path) }
-    }
-
     /// The number of ranks.
     pub fn ranks(&self) -> u32 {
         self.programs.len() as u32
@@ -94,10 +84,23 @@ impl Trace {
     /// The number of the call with this name, which is added if it is new.
     pub fn call(&mut self, name: &str) -> u32 {
         let known = self.names.iter().position(|known| known == name);
-        known.unwrap_or_else(|| {
+        if known.is_none() {
             self.names.push(name.to_owned());
-            self.names.len() - 1
-        }) as u32
+        }
+        known.unwrap_or(self.names.len() - 1) as u32
+    }
+
+    /// Whether ranks spent much of the recording waiting for a core, as with more ranks than cores.
+    pub fn was_short_of_cores(&self) -> bool {
+        let mut compute = 0.0;
+        let mut lost = 0.0;
+        for program in self.programs.iter().step_by(self.programs.len() / SAMPLED_RANKS + 1) {
+            for event in program.events() {
+                compute += event.compute as f64;
+                lost += event.lost as f64;
+            }
+        }
+        lost > 0.15 * compute
     }
 
     /// So many copies of the job side by side, or `None` if that passes [`MAX_RANKS`].
@@ -109,13 +112,17 @@ impl Trace {
             let first_comm = all.comms.len() as u32;
             let shift = |op: &mut Op| {
                 op.for_each_rank(|rank| *rank += first);
-                op.comm_mut().into_iter().for_each(|comm| *comm += first_comm);
+                if let Some(comm) = op.comm_mut() {
+                    *comm += first_comm;
+                }
             };
             all.comms.extend(self.comms.iter().map(|c| c.iter().map(|r| r + first).collect()));
             for program in &self.programs {
-                let tasks = program.tasks.clone();
-                let mut copy = Program { encoded: Vec::new(), tasks, ..*program };
-                copy.tasks.iter_mut().for_each(|task| shift(&mut task.event.op));
+                let schedule = program.schedule.clone();
+                let mut copy = Program { encoded: Vec::new(), schedule, ..*program };
+                for scheduled in &mut copy.schedule {
+                    shift(&mut scheduled.event.op);
+                }
                 for mut event in program.events() {
                     shift(&mut event.op);
                     copy.push(&event);
@@ -127,9 +134,27 @@ impl Trace {
     }
 }
 
+impl Collective {
+    /// What machine files call it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Barrier => "barrier",
+            Self::Bcast => "bcast",
+            Self::Reduce => "reduce",
+            Self::Allreduce => "allreduce",
+            Self::Gather => "gather",
+            Self::Scatter => "scatter",
+            Self::Allgather => "allgather",
+            Self::Alltoall => "alltoall",
+            Self::ReduceScatter => "reduce_scatter",
+            Self::Scan => "scan",
+        }
+    }
+}
+
 impl Op {
     /// The communicator of an operation that has one.
-    pub(crate) fn comm_mut(&mut self) -> Option<&mut u32> {
+    pub fn comm_mut(&mut self) -> Option<&mut u32> {
         match self {
             Self::Send { comm, .. }
             | Self::Recv { comm, .. }
@@ -146,7 +171,7 @@ impl Op {
             Self::Send { peer, .. } | Self::Put { peer, .. } | Self::Get { peer, .. } => {
                 visit(peer)
             }
-            Self::Wait { outcome: crate::Outcome::Received { peer, .. }, .. } => visit(peer),
+            Self::Wait { outcome: Outcome::Received { peer, .. }, .. } => visit(peer),
             Self::Recv { peer, .. }
             | Self::Probe { peer, .. }
             | Self::Flush { peer }
@@ -155,23 +180,17 @@ impl Op {
             {
                 visit(peer)
             }
-            Self::Comm { local, remote } => local.iter_mut().chain(remote).for_each(visit),
+            Self::Comm { local, remote } => {
+                for rank in local.iter_mut().chain(remote) {
+                    visit(rank);
+                }
+            }
             Self::Exchange { sends, sources, .. } => {
-                sends.iter_mut().map(|(peer, _)| peer).chain(sources).for_each(visit)
+                for rank in sends.iter_mut().map(|(peer, _)| peer).chain(sources) {
+                    visit(rank);
+                }
             }
             _ => {}
         }
     }
-}
-
-/// Reads a text file, less any byte order mark and with its lines ending in newlines.
-pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
-    if !fs::metadata(path).map_err(Error::io(path))?.is_file() {
-        return Err(Error::file(path, "this is not a regular file"));
-    }
-    let mut text = fs::read_to_string(path).map_err(Error::io(path))?;
-    if text.starts_with('\u{feff}') {
-        text.remove(0);
-    }
-    Ok(if text.contains('\n') { text } else { text.replace('\r', "\n") })
 }

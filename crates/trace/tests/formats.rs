@@ -145,7 +145,7 @@ fn simgrid_actions_are_read_and_written_back_the_same() {
 fn a_goal_schedule_keeps_its_dependences() {
     let trace = goal::parse(SCHEDULE, Path::new("g")).unwrap();
     assert_eq!(
-        (trace.programs[0].tasks[0].event.compute, &trace.programs[0].tasks[0].on_finish),
+        (trace.programs[0].schedule[0].event.compute, &trace.programs[0].schedule[0].on_finish),
         (50, &vec![1])
     );
     assert!(trace.programs[1].wildcards);

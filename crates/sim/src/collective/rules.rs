@@ -2,49 +2,107 @@
 //!
 //! Open MPI's choices are those of its `tuned` component in release 4.1, and MPICH's those of its
 //! generic tuning file, both for commutative operators. Variants that send the same bytes in the
-//! same number of rounds are folded together.
+//! same number of rounds are folded together. Intel MPI and Cray MPICH descend from MPICH and do
+//! not publish their rules; theirs are MPICH's, with the limits at which published timings jump.
 
-use regatta_trace::Collective;
+use regatta_trace::{Collective, Trace};
 
-use crate::machine::Library;
+use super::communicator::Communicator;
+use crate::machine::Algorithm::{self, *};
+use crate::machine::{Library, Mpi};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Algorithm {
-    /// Straight between the ranks concerned, all at once.
-    Linear,
-    Chain,
-    Binary,
-    Binomial,
-    /// Like a binomial tree, with radix four.
-    Quaternary,
-    Doubling,
-    /// Also called dissemination, in a barrier.
-    Bruck,
-    Ring,
-    Pairwise,
-    /// Linear, 32 peers at a time.
-    Batches,
-    /// Recursive halving, and then whatever gathers the pieces: Rabenseifner's algorithm.
-    Halving,
-    /// A scatter and then an allgather by doubling.
-    ScatterDoubling,
-    /// A scatter and then an allgather on a ring.
-    ScatterRing,
-    /// A reduction and then a broadcast or a scatter.
-    TwoStage,
+/// From this many members on, an all-to-all or a ring is timed by rounds.
+const ROUNDS_FROM: u32 = 32;
+/// The same for SimGrid's machines, whose small jobs are there to be compared message by message.
+const SIMGRID_ROUNDS_FROM: u32 = 129;
+
+/// How one replay's collectives are carried out.
+pub(crate) struct Choices<'a> {
+    mpi: &'a Mpi,
+    pub(crate) library: Library,
+    /// The fewest members for which an all-to-all or a ring is timed by rounds.
+    pub(super) rounds_from: u32,
 }
 
-use Algorithm::*;
+impl<'a> Choices<'a> {
+    /// The choices of the machine's library, or else of the one that recorded the trace.
+    pub(crate) fn new(mpi: &'a Mpi, trace: &Trace) -> Self {
+        let recorded_with = match trace.library {
+            regatta_trace::Library::Mpich => Library::Mpich,
+            _ => Library::Openmpi,
+        };
+        let library = mpi.library.unwrap_or(recorded_with);
+        let rounds_from =
+            if library == Library::Simgrid { SIMGRID_ROUNDS_FROM } else { ROUNDS_FROM };
+        Self { mpi, library, rounds_from }
+    }
+
+    /// The same choices, with every collective made of single messages.
+    pub(crate) fn with_messages_only(self) -> Self {
+        Self { rounds_from: u32::MAX, ..self }
+    }
+
+    /// The size of the pieces in which data goes through a tree, if it is cut up.
+    pub(super) fn segment(&self) -> Option<u64> {
+        let usual = if matches!(self.library, Library::Intel | Library::Cray) { 64 * K } else { 0 };
+        let segment = self.mpi.segment.map_or(usual, |segment| segment.0);
+        (segment > 0).then_some(segment)
+    }
+
+    /// The algorithm for a collective with blocks of `bytes`.
+    pub(super) fn algorithm(
+        &self,
+        kind: Collective,
+        communicator: &Communicator<'_>,
+        bytes: u64,
+    ) -> Algorithm {
+        let members = communicator.size() as u32;
+        let nodes = communicator.by_node.len() as u32;
+        let by_node = match self.mpi.algorithms.find(kind, bytes) {
+            Some(ByNode) => true,
+            Some(algorithm) => return algorithm,
+            None => self.goes_by_node(kind, members, bytes),
+        };
+        // On one node, gathering everything to a leader only to send it out again saves nothing.
+        let pointless = nodes == members || (nodes == 1 && kind == Collective::Allgather);
+        if by_node && !pointless { ByNode } else { self.ignoring_nodes(kind, members, bytes) }
+    }
+
+    fn goes_by_node(&self, kind: Collective, members: u32, bytes: u64) -> bool {
+        match (self.library, kind) {
+            (Library::Openmpi | Library::Simgrid, _) => false,
+            (_, Collective::Barrier | Collective::Bcast | Collective::Reduce) => true,
+            (_, Collective::Allreduce) => bytes <= 256 * K,
+            (Library::Intel | Library::Cray, Collective::Allgather) => {
+                self.ignoring_nodes(kind, members, bytes) != Ring
+            }
+            _ => false,
+        }
+    }
+
+    /// The library's algorithm among ranks that it takes to be equally far apart.
+    pub(super) fn ignoring_nodes(&self, kind: Collective, members: u32, bytes: u64) -> Algorithm {
+        match self.library {
+            Library::Openmpi => open_mpi(kind, members, bytes),
+            Library::Mpich => mpich(kind, members, bytes),
+            Library::Intel => intel(kind, members, bytes),
+            Library::Cray => cray(kind, members, bytes),
+            Library::Simgrid => simgrid(kind, members, bytes),
+        }
+    }
+}
 
 /// Rows of "below so many members", each of "below so many bytes, this algorithm".
 type Rules = &'static [(u32, &'static [(u64, Algorithm)])];
 
 const K: u64 = 1024;
+/// The limit of a rule that covers all larger blocks.
 const REST: u64 = u64::MAX;
+/// The limit of a row that covers all larger communicators.
 const MORE: u32 = u32::MAX;
 
 #[rustfmt::skip]
-fn open_mpi(kind: Collective) -> Rules {
+fn open_mpi_table(kind: Collective) -> Rules {
     match kind {
         Collective::Barrier => &[
             (4, &[(REST, Doubling)]), (8, &[(REST, Linear)]), (64, &[(REST, Doubling)]),
@@ -121,7 +179,8 @@ fn open_mpi(kind: Collective) -> Rules {
 }
 
 fn mpich(kind: Collective, members: u32, bytes: u64) -> Algorithm {
-    let (total, power) = (bytes.saturating_mul(members.into()), members.is_power_of_two());
+    let total = bytes.saturating_mul(members.into());
+    let power = members.is_power_of_two();
     match kind {
         Collective::Barrier => Bruck,
         Collective::Bcast if members < 8 || bytes <= 12 * K => Binomial,
@@ -141,24 +200,33 @@ fn mpich(kind: Collective, members: u32, bytes: u64) -> Algorithm {
     }
 }
 
+fn intel(kind: Collective, members: u32, bytes: u64) -> Algorithm {
+    match kind {
+        Collective::Alltoall if (129..=256).contains(&bytes) => Batches,
+        Collective::Allgather if bytes <= 4 * K => Doubling,
+        _ => mpich(kind, members, bytes),
+    }
+}
+
+fn cray(kind: Collective, members: u32, bytes: u64) -> Algorithm {
+    match kind {
+        Collective::Alltoall if bytes <= 512 && members >= 8 => Bruck,
+        Collective::Allgather if bytes <= K => Doubling,
+        _ => mpich(kind, members, bytes),
+    }
+}
+
 fn simgrid(kind: Collective, members: u32, bytes: u64) -> Algorithm {
     match kind {
         Collective::Bcast => Binomial,
         Collective::Allreduce | Collective::ReduceScatter => TwoStage,
-        Collective::Alltoall => choose(Library::Openmpi, kind, members, bytes),
+        Collective::Alltoall => open_mpi(kind, members, bytes),
         _ => Linear,
     }
 }
 
-/// The algorithm that `library` uses.
-pub(super) fn choose(library: Library, kind: Collective, members: u32, bytes: u64) -> Algorithm {
-    match library {
-        Library::Mpich => mpich(kind, members, bytes),
-        Library::Simgrid => simgrid(kind, members, bytes),
-        Library::Openmpi => {
-            let row = open_mpi(kind).iter().find(|row| members < row.0);
-            row.and_then(|row| row.1.iter().find(|rule| bytes < rule.0))
-                .map_or(Linear, |rule| rule.1)
-        }
-    }
+fn open_mpi(kind: Collective, members: u32, bytes: u64) -> Algorithm {
+    let row = open_mpi_table(kind).iter().find(|&&(limit, _)| members < limit);
+    let by_size = row.map_or(&[][..], |&(_, by_size)| by_size);
+    by_size.iter().find(|&&(limit, _)| bytes < limit).map_or(Linear, |&(_, algorithm)| algorithm)
 }

@@ -1,15 +1,24 @@
 //! What a machine file must satisfy beyond the types of its keys.
 
-use super::{Cache, Machine, Network, Protocol, Topology};
+use regatta_trace::Collective;
+
+use super::cache::{Cache, LevelShape};
+use super::description::Machine;
+use super::mpi::Algorithm;
+use super::network::{Network, Protocol, Topology};
 
 /// The most nodes that a machine may have.
 const MAX_NODES: u64 = 1 << 24;
+const SIZES_IN_ORDER: &str = "list the sizes from the smallest up, each once, to more than 0 B";
 
-/// A key and what is wrong with it.
-pub(super) type Fault = (&'static str, String);
+/// A key whose value breaks a rule.
+pub(super) struct Fault {
+    pub(super) key: &'static str,
+    pub(super) rule: String,
+}
 
 fn require(holds: bool, key: &'static str, rule: &str) -> Result<(), Fault> {
-    if holds { Ok(()) } else { Err((key, rule.to_owned())) }
+    if holds { Ok(()) } else { Err(Fault { key, rule: rule.to_owned() }) }
 }
 
 fn positive(number: f64) -> bool {
@@ -21,12 +30,27 @@ fn price(price: f64, key: &'static str) -> Result<(), Fault> {
 }
 
 impl Machine {
+    /// Finds the first key that breaks a rule.
     pub(super) fn check(&self) -> Result<(), Fault> {
-        require(
-            self.format.is_none_or(|format| format == 1),
-            "format",
-            "this regatta reads format 1",
-        )?;
+        let known_format = self.format.is_none_or(|format| format == 1);
+        require(known_format, "format", "this regatta reads format 1")?;
+        self.check_nodes()?;
+        require(self.memory.times.is_in_order(), "memory.times", SIZES_IN_ORDER)?;
+        let full_node_times = &self.memory.full_node_times;
+        require(full_node_times.is_in_order(), "memory.full_node_times", SIZES_IN_ORDER)?;
+        require(self.job.ranks_per_node != Some(0), "job.ranks_per_node", "must be at least 1")?;
+        require(self.job.copies != Some(0), "job.copies", "must be at least 1")?;
+        let brief = self.noise.is_none_or(|noise| noise.length < noise.period);
+        require(brief, "noise.length", "must be less than `noise.period`")?;
+        let error = self.calibration.as_ref().and_then(|calibration| calibration.error);
+        let is_share = error.is_none_or(|error| (0.0..=1e6).contains(&error));
+        require(is_share, "calibration.error", "is a share, such as 0.15")?;
+        self.check_algorithms()?;
+        self.check_devices()?;
+        self.cache.check()
+    }
+
+    fn check_nodes(&self) -> Result<(), Fault> {
         for (index, node) in self.nodes.iter().enumerate() {
             let open = node.count.is_none() && index + 1 < self.nodes.len();
             require(!open, "node.count", "only the last kind of node may leave it out")?;
@@ -47,17 +71,28 @@ impl Machine {
         }
         let counted: u64 = self.nodes.iter().filter_map(|node| node.count).map(u64::from).sum();
         require(counted <= MAX_NODES, "node.count", "a machine may have at most 2^24 nodes")?;
-        if let Some(network) = &self.network {
-            network.check()?;
-            let room = network.room().map_or(MAX_NODES, u64::from);
-            require(
-                counted <= room,
-                "node.count",
-                &format!("the network's shape has room for {room} nodes"),
-            )?;
+        let Some(network) = &self.network else { return Ok(()) };
+        network.check_topology()?;
+        network.check_links()?;
+        let room = network.room().map_or(MAX_NODES, u64::from);
+        let rule = format!("the network's shape has room for {room} nodes");
+        require(counted <= room, "node.count", &rule)
+    }
+
+    fn check_algorithms(&self) -> Result<(), Fault> {
+        for kind in Collective::ALL {
+            let possible = Algorithm::all_for(kind);
+            let rules = self.mpi.algorithms.of(kind);
+            if rules.iter().any(|rule| !possible.contains(&rule.algorithm)) {
+                let names = toml::Value::try_from(possible).map(|list| list.to_string());
+                let rule = format!("{} takes one of {}", kind.name(), names.unwrap_or_default());
+                return Err(Fault { key: "mpi.algorithms", rule });
+            }
         }
-        require(self.job.ranks_per_node != Some(0), "job.ranks_per_node", "must be at least 1")?;
-        require(self.job.copies != Some(0), "job.copies", "must be at least 1")?;
+        Ok(())
+    }
+
+    fn check_devices(&self) -> Result<(), Fault> {
         if let Some(storage) = &self.storage {
             let servers = storage.metadata_servers.unwrap_or(1);
             require(
@@ -81,7 +116,7 @@ impl Machine {
             let fits = kernel.area.is_none_or(|area| (0.001..=1.0).contains(&area));
             require(fits, "kernel.area", "is a share of one fabric, from 0.001 to 1")?;
         }
-        self.cache.check()
+        Ok(())
     }
 }
 
@@ -94,7 +129,7 @@ impl Cache {
             "must be a power of two from 16 B to 4 KiB",
         )?;
         require(self.l1.size.is_none_or(|size| size.0 > 0), "cache.l1.size", "must not be 0")?;
-        for (size, ways, _) in self.levels() {
+        for LevelShape { bytes: size, ways, .. } in self.levels() {
             let whole = (1..=1024).contains(&ways)
                 && size.is_multiple_of(line * u64::from(ways))
                 && size <= 1 << 30;
@@ -110,13 +145,7 @@ impl Cache {
 }
 
 impl Network {
-    /// How many nodes the topology has room for, if it has a limit.
-    pub fn room(&self) -> Option<u32> {
-        (!self.shape.is_empty())
-            .then(|| self.shape.iter().fold(1u32, |n, &by| n.saturating_mul(by)))
-    }
-
-    fn check(&self) -> Result<(), Fault> {
+    fn check_topology(&self) -> Result<(), Fault> {
         let (levels, rule) = match self.topology {
             Topology::Switch => (0..=1, "for a switch, it is [ports]"),
             Topology::FatTree => {
@@ -151,7 +180,15 @@ impl Network {
             "applies to a single switch",
         )?;
         let ringlets = self.protocol != Some(Protocol::Sci) || self.topology == Topology::Torus;
-        require(ringlets, "network.topology", "SCI needs a torus; one dimension makes a ring")?;
+        require(ringlets, "network.topology", "SCI needs a torus; one dimension makes a ring")
+    }
+
+    fn check_links(&self) -> Result<(), Fault> {
+        require(self.times.is_in_order(), "network.times", SIZES_IN_ORDER)?;
+        let rate = self.message_rate.is_none_or(|rate| (1.0..1e15).contains(&rate));
+        require(rate, "network.message_rate", "must be from 1 to 1e15 messages a second")?;
+        let congestion = (0.0..=0.99).contains(&self.congestion);
+        require(congestion, "network.congestion", "must be from 0 to 0.99")?;
         require(
             self.ports.is_none_or(|ports| (1..=16).contains(&ports)),
             "network.ports",

@@ -1,38 +1,129 @@
 //! A machine file's text, and the machines that come from it when keys are changed.
 
 use std::fmt;
-use std::marker::PhantomData;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::str::FromStr;
 
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer, StringDeserializer};
-use serde::{Deserialize, Deserializer, de};
 use toml::{Table, Value};
 
-use super::{BUILT_IN, Machine, Node, platform};
+use super::built_in::{self, BUILT_IN};
+use super::check::Fault;
+use super::description::Machine;
+use super::node::Node;
+use super::platform;
 
-/// A machine file that is wrong, and where.
+/// The most that a machine file may hold, in bytes.
+const MAX_SIZE: u64 = 1 << 20;
+/// No real key is longer. The limit bounds how deep a setting's tables nest.
+const MAX_KEY_LENGTH: usize = 100;
+/// The keys whose lists may be written as `8x8` in a setting.
+const LIST_KEYS: [&str; 3] = ["shape", "uplinks", "lanes"];
+
+/// Why there is no machine.
 #[derive(Debug, thiserror::Error)]
-#[error("{place}: {cause}")]
-pub struct Error {
-    pub place: String,
-    pub cause: String,
+#[expect(missing_docs, reason = "each message says what its fields are")]
+pub enum Error {
+    #[error("`{0}` is neither a file nor a built-in machine:\n  {names}", names = built_in::names())]
+    Unknown(String),
+    #[error("cannot read {path}: {cause}")]
+    Unreadable { path: String, cause: io::Error },
+    #[error("{path}: a machine file may take at most 1 MiB")]
+    TooLarge { path: String },
+    #[error("{place}: {cause}")]
+    Invalid { place: String, cause: String },
+    #[error("{setting}: {cause}")]
+    Setting { setting: Setting, cause: SettingError },
+}
+
+/// Why a setting cannot be read or applied.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each message says what its fields are")]
+pub enum SettingError {
+    #[error("write KEY=VALUE, such as node.cores=4")]
+    NoValue,
+    #[error("no key is that long")]
+    TooLong,
+    #[error("there is no item {0}")]
+    NoItem(usize),
+    #[error("there is no key `{0}`")]
+    NoKey(String),
+}
+
+/// A change to one key of a machine, as in `--set node.cores=4`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Setting {
+    /// The key, with a dot after each table that it lies in.
+    pub key: String,
+    /// The value, as TOML spells it or as bare text.
+    pub value: String,
+}
+
+impl Setting {
+    /// The setting that gives `key` this `value`.
+    pub fn new(key: &str, value: impl ToString) -> Self {
+        Self { key: key.trim().to_owned(), value: value.to_string().trim().to_owned() }
+    }
+
+    /// Makes the change in the tables of a machine file.
+    pub fn apply(&self, document: &mut Value) -> Result<(), Error> {
+        let applied = set(document, &self.key, &self.value);
+        applied.map_err(|cause| Error::Setting { setting: self.clone(), cause })
+    }
+}
+
+impl FromStr for Setting {
+    type Err = SettingError;
+
+    fn from_str(text: &str) -> Result<Self, SettingError> {
+        let (key, value) = text.split_once('=').ok_or(SettingError::NoValue)?;
+        Ok(Self::new(key, value))
+    }
+}
+
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.key, self.value)
+    }
 }
 
 /// A machine's description, before any setting is applied.
 #[derive(Clone, Debug)]
 pub struct MachineFile {
+    /// The file's name, for errors.
     origin: String,
     text: String,
     table: Table,
 }
 
 impl MachineFile {
-    /// The most that a machine file may hold, in bytes.
-    pub const MAX_SIZE: u64 = 1 << 20;
+    /// The built-in machine of this name, or else the file.
+    pub fn open(name: &str) -> Result<Self, Error> {
+        if let Some(built_in) = Self::built_in(name) {
+            return Ok(built_in);
+        }
+        if !Path::new(name).exists() {
+            return Err(Error::Unknown(name.to_owned()));
+        }
+        let unreadable = |cause| Error::Unreadable { path: name.to_owned(), cause };
+        let file = File::open(name).map_err(unreadable)?;
+        let text = io::read_to_string(file.take(MAX_SIZE + 1)).map_err(unreadable)?;
+        if text.len() as u64 > MAX_SIZE {
+            return Err(Error::TooLarge { path: name.to_owned() });
+        }
+        Self::parse(&text, name)
+    }
 
     /// The machine of this name that comes with regatta.
     pub fn built_in(name: &str) -> Option<Self> {
         let (name, text) = BUILT_IN.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))?;
         Self::parse(text, name).ok()
+    }
+
+    /// The names of the machines that come with regatta, on indented lines.
+    pub fn built_in_names() -> String {
+        built_in::names()
     }
 
     /// Reads TOML, or a SimGrid platform. `origin` is the file's name.
@@ -41,7 +132,8 @@ impl MachineFile {
         let mut file =
             Self { origin: origin.to_owned(), text: text.to_owned(), table: Table::new() };
         if text.trim_start().starts_with('<') {
-            file.table = platform::parse(text).map_err(|(offset, cause)| file.at(offset, cause))?;
+            file.table =
+                platform::parse(text).map_err(|fault| file.at(fault.offset, fault.cause))?;
         } else {
             let located = |error: toml::de::Error| {
                 file.at(error.span().map_or(0, |span| span.start), error.message().to_owned())
@@ -53,52 +145,54 @@ impl MachineFile {
         if file.table.is_empty() {
             return Err(file.at(0, "the file describes no machine".into()));
         }
-        file.machine(&[]).map(|_| file)
+        file.machine(&[])?;
+        Ok(file)
     }
 
+    /// The error `cause`, at the line and column of `offset`.
     fn at(&self, offset: usize, cause: String) -> Error {
         let before = &self.text[..self.text.floor_char_boundary(offset)];
+        let line = before.matches('\n').count() + 1;
         let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
-        Error {
-            place: format!("{}:{}:{column}", self.origin, before.matches('\n').count() + 1),
-            cause,
-        }
+        Error::Invalid { place: format!("{}:{line}:{column}", self.origin), cause }
     }
 
     /// Where the file sets `key`, if it does so once.
     fn offset_of(&self, key: &str) -> Option<usize> {
         let document = toml::de::DeTable::parse(&self.text).ok()?;
         let mut parts = key.split('.');
-        let first = document.get_ref().get(parts.next()?)?;
-        parts
-            .try_fold(first, |value, part| value.get_ref().get(part))
-            .map(|value| value.span().start)
+        let mut value = document.get_ref().get(parts.next()?)?;
+        for part in parts {
+            value = value.get_ref().get(part)?;
+        }
+        Some(value.span().start)
     }
 
-    /// The machine, with each dotted key of `settings` given the value beside it.
-    pub fn machine(&self, settings: &[(String, String)]) -> Result<Machine, Error> {
-        let mut document = Value::Table(self.table.clone());
-        for (key, value) in settings {
-            let wrong = |cause| Error { place: format!("{key}={value}"), cause };
-            set(&mut document, key, value).map_err(wrong)?;
+    /// The error `cause`, in the file as `settings` changed it.
+    fn with(&self, settings: &[Setting], cause: String) -> Error {
+        if settings.is_empty() {
+            return Error::Invalid { place: self.origin.clone(), cause };
         }
-        let changed =
-            || settings.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>();
-        let place = || match settings {
-            [] => self.origin.clone(),
-            _ => format!("{} with {}", self.origin, changed().join(", ")),
-        };
-        let mut machine: Machine = document.try_into().map_err(|error: toml::de::Error| Error {
-            place: place(),
-            cause: error.to_string().trim().replace('\n', " "),
+        let changes: Vec<_> = settings.iter().map(Setting::to_string).collect();
+        Error::Invalid { place: format!("{} with {}", self.origin, changes.join(", ")), cause }
+    }
+
+    /// The machine, with the changes of `settings`.
+    pub fn machine(&self, settings: &[Setting]) -> Result<Machine, Error> {
+        let mut document = Value::Table(self.table.clone());
+        for setting in settings {
+            setting.apply(&mut document)?;
+        }
+        let mut machine: Machine = document.try_into().map_err(|error: toml::de::Error| {
+            self.with(settings, error.to_string().trim().replace('\n', " "))
         })?;
-        machine.check().map_err(|(key, rule)| {
+        if let Err(Fault { key, rule }) = machine.check() {
             let cause = format!("`{key}`: {rule}");
-            match self.offset_of(key).filter(|_| settings.is_empty()) {
-                Some(offset) => self.at(offset, cause),
-                None => Error { place: place(), cause },
-            }
-        })?;
+            return Err(match self.offset_of(key) {
+                Some(offset) if settings.is_empty() => self.at(offset, cause),
+                _ => self.with(settings, cause),
+            });
+        }
         if machine.nodes.is_empty() {
             machine.nodes.push(Node::default());
         }
@@ -110,24 +204,27 @@ impl MachineFile {
 }
 
 /// Sets a dotted key. In a list of tables, a number picks one, and a name means all of them.
-fn set(within: &mut Value, key: &str, text: &str) -> Result<(), String> {
-    if key.len() > 100 {
-        return Err("no key is that long".into());
+fn set(within: &mut Value, key: &str, text: &str) -> Result<(), SettingError> {
+    if key.len() > MAX_KEY_LENGTH {
+        return Err(SettingError::TooLong);
     }
     let (head, rest) = key.split_once('.').map_or((key, None), |(head, rest)| (head, Some(rest)));
     let place = match (within, head.parse::<usize>()) {
         (Value::Array(list), Ok(index)) => {
-            list.get_mut(index).ok_or(format!("there is no item {index}"))?
+            list.get_mut(index).ok_or(SettingError::NoItem(index))?
         }
         (Value::Array(list), Err(_)) => {
-            return list.iter_mut().try_for_each(|item| set(item, key, text));
+            for item in list {
+                set(item, key, text)?;
+            }
+            return Ok(());
         }
         (Value::Table(table), _) => table.entry(head).or_insert_with(|| Table::new().into()),
-        _ => return Err(format!("there is no key `{head}`")),
+        _ => return Err(SettingError::NoKey(head.to_owned())),
     };
     match rest {
         Some(rest) => return set(place, rest, text),
-        None if ["shape", "uplinks", "lanes"].contains(&head) && !text.starts_with('[') => {
+        None if LIST_KEYS.contains(&head) && !text.starts_with('[') => {
             *place = text.split('x').map(value).collect::<Vec<_>>().into();
         }
         None => *place = value(text),
@@ -138,44 +235,4 @@ fn set(within: &mut Value, key: &str, text: &str) -> Result<(), String> {
 /// A value as TOML spells it, or else the text itself.
 fn value(text: &str) -> Value {
     text.trim().parse().unwrap_or_else(|_| text.trim().into())
-}
-
-/// Reads one of a choice of words, so that `"InfiniBand"` is `"infiniband"`.
-pub(super) fn any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    from: D,
-) -> Result<T, D::Error> {
-    T::deserialize(StringDeserializer::new(String::deserialize(from)?.to_lowercase()))
-}
-
-pub(super) fn some_in_any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    from: D,
-) -> Result<Option<T>, D::Error> {
-    any_case(from).map(Some)
-}
-
-/// Reads `[node]` as well as `[[node]]`.
-pub(super) fn one_or_many<'de, D, T>(from: D) -> Result<Vec<T>, D::Error>
-where
-    D: Deserializer<'de>,
-    T: Deserialize<'de>,
-{
-    struct Tables<T>(PhantomData<T>);
-
-    impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Tables<T> {
-        type Value = Vec<T>;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("a table or a list of tables")
-        }
-
-        fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<Vec<T>, A::Error> {
-            Ok(vec![T::deserialize(MapAccessDeserializer::new(table))?])
-        }
-
-        fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<Vec<T>, A::Error> {
-            Vec::deserialize(SeqAccessDeserializer::new(list))
-        }
-    }
-
-    from.deserialize_any(Tables(PhantomData))
 }

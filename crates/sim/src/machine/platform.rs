@@ -5,28 +5,41 @@ use toml::Table;
 
 use crate::units::{Flops, Rate, Time};
 
-/// An offset in the text, and what is wrong there.
-type Fault = (usize, String);
+/// What is wrong with a platform, and where.
+pub(super) struct Fault {
+    /// The place in the text, in bytes.
+    pub(super) offset: usize,
+    pub(super) cause: String,
+}
+
+impl Fault {
+    fn at(offset: usize, cause: impl Into<String>) -> Self {
+        Self { offset, cause: cause.into() }
+    }
+}
 
 /// A platform with one cluster has a handful of tags. The parser recurses as deep as they nest.
 const MAX_TAGS: usize = 200;
 
+/// The keys of the machine that the platform `text` describes.
 pub(super) fn parse(text: &str) -> Result<Table, Fault> {
     let one_cluster =
         "only a platform of one <cluster> can be read; write a machine file for others";
     if let Some((offset, _)) = text.match_indices('<').nth(MAX_TAGS) {
-        return Err((offset, one_cluster.into()));
+        return Err(Fault::at(offset, one_cluster));
     }
     let options =
         ParsingOptions { allow_dtd: true, nodes_limit: 10_000, ..ParsingOptions::default() };
     let document = Document::parse_with_options(text, options).map_err(|error| {
         let lines = text.split_inclusive('\n').take(error.pos().row as usize - 1);
-        (lines.map(str::len).sum(), error.to_string())
+        Fault::at(lines.map(str::len).sum(), error.to_string())
     })?;
     let resource = |node: &Node| ["cluster", "host", "link"].contains(&node.tag_name().name());
     match document.descendants().filter(resource).collect::<Vec<_>>()[..] {
         [only] if only.has_tag_name("cluster") => cluster(only),
-        ref others => Err((others.last().map_or(0, |node| node.range().start), one_cluster.into())),
+        ref others => {
+            Err(Fault::at(others.last().map_or(0, |node| node.range().start), one_cluster))
+        }
     }
 }
 
@@ -36,11 +49,14 @@ where
     T: std::str::FromStr<Err: ToString>,
 {
     let Some(found) = node.attribute_node(name) else {
-        return default.ok_or((node.range().start, format!("the cluster has no `{name}`")));
+        return default
+            .ok_or(Fault::at(node.range().start, format!("the cluster has no `{name}`")));
     };
     let unit = if found.value().ends_with(|c: char| c.is_ascii_digit()) { unit } else { "" };
     let value = format!("{}{unit}", found.value()).parse();
-    value.map_err(|cause: T::Err| (found.range().start, format!("`{name}`: {}", cause.to_string())))
+    value.map_err(|cause: T::Err| {
+        Fault::at(found.range().start, format!("`{name}`: {}", cause.to_string()))
+    })
 }
 
 /// The number of hosts in a list like `0-3,8`.
@@ -53,7 +69,7 @@ fn hosts(radical: &str) -> Option<u32> {
 }
 
 fn cluster(node: Node) -> Result<Table, Fault> {
-    let here = |cause: &str| (node.range().start, cause.to_owned());
+    let here = |cause: &str| Fault::at(node.range().start, cause);
     if node.attribute("topology").is_some_and(|topology| topology != "FLAT") {
         return Err(here(
             "only a flat cluster can be read; write a machine file for other topologies",
@@ -66,9 +82,10 @@ fn cluster(node: Node) -> Result<Table, Fault> {
     let rate =
         |name| attribute(node, name, "Bps", None).map(|rate: Rate| format!("{} B/s", rate.0));
     let link: Time = attribute(node, "lat", "s", None)?;
-    let latency =
-        format!("{} ps", (link + link + attribute(node, "bb_lat", "s", Some(Time::ZERO))?).0);
-    let (name, bandwidth) = (node.attribute("id").unwrap_or_default(), rate("bw")?);
+    let backbone = attribute(node, "bb_lat", "s", Some(Time::ZERO))?;
+    let latency = format!("{} ps", (link + backbone + link).0);
+    let name = node.attribute("id").unwrap_or_default();
+    let bandwidth = rate("bw")?;
     let mut network =
         toml::toml! { bandwidth = (bandwidth.clone()) latency = latency eager_limit = 65535 };
     if node.has_attribute("bb_bw") && node.attribute("bb_sharing_policy") != Some("FATPIPE") {

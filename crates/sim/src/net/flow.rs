@@ -9,20 +9,24 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
-use super::links::Hop;
-use super::sharing::{Bundle, Sharing, Wire};
-use super::{Link, Notice, Notices, Path, Transfer};
+use super::links::{Hop, Link, Path};
+use super::sharing::{Crossing, PathFlows, SharedLink, Sharing, Tokens};
+use super::transfer::{Load, Notice, Notices, Transfer};
+use crate::machine::Machine;
 use crate::queue::Queue;
 use crate::slab::{NONE, Slab};
-use crate::{Machine, Time};
+use crate::units::Time;
 
+/// The most paths of a connected part whose shares are worked out at every change.
 const EXACT: usize = 128;
 /// How long a large part's shares stand, as a fraction of the median time that its flows take.
 const SETTLED: f64 = 1.0 / 50.0;
 
 enum Event {
-    End { bundle: u32, version: u32 },
-    Review { wire: u32 },
+    /// The first flow on a path ends, unless the path has changed since it had this version.
+    End { path: u32, version: u32 },
+    /// A link whose flows changed while its shares stood is due to be shared out.
+    Review { link: u32 },
 }
 
 struct Flow {
@@ -31,23 +35,28 @@ struct Flow {
     next: u32,
 }
 
-pub(crate) struct Flows<'a> {
+/// Every flow that is under way, and the links that they share.
+pub(crate) struct FlowModel<'a> {
     machine: &'a Machine,
     now: Time,
     queue: Queue<Event>,
     flows: Slab<Flow>,
     /// The newest transfer of each connection that has any.
     connections: FxHashMap<(u32, u32), u32>,
-    wires: Vec<Wire>,
-    wire_of: FxHashMap<Link, u32>,
-    bundles: Slab<Bundle>,
-    bundle_of: FxHashMap<Path, u32>,
+    /// Every link that has been used.
+    links: Vec<SharedLink>,
+    index_of_link: FxHashMap<Link, u32>,
+    /// Every path that has flows now.
+    paths: Slab<PathFlows>,
+    index_of_path: FxHashMap<Path, u32>,
+    /// The links that are to be shared out before time goes on.
     changed: Vec<u32>,
     sharing: Sharing,
+    /// Room for a route, kept to save allocations.
     hops: Vec<Hop>,
 }
 
-impl<'a> Flows<'a> {
+impl<'a> FlowModel<'a> {
     pub(crate) fn new(machine: &'a Machine) -> Self {
         Self {
             machine,
@@ -55,21 +64,22 @@ impl<'a> Flows<'a> {
             queue: Queue::default(),
             flows: Slab::default(),
             connections: FxHashMap::default(),
-            wires: Vec::new(),
-            wire_of: FxHashMap::default(),
-            bundles: Slab::default(),
-            bundle_of: FxHashMap::default(),
+            links: Vec::new(),
+            index_of_link: FxHashMap::default(),
+            paths: Slab::default(),
+            index_of_path: FxHashMap::default(),
             changed: Vec::new(),
             sharing: Sharing::default(),
             hops: Vec::new(),
         }
     }
 
-    /// The bytes that each link has carried.
-    pub(crate) fn loads(&self) -> impl Iterator<Item = (Link, u64)> {
-        self.wires.iter().map(|wire| (wire.link, wire.carried))
+    /// What has been put on each link.
+    pub(crate) fn loads(&self) -> impl Iterator<Item = (Link, Load)> {
+        self.links.iter().map(|shared| (shared.link, shared.load))
     }
 
+    /// Starts a transfer, or queues it behind the one that its connection is busy with.
     pub(crate) fn send(&mut self, now: Time, transfer: Transfer, out: &mut Notices) {
         self.now = now;
         let id = self.flows.insert(Flow { transfer, next: NONE });
@@ -92,14 +102,12 @@ impl<'a> Flows<'a> {
         }
         while self.queue.next_time() == Some(now) {
             match self.queue.pop() {
-                Some((_, Event::End { bundle, version }))
-                    if self.bundles[bundle].version == version =>
-                {
-                    self.end(bundle, out);
+                Some((_, Event::End { path, version })) if self.paths[path].version == version => {
+                    self.end(path, out);
                 }
-                Some((_, Event::Review { wire })) => {
-                    self.wires[wire as usize].dated = false;
-                    self.note_change(wire);
+                Some((_, Event::Review { link })) => {
+                    self.links[link as usize].has_review = false;
+                    self.note_change(link);
                 }
                 _ => {}
             }
@@ -109,63 +117,79 @@ impl<'a> Flows<'a> {
     /// Starts a flow, and the ones behind it for as long as they take no time.
     fn start(&mut self, mut id: u32, out: &mut Notices) {
         while id != NONE {
-            let Transfer { path, mut bytes, .. } = self.flows[id].transfer;
-            let network =
-                self.machine.network.as_ref().filter(|_| matches!(path, Path::Network { .. }));
-            bytes = network.map_or(bytes, |network| network.wire_bytes(bytes));
-            if bytes == 0 {
+            let Transfer { path, load, .. } = self.flows[id].transfer;
+            if load.occupied == 0 {
                 let latency = path.route(self.machine, &mut self.hops);
                 id = self.deliver(id, latency, out);
                 continue;
             }
-            let index = self.bundle(path);
-            let size = bytes as f64 - self.burst(index, network.map_or(0, |n| n.burst.0), bytes);
-            let bundle = &mut self.bundles[index];
-            for &(wire, _) in &bundle.wires {
-                let wire = &mut self.wires[wire as usize];
-                wire.carried = wire.carried.saturating_add(bytes);
-                wire.flows += 1;
+            let index = self.open_path(path);
+            let size = load.occupied as f64 - self.take_burst(index, path, load.occupied);
+            let on_path = &mut self.paths[index];
+            for crossing in &on_path.links {
+                let link = &mut self.links[crossing.other as usize];
+                link.load.add(load, 1);
+                link.flows += 1;
             }
-            bundle.catch_up(self.now);
-            bundle.flows.push(Reverse(((bundle.served + size).to_bits(), id)));
-            bundle.size = size;
-            return self.resized(index, self.bundles[index].flows.len() - 1);
+            let flows_before = on_path.flows.len();
+            on_path.catch_up(self.now);
+            on_path.flows.push(Reverse(((on_path.served + size).to_bits(), id)));
+            on_path.newest_size = size;
+            return self.resized(index, flows_before);
         }
     }
 
-    /// The bytes of a new flow that the token bucket of the bundle's first link lets straight out.
-    fn burst(&mut self, bundle: u32, burst: u64, bytes: u64) -> f64 {
-        let first = &mut self.wires[self.bundles[bundle].wires[0].0 as usize];
-        if burst == 0 || first.flows > 0 {
+    /// The bytes of a new flow that the token bucket of its first link lets straight out.
+    fn take_burst(&mut self, index: u32, path: Path, bytes: u64) -> f64 {
+        let burst = match (&self.machine.network, path) {
+            (Some(network), Path::Network { .. }) if network.burst.0 > 0 => network.burst.0 as f64,
+            _ => return 0.0,
+        };
+        let first = &mut self.links[self.paths[index].links[0].other as usize];
+        if first.flows > 0 {
             return 0.0;
         }
-        let (left, since) = first.tokens;
-        let tokens = (left + (self.now - since).0 as f64 * first.capacity).min(burst as f64);
+        let refill = (self.now - first.tokens.since).0 as f64 * first.capacity;
+        let tokens = (first.tokens.bytes + refill).min(burst);
         let taken = tokens.min(bytes as f64);
-        first.tokens = (tokens - taken, self.now);
+        first.tokens = Tokens { bytes: tokens - taken, since: self.now };
         taken
     }
 
-    /// The bundle of a path, which is made if the path is idle.
-    fn bundle(&mut self, path: Path) -> u32 {
-        let index = match self.bundle_of.entry(path) {
+    /// The index of a path, which is put on its links if it was idle.
+    fn open_path(&mut self, path: Path) -> u32 {
+        let index = match self.index_of_path.entry(path) {
             Entry::Occupied(known) => return *known.get(),
-            Entry::Vacant(place) => *place.insert(self.bundles.recycle()),
+            Entry::Vacant(place) => *place.insert(self.paths.recycle()),
         };
-        let bundle = &mut self.bundles[index];
-        (bundle.rate, bundle.served) = (0.0, 0.0);
-        bundle.latency = path.route(self.machine, &mut self.hops);
-        for &(link, _) in &self.hops {
-            let id = *self.wire_of.entry(link).or_insert_with(|| {
+        let on_path = &mut self.paths[index];
+        on_path.rate = 0.0;
+        on_path.served = 0.0;
+        on_path.latency = path.route(self.machine, &mut self.hops);
+        for &Hop { link, .. } in &self.hops {
+            let id = *self.index_of_link.entry(link).or_insert_with(|| {
                 let rate = link.rate(self.machine).map_or(f64::MAX, |rate| rate.0);
-                self.wires.push(Wire::new(link, rate / 1e12));
-                self.wires.len() as u32 - 1
+                self.links.push(SharedLink::new(link, rate / 1e12));
+                self.links.len() as u32 - 1
             });
-            let wire = &mut self.wires[id as usize];
-            wire.bundles.push((index, bundle.wires.len() as u32));
-            bundle.wires.push((id, wire.bundles.len() as u32 - 1));
+            let shared = &mut self.links[id as usize];
+            shared.paths.push(Crossing { other: index, position: on_path.links.len() as u32 });
+            on_path.links.push(Crossing { other: id, position: shared.paths.len() as u32 - 1 });
         }
         index
+    }
+
+    /// Takes a path that has no flows left off its links.
+    fn close_path(&mut self, index: u32, path: Path) {
+        while let Some(Crossing { other: link, position }) = self.paths[index].links.pop() {
+            let on_link = &mut self.links[link as usize].paths;
+            on_link.swap_remove(position as usize);
+            if let Some(moved) = on_link.get(position as usize) {
+                self.paths[moved.other].links[moved.position as usize].position = position;
+            }
+        }
+        self.index_of_path.remove(&path);
+        self.paths.remove(index);
     }
 
     /// Reports a flow that has left, and returns the one behind it.
@@ -182,114 +206,113 @@ impl<'a> Flows<'a> {
         next
     }
 
-    /// Ends a bundle's first flow.
+    /// Ends the first flow on a path.
     fn end(&mut self, index: u32, out: &mut Notices) {
-        let bundle = &mut self.bundles[index];
-        bundle.catch_up(self.now);
-        let Some(Reverse((_, id))) = bundle.flows.pop() else { return };
-        for &(wire, _) in &bundle.wires {
-            let wire = &mut self.wires[wire as usize];
-            wire.flows -= 1;
-            wire.tokens.1 = self.now;
+        let on_path = &mut self.paths[index];
+        on_path.catch_up(self.now);
+        let Some(Reverse((_, id))) = on_path.flows.pop() else { return };
+        for crossing in &on_path.links {
+            let link = &mut self.links[crossing.other as usize];
+            link.flows -= 1;
+            link.tokens.since = self.now;
         }
-        let (latency, left) = (bundle.latency, bundle.flows.len());
+        let latency = on_path.latency;
+        let left = on_path.flows.len();
         self.resized(index, left + 1);
         if left == 0 {
-            self.dissolve(index, self.flows[id].transfer.path);
+            self.close_path(index, self.flows[id].transfer.path);
         }
         let next = self.deliver(id, latency, out);
         self.start(next, out);
     }
 
-    fn dissolve(&mut self, index: u32, path: Path) {
-        while let Some((wire, position)) = self.bundles[index].wires.pop() {
-            let members = &mut self.wires[wire as usize].bundles;
-            members.swap_remove(position as usize);
-            if let Some(&(moved, at)) = members.get(position as usize) {
-                self.bundles[moved].wires[at as usize].1 = position;
-            }
-        }
-        self.bundle_of.remove(&path);
-        self.bundles.remove(index);
-    }
-
-    /// Deals with a change in the number of a bundle's flows, which was `before`.
+    /// Deals with a change in the number of a path's flows, which was `before`.
     fn resized(&mut self, index: u32, before: usize) {
-        let bundle = &mut self.bundles[index];
-        bundle.version = bundle.version.wrapping_add(1);
-        let wires = || bundle.wires.iter().map(|&(wire, _)| &self.wires[wire as usize]);
-        let settled_until = wires().map(|wire| wire.settled_until).max().unwrap_or_default();
+        let on_path = &mut self.paths[index];
+        on_path.version = on_path.version.wrapping_add(1);
+        let links = || on_path.links.iter().map(|crossing| &self.links[crossing.other as usize]);
+        let settled_until = links().map(|link| link.settled_until).max().unwrap_or_default();
         let settled = settled_until > self.now;
-        if !bundle.flows.is_empty() {
-            // Until the next sharing out, a bundle keeps its total and a new one takes an even share.
-            bundle.rate *= before as f64 / bundle.flows.len() as f64;
-            if bundle.rate == 0.0 && (settled || bundle.size == 0.0) {
-                let shares = wires().map(|wire| wire.capacity / f64::from(wire.flows));
-                bundle.rate = shares.fold(f64::MAX, f64::min);
+        if !on_path.flows.is_empty() {
+            // Until the next sharing out, a path keeps its total and a new one takes an even share.
+            on_path.rate *= before as f64 / on_path.flows.len() as f64;
+            if on_path.rate == 0.0 && (settled || on_path.newest_size == 0.0) {
+                let shares = links().map(|link| link.capacity / f64::from(link.flows));
+                on_path.rate = shares.fold(f64::MAX, f64::min);
             }
             self.foresee_end(index);
         }
-        for position in 0..self.bundles[index].wires.len() {
-            let wire = self.bundles[index].wires[position].0;
+        for position in 0..self.paths[index].links.len() {
+            let link = self.paths[index].links[position].other;
             if !settled {
-                self.note_change(wire);
-            } else if !std::mem::replace(&mut self.wires[wire as usize].dated, true) {
-                self.queue.push(settled_until, Event::Review { wire });
+                self.note_change(link);
+            } else if !self.links[link as usize].has_review {
+                self.links[link as usize].has_review = true;
+                self.queue.push(settled_until, Event::Review { link });
             }
         }
     }
 
-    fn note_change(&mut self, wire: u32) {
-        if !std::mem::replace(&mut self.wires[wire as usize].changed, true) {
-            self.changed.push(wire);
+    fn note_change(&mut self, link: u32) {
+        let shared = &mut self.links[link as usize];
+        if !shared.changed {
+            shared.changed = true;
+            self.changed.push(link);
         }
     }
 
+    /// Schedules the end of a path's first flow, at the rate that it has now.
     fn foresee_end(&mut self, index: u32) {
-        let bundle = &self.bundles[index];
-        if let Some(&Reverse((target, _))) = bundle.flows.peek().filter(|_| bundle.rate > 0.0) {
-            let wait = Time::from_picos((f64::from_bits(target) - bundle.served) / bundle.rate);
-            self.queue.push(self.now + wait, Event::End { bundle: index, version: bundle.version });
+        let on_path = &self.paths[index];
+        if let Some(&Reverse((target, _))) = on_path.flows.peek()
+            && on_path.rate > 0.0
+        {
+            let wait = Time::from_picos((f64::from_bits(target) - on_path.served) / on_path.rate);
+            self.queue.push(self.now + wait, Event::End { path: index, version: on_path.version });
         }
     }
 
+    /// Gives new rates to every part of the network that holds a changed link.
     fn share_out(&mut self) {
         let mut sharing = std::mem::take(&mut self.sharing);
         while let Some(start) = self.changed.pop() {
-            let wire = &mut self.wires[start as usize];
-            if !std::mem::take(&mut wire.changed) || wire.flows == 0 {
+            let link = &mut self.links[start as usize];
+            let still_changed = std::mem::take(&mut link.changed);
+            if !still_changed || link.flows == 0 {
                 continue;
             }
-            sharing.share(start, &mut self.wires, &mut self.bundles);
+            sharing.share(start, &mut self.links, &mut self.paths);
             // Flows that end together then do so in the order in which they lie in memory.
             sharing.rates.sort_unstable_by_key(|&(index, _)| index);
             for &(index, rate) in &sharing.rates {
-                let bundle = &mut self.bundles[index];
-                if (rate - bundle.rate).abs() > rate * 1e-9 {
-                    bundle.catch_up(self.now);
-                    (bundle.rate, bundle.version) = (rate, bundle.version.wrapping_add(1));
-                    self.foresee_end(index);
-                }
+                self.set_rate(index, rate);
             }
             if sharing.rates.len() > EXACT {
-                let life = |&(index, rate): &(u32, f64)| self.bundles[index].size / rate;
-                let mut lives: Vec<_> = sharing.rates.iter().map(life).collect();
-                let median =
-                    *lives.select_nth_unstable_by(sharing.rates.len() / 2, f64::total_cmp).1;
-                let until = self.now + Time::from_picos(median * SETTLED);
-                sharing
-                    .wires
-                    .iter()
-                    .for_each(|&wire| self.wires[wire as usize].settled_until = until);
+                self.settle(&sharing);
             }
         }
         self.sharing = sharing;
     }
-}
 
-impl Bundle {
-    fn catch_up(&mut self, now: Time) {
-        self.served += self.rate * (now - self.updated).0 as f64;
-        self.updated = now;
+    fn set_rate(&mut self, index: u32, rate: f64) {
+        let on_path = &mut self.paths[index];
+        if (rate - on_path.rate).abs() > rate * 1e-9 {
+            on_path.catch_up(self.now);
+            on_path.rate = rate;
+            on_path.version = on_path.version.wrapping_add(1);
+            self.foresee_end(index);
+        }
+    }
+
+    /// Lets the shares of the part that was just shared out stand for a while.
+    fn settle(&mut self, sharing: &Sharing) {
+        let life = |&(index, rate): &(u32, f64)| self.paths[index].newest_size / rate;
+        let mut lives: Vec<_> = sharing.rates.iter().map(life).collect();
+        let (_, &mut median, _) =
+            lives.select_nth_unstable_by(sharing.rates.len() / 2, f64::total_cmp);
+        let until = self.now + Time::from_picos(median * SETTLED);
+        for &link in &sharing.links {
+            self.links[link as usize].settled_until = until;
+        }
     }
 }

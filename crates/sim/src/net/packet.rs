@@ -6,50 +6,22 @@ mod fabric;
 mod sci;
 mod stream;
 mod tcp;
+mod transport;
 
 use rustc_hash::FxHashMap;
-use serde::Serialize;
 
-use self::fabric::{Fabric, Packet, Signal};
+use self::fabric::{Fabric, Signal};
 use self::stream::Stream;
-use super::{Link, Notices, Path, Transfer};
-use crate::machine::{Network, Protocol};
-use crate::{Machine, Time};
+use self::transport::Transport;
+use super::links::{Link, Path};
+use super::transfer::{Load, Notices, Transfer};
+use crate::error::Unfit;
+use crate::machine::{Machine, Network, Protocol};
+use crate::prediction::PacketCounts;
+use crate::units::Time;
 
-/// The most packets that a replay may ask for, which is hours of simulation.
-pub(crate) const MAX_PACKETS: u64 = 10_000_000_000;
-
-/// What became of the packets.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct PacketCounts {
-    /// Data packets that reached their destination, each counted once.
-    pub delivered: u64,
-    pub dropped: u64,
-    /// Packets sent again, after a drop or a busy echo.
-    pub resent: u64,
-    pub timeouts: u64,
-}
-
-/// A protocol's two ends, for every connection. Connections are numbered from 0 as they open.
-trait Transport {
-    fn open(&mut self, fabric: &mut Fabric<'_>, from: u32, to: u32, port: u8);
-
-    /// Sends the connection's next packet, if it may.
-    fn pump(&mut self, fabric: &mut Fabric<'_>, stream: &mut Stream);
-
-    /// Takes a packet that has come to the end of its route.
-    fn receive(
-        &mut self,
-        fabric: &mut Fabric<'_>,
-        stream: &mut Stream,
-        packet: Packet,
-        out: &mut Notices,
-    );
-
-    fn alarm(&mut self, _fabric: &mut Fabric<'_>, _stream: &mut Stream) {}
-}
-
-pub(crate) struct Packets<'a> {
+/// Every connection of a network, and the packets on their way.
+pub(crate) struct PacketModel<'a> {
     network: &'a Network,
     fabric: Fabric<'a>,
     transport: Box<dyn Transport + 'a>,
@@ -60,11 +32,9 @@ pub(crate) struct Packets<'a> {
     stream_of: FxHashMap<(Path, Option<(u32, u32)>), u32>,
 }
 
-impl<'a> Packets<'a> {
-    pub(crate) fn new(machine: &'a Machine, network: &'a Network) -> Result<Self, String> {
-        let protocol = network.protocol.ok_or(
-            "a replay by packets needs `network.protocol`: infiniband, sci, rapidio or tcp",
-        )?;
+impl<'a> PacketModel<'a> {
+    pub(crate) fn new(machine: &'a Machine, network: &'a Network) -> Result<Self, Unfit> {
+        let protocol = network.protocol.ok_or(Unfit::NoProtocol)?;
         let transport: Box<dyn Transport> = match protocol {
             Protocol::Infiniband | Protocol::Rapidio => {
                 Box::new(acknowledged::Acknowledged::new(network))
@@ -103,7 +73,8 @@ impl<'a> Packets<'a> {
     /// Handles the next event.
     pub(crate) fn advance(&mut self, out: &mut Notices) {
         let Some((id, signal)) = self.fabric.advance() else { return };
-        let (fabric, stream) = (&mut self.fabric, &mut self.streams[id as usize]);
+        let fabric = &mut self.fabric;
+        let stream = &mut self.streams[id as usize];
         match signal {
             Signal::Launched { number, until } => stream.launched(number, until, out),
             Signal::Delivered(packet) => self.transport.receive(fabric, stream, packet, out),
@@ -112,8 +83,8 @@ impl<'a> Packets<'a> {
         self.transport.pump(fabric, stream);
     }
 
-    pub(crate) fn loads(&self) -> impl Iterator<Item = (Link, u64)> {
-        self.fabric.loads()
+    pub(crate) fn loads(&self) -> impl Iterator<Item = (Link, Load)> {
+        self.fabric.loads().map(|(link, bytes)| (link, Load::plain(bytes)))
     }
 
     pub(crate) fn counts(&self) -> PacketCounts {

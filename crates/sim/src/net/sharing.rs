@@ -5,57 +5,82 @@ use std::collections::BinaryHeap;
 
 use smallvec::SmallVec;
 
-use super::Link;
-use crate::Time;
+use super::links::Link;
+use super::transfer::Load;
 use crate::slab::Slab;
+use crate::units::Time;
+
+/// Says that a path crosses a link. The path and the link each have one in their list.
+#[derive(Clone, Copy)]
+pub(super) struct Crossing {
+    /// The index of the link in a path's list, and of the path in a link's.
+    pub(super) other: u32,
+    /// Where the twin of this entry lies in the other's list.
+    pub(super) position: u32,
+}
 
 /// Short lists lie in place, because sharing out spends its time on cache misses.
-type Crossings = SmallVec<[(u32, u32); 6]>;
+type Crossings = SmallVec<[Crossing; 6]>;
 
-/// A link in use. Rates are in bytes a picosecond.
-pub(super) struct Wire {
+/// What a link's token bucket held when the link last fell idle.
+pub(super) struct Tokens {
+    pub(super) bytes: f64,
+    pub(super) since: Time,
+}
+
+/// A link that flows have used. Rates are in bytes a picosecond.
+pub(super) struct SharedLink {
     pub(super) link: Link,
     pub(super) capacity: f64,
-    pub(super) carried: u64,
-    /// The bundles on it, each with this wire's position in the bundle's own list.
-    pub(super) bundles: Crossings,
+    /// All that has been put on it.
+    pub(super) load: Load,
+    /// The paths that cross it now.
+    pub(super) paths: Crossings,
+    /// How many flows those paths have.
     pub(super) flows: u32,
     /// Until when a change here is not worth sharing out again.
     pub(super) settled_until: Time,
-    /// Whether it is on the list to be shared out now, or has a date for that.
+    /// Whether it is on the list to be shared out now.
     pub(super) changed: bool,
-    pub(super) dated: bool,
-    /// The token bucket: its bytes when the wire last fell idle, and when that was.
-    pub(super) tokens: (f64, Time),
+    /// Whether an event will put it on that list.
+    pub(super) has_review: bool,
+    pub(super) tokens: Tokens,
+    /// The last round of sharing that reached it.
     round: u64,
+    /// In that round, the capacity that is not yet given out, and the flows that have no rate yet.
     spare: f64,
     unfixed: u32,
 }
 
-impl Wire {
+impl SharedLink {
     pub(super) fn new(link: Link, capacity: f64) -> Self {
         Self {
             link,
             capacity,
-            carried: 0,
-            bundles: Crossings::new(),
+            load: Load::default(),
+            paths: Crossings::new(),
             flows: 0,
             settled_until: Time::ZERO,
             changed: false,
-            dated: false,
-            tokens: (f64::INFINITY, Time::ZERO),
+            has_review: false,
+            tokens: Tokens { bytes: f64::INFINITY, since: Time::ZERO },
             round: 0,
             spare: 0.0,
             unfixed: 0,
         }
     }
+
+    /// What each flow that has no rate yet would get here.
+    fn even_share(&self) -> f64 {
+        self.spare.max(self.capacity * 1e-12) / f64::from(self.unfixed)
+    }
 }
 
 /// The flows on one path. They all move at one rate, so they are shared out as one.
 #[derive(Default)]
-pub(super) struct Bundle {
-    /// Its wires, each with this bundle's position in the wire's own list.
-    pub(super) wires: Crossings,
+pub(super) struct PathFlows {
+    /// The links that the path crosses.
+    pub(super) links: Crossings,
     /// Each flow, by the bits of the value of `served` at which it ends.
     pub(super) flows: BinaryHeap<Reverse<(u64, u32)>>,
     pub(super) latency: Time,
@@ -63,12 +88,21 @@ pub(super) struct Bundle {
     pub(super) rate: f64,
     /// The bytes that a flow would have moved by `updated`, had it been there from the start.
     pub(super) served: f64,
-    pub(super) updated: Time,
-    /// The size of the newest flow.
-    pub(super) size: f64,
+    updated: Time,
+    /// The size of the flow that started last.
+    pub(super) newest_size: f64,
     /// Counts changes, so that an end that was foreseen before one can be ignored.
     pub(super) version: u32,
+    /// The last round of sharing that reached it, plus one once that has fixed its rate.
     round: u64,
+}
+
+impl PathFlows {
+    /// Adds what the flows have moved since the last change.
+    pub(super) fn catch_up(&mut self, now: Time) {
+        self.served += self.rate * (now - self.updated).0 as f64;
+        self.updated = now;
+    }
 }
 
 /// Shares out one connected part of the network at a time.
@@ -76,66 +110,77 @@ pub(super) struct Bundle {
 pub(super) struct Sharing {
     /// Marks what this round has reached (`round`) and what it has fixed (`round + 1`).
     round: u64,
-    /// The part's wires.
-    pub(super) wires: Vec<u32>,
-    /// The part's bundles, with the fair rate of each flow.
+    /// The part's links.
+    pub(super) links: Vec<u32>,
+    /// The part's paths, with the fair rate of each flow.
     pub(super) rates: Vec<(u32, f64)>,
+    /// Links by the bits of their even share, which sort as positive floats do.
     tightest: BinaryHeap<Reverse<(u64, u32)>>,
 }
 
 impl Sharing {
-    /// Finds the part that holds wire `start`, and its rates.
-    pub(super) fn share(&mut self, start: u32, wires: &mut [Wire], bundles: &mut Slab<Bundle>) {
-        self.reach(start, wires, bundles);
+    /// Finds the part that holds link `start`, and its rates.
+    pub(super) fn share(
+        &mut self,
+        start: u32,
+        links: &mut [SharedLink],
+        paths: &mut Slab<PathFlows>,
+    ) {
+        self.find_part(start, links, paths);
         self.rates.clear();
-        let share = |wire: &Wire| wire.spare.max(wire.capacity * 1e-12) / f64::from(wire.unfixed);
-        // The bits of positive floats sort as the floats do.
-        self.tightest.extend(
-            self.wires.iter().map(|&id| Reverse((share(&wires[id as usize]).to_bits(), id))),
-        );
+        let by_share = |&id: &u32| Reverse((links[id as usize].even_share().to_bits(), id));
+        self.tightest.extend(self.links.iter().map(by_share));
         while let Some(Reverse((noted, id))) = self.tightest.pop() {
-            let wire = &wires[id as usize];
-            if wire.unfixed == 0 {
+            let link = &links[id as usize];
+            if link.unfixed == 0 {
                 continue;
             }
-            let rate = share(wire);
+            let rate = link.even_share();
             if rate > f64::from_bits(noted) * (1.0 + 1e-9) {
                 self.tightest.push(Reverse((rate.to_bits(), id)));
                 continue;
             }
-            for index in 0..wire.bundles.len() {
-                let member = wires[id as usize].bundles[index].0;
-                let bundle = &mut bundles[member];
-                if std::mem::replace(&mut bundle.round, self.round + 1) == self.round {
-                    self.rates.push((member, rate));
-                    for &(crossed, _) in &bundle.wires {
-                        wires[crossed as usize].spare -= rate * bundle.flows.len() as f64;
-                        wires[crossed as usize].unfixed -= bundle.flows.len() as u32;
-                    }
+            for index in 0..link.paths.len() {
+                let path = links[id as usize].paths[index].other;
+                let on_path = &mut paths[path];
+                if on_path.round != self.round {
+                    continue;
+                }
+                on_path.round += 1;
+                self.rates.push((path, rate));
+                for crossing in &on_path.links {
+                    let crossed = &mut links[crossing.other as usize];
+                    crossed.spare -= rate * on_path.flows.len() as f64;
+                    crossed.unfixed -= on_path.flows.len() as u32;
                 }
             }
         }
     }
 
-    fn reach(&mut self, start: u32, wires: &mut [Wire], bundles: &mut Slab<Bundle>) {
+    /// Lists the links that paths connect to link `start`, and makes all their capacity spare.
+    fn find_part(&mut self, start: u32, links: &mut [SharedLink], paths: &mut Slab<PathFlows>) {
         self.round += 2;
-        self.wires.clear();
-        self.wires.push(start);
-        wires[start as usize].round = self.round;
+        self.links.clear();
+        self.links.push(start);
+        links[start as usize].round = self.round;
         let mut next = 0;
-        while let Some(&id) = self.wires.get(next) {
+        while let Some(&id) = self.links.get(next) {
             next += 1;
-            let wire = &mut wires[id as usize];
-            (wire.spare, wire.unfixed, wire.changed) = (wire.capacity, wire.flows, false);
-            for index in 0..wire.bundles.len() {
-                let bundle = &mut bundles[wires[id as usize].bundles[index].0];
-                if std::mem::replace(&mut bundle.round, self.round) != self.round {
-                    for &(other, _) in &bundle.wires {
-                        if std::mem::replace(&mut wires[other as usize].round, self.round)
-                            != self.round
-                        {
-                            self.wires.push(other);
-                        }
+            let link = &mut links[id as usize];
+            link.spare = link.capacity;
+            link.unfixed = link.flows;
+            link.changed = false;
+            for index in 0..link.paths.len() {
+                let on_path = &mut paths[links[id as usize].paths[index].other];
+                if on_path.round == self.round {
+                    continue;
+                }
+                on_path.round = self.round;
+                for crossing in &on_path.links {
+                    let crossed = &mut links[crossing.other as usize];
+                    if crossed.round != self.round {
+                        crossed.round = self.round;
+                        self.links.push(crossing.other);
                     }
                 }
             }

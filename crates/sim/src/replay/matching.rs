@@ -19,9 +19,15 @@ pub(super) struct Envelope {
     pub(super) tag: u32,
 }
 
+/// Set in the context of a collective's messages, which no receive of the program can take.
 pub(super) const COLLECTIVE: u32 = 1 << 31;
 
 impl Envelope {
+    /// The envelope of a message that needs no receive.
+    pub(super) fn one_sided(from: u32, to: u32) -> Self {
+        Self { to, from, context: 0, tag: 0 }
+    }
+
     /// Whether this, as a receive, takes `message`.
     pub(super) fn accepts(&self, message: &Self) -> bool {
         self.context == message.context
@@ -30,6 +36,7 @@ impl Envelope {
     }
 }
 
+/// Which half of a match something is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Side {
     Message,
@@ -37,7 +44,7 @@ pub(super) enum Side {
 }
 
 /// The messages, or else the receives, that wait under one envelope.
-struct Line {
+struct Unmatched {
     side: Side,
     first: u32,
     /// The rest, which are rare enough to live elsewhere, or [`NONE`].
@@ -46,22 +53,22 @@ struct Line {
 
 /// The messages and the receives that have no partner yet.
 pub(super) struct Matching {
-    lines: FxHashMap<Envelope, Line>,
+    by_envelope: FxHashMap<Envelope, Unmatched>,
     others: Slab<VecDeque<u32>>,
     /// For a rank that uses wildcards, its messages and its receives, each in order.
-    searched: FxHashMap<u32, [VecDeque<(Envelope, u32)>; 2]>,
+    with_wildcards: FxHashMap<u32, [VecDeque<(Envelope, u32)>; 2]>,
 }
 
 impl Matching {
     pub(super) fn new(trace: &Trace) -> Self {
         let wild = (0..).zip(&trace.programs).filter(|(_, program)| program.wildcards);
-        let searched = wild.map(|(rank, _)| (rank, Default::default())).collect();
-        Self { lines: FxHashMap::default(), others: Slab::default(), searched }
+        let with_wildcards = wild.map(|(rank, _)| (rank, Default::default())).collect();
+        Self { by_envelope: FxHashMap::default(), others: Slab::default(), with_wildcards }
     }
 
     /// Takes and returns the partner of `id`, or leaves `id` to wait for one.
     pub(super) fn meet(&mut self, side: Side, envelope: Envelope, id: u32) -> Option<u32> {
-        if let Some([messages, receives]) = self.searched.get_mut(&envelope.to)
+        if let Some([messages, receives]) = self.with_wildcards.get_mut(&envelope.to)
             && envelope.context & COLLECTIVE == 0
         {
             let (own, other) =
@@ -70,44 +77,46 @@ impl Matching {
                 Side::Message => waiting.accepts(&envelope),
                 Side::Receive => envelope.accepts(waiting),
             });
-            own.extend(found.is_none().then_some((envelope, id)));
+            if found.is_none() {
+                own.push_back((envelope, id));
+            }
             return other.remove(found?).map(|(_, partner)| partner);
         }
-        let mut entry = match self.lines.entry(envelope) {
+        let mut entry = match self.by_envelope.entry(envelope) {
             Entry::Occupied(entry) => entry,
             Entry::Vacant(place) => {
-                place.insert(Line { side, first: id, others: NONE });
+                place.insert(Unmatched { side, first: id, others: NONE });
                 return None;
             }
         };
-        let line = entry.get_mut();
-        if line.side == side {
-            if line.others == NONE {
-                line.others = self.others.recycle();
+        let unmatched = entry.get_mut();
+        if unmatched.side == side {
+            if unmatched.others == NONE {
+                unmatched.others = self.others.recycle();
             }
-            self.others[line.others].push_back(id);
+            self.others[unmatched.others].push_back(id);
             return None;
-        } else if line.others == NONE {
+        } else if unmatched.others == NONE {
             return Some(entry.remove().first);
         }
-        let next = self.others[line.others].pop_front().unwrap_or(NONE);
-        if self.others[line.others].is_empty() {
-            self.others.remove(std::mem::replace(&mut line.others, NONE));
+        let next = self.others[unmatched.others].pop_front().unwrap_or(NONE);
+        if self.others[unmatched.others].is_empty() {
+            self.others.remove(std::mem::replace(&mut unmatched.others, NONE));
         }
-        Some(std::mem::replace(&mut line.first, next))
+        Some(std::mem::replace(&mut unmatched.first, next))
     }
 
     /// The message that a receive would take.
     pub(super) fn peek(&self, receive: &Envelope) -> Option<u32> {
-        match self.searched.get(&receive.to) {
+        match self.with_wildcards.get(&receive.to) {
             Some([messages, _]) => {
-                messages.iter().find(|(m, _)| receive.accepts(m)).map(|found| found.1)
+                messages.iter().find(|(message, _)| receive.accepts(message)).map(|&(_, id)| id)
             }
             None => self
-                .lines
+                .by_envelope
                 .get(receive)
-                .filter(|line| line.side == Side::Message)
-                .map(|line| line.first),
+                .filter(|unmatched| unmatched.side == Side::Message)
+                .map(|unmatched| unmatched.first),
         }
     }
 }

@@ -1,30 +1,20 @@
 //! Turns the state in which a replay ends into a prediction.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use regatta_trace::ANY;
 
 use super::matching::{COLLECTIVE, Envelope};
-use super::strand::Role;
-use super::{Engine, Error, Purpose};
-use crate::{Activity, Blocked, CriticalPath, LinkLoad, Prediction, Split, Time};
+use super::state::{Engine, Purpose, Role};
+use crate::error::Error;
+use crate::prediction::{Activity, Blocked, CriticalPath, LinkLoad, Prediction, Split};
+use crate::units::Time;
 
 /// How many links, ranks and calls a prediction lists.
 const LISTED: usize = 8;
 
-impl Blocked {
-    /// The first few, each on a line of its own.
-    pub fn list(blocked: &[Self]) -> String {
-        let mut lines: Vec<_> =
-            blocked.iter().take(2 * LISTED).map(|one| format!("\n  {one}")).collect();
-        if blocked.len() > lines.len() {
-            lines.push(format!("\n  and {} more", blocked.len() - lines.len()));
-        }
-        lines.concat()
-    }
-}
-
+/// What a rank waits for, as the end of a sentence.
 fn describe(verb: &str, peer: u32, envelope: Envelope) -> String {
     let peer = if peer == ANY { "any rank".to_owned() } else { format!("rank {peer}") };
     match envelope.tag {
@@ -34,6 +24,7 @@ fn describe(verb: &str, peer: u32, envelope: Envelope) -> String {
     }
 }
 
+/// The longest few of `totals`, longest first.
 fn longest<K: Ord>(totals: BTreeMap<K, Time>) -> Vec<(K, Time)> {
     let mut totals: Vec<_> = totals.into_iter().filter(|total| total.1 > Time::ZERO).collect();
     totals.sort_by_key(|total| Reverse(total.1));
@@ -47,11 +38,11 @@ impl Engine<'_> {
         let cut_short = |rank: usize| self.trace.programs[rank].cut_short;
         // If a rank ran off the end of its trace, the others may only be waiting for what was lost.
         let ran_out = (0..self.ranks.len())
-            .any(|r| cut_short(r) && self.strands[r as u32].role == Role::Ended);
+            .any(|r| cut_short(r) && self.actors[r as u32].role == Role::Ended);
         if !blocked.is_empty() && !ran_out {
             return Err(Error::Deadlock(blocked));
         }
-        let stopped = self.strands.iter().map(|strand| strand.at).max_by_key(|at| at.time);
+        let stopped = self.actors.iter().map(|actor| actor.at).max_by_key(|at| at.time);
         self.last = stopped.filter(|at| at.time > self.last.time).unwrap_or(self.last);
         let time = self.last.time;
         if time == Time::LIMIT {
@@ -61,12 +52,13 @@ impl Engine<'_> {
             time,
             ranks: self.trace.ranks(),
             machine: self.machine.name.clone(),
-            nodes: self.layout.node_of.iter().collect::<BTreeSet<_>>().len() as u32,
-            price: (self.layout.price > 0.0).then_some(self.layout.price),
+            nodes: self.costs.layout.ranks_on.iter().filter(|&&ranks| ranks > 0).count() as u32,
+            price: (self.costs.layout.price > 0.0).then_some(self.costs.layout.price),
             split: self.mean_split(time),
-            messages: self.traffic.0,
-            bytes: self.traffic.1,
+            messages: self.messages_sent,
+            bytes: self.bytes_sent,
             critical_path: self.critical_path(),
+            calls: self.mean_time_by_call(),
             links: self.busiest_links(time),
             packets: self.packets.as_ref().map(|packets| packets.counts()),
             complete: !ran_out,
@@ -77,19 +69,19 @@ impl Engine<'_> {
 
     fn blocked(&self) -> Vec<Blocked> {
         let mut blocked = Vec::new();
-        for strand in self.strands.iter().filter(|strand| strand.role != Role::Ended) {
-            let waits = match strand.waits.front().map(|&request| self.requests[request].purpose) {
+        for actor in self.actors.iter().filter(|actor| actor.role != Role::Ended) {
+            let waits = match actor.waits.front().map(|&request| self.requests[request].purpose) {
                 Some(Purpose::Send(envelope)) => describe("send to", envelope.to, envelope),
                 Some(Purpose::Recv(envelope)) => describe("receive from", envelope.from, envelope),
                 _ => "for a collective to end".to_owned(),
             };
-            let call = self.trace.names[strand.call as usize].clone();
-            blocked.push(Blocked { rank: strand.at.rank, call, waits });
+            let call = self.trace.names[actor.call as usize].clone();
+            blocked.push(Blocked { rank: actor.at.rank, call, waits });
         }
         for (rank, state) in (0..).zip(&self.ranks) {
-            let stuck = state.tasks.iter().position(|task| task.0 > 0);
-            if let Some(task) = stuck.filter(|_| blocked.iter().all(|other| other.rank != rank)) {
-                let call = format!("operation {}", task + 1);
+            let stuck = state.prerequisites.iter().position(|operation| operation.unmet > 0);
+            if let Some(index) = stuck.filter(|_| blocked.iter().all(|other| other.rank != rank)) {
+                let call = format!("operation {}", index + 1);
                 blocked.push(Blocked {
                     rank,
                     call,
@@ -114,41 +106,59 @@ impl Engine<'_> {
         split
     }
 
+    /// Follows the waits back from the actor that ended last.
     fn critical_path(&self) -> CriticalPath {
-        let (mut path, mut at) = (CriticalPath::default(), self.last);
-        let (mut ranks, mut calls) = (BTreeMap::new(), BTreeMap::new());
+        let mut path = CriticalPath::default();
+        let mut compute_by_rank = BTreeMap::new();
+        let mut transfer_by_call = BTreeMap::new();
+        let mut at = self.last;
         loop {
-            let hop = self.hops.get(at.hop as usize);
-            let compute = at.compute - hop.map_or(Time::ZERO, |hop| hop.compute);
+            let delay = self.delays.get(at.delay as usize);
+            let compute = at.compute - delay.map_or(Time::ZERO, |delay| delay.compute);
             path.compute += compute;
-            *ranks.entry(at.rank).or_default() += compute;
-            let Some(hop) = hop else { break };
+            *compute_by_rank.entry(at.rank).or_default() += compute;
+            let Some(delay) = delay else { break };
+            let transfer = delay.ended - delay.cause.time;
             path.messages += 1;
-            path.transfer += hop.ended - hop.from.time;
-            *calls.entry(hop.call).or_default() += hop.ended - hop.from.time;
-            at = hop.from;
+            path.transfer += transfer;
+            *transfer_by_call.entry(delay.call).or_default() += transfer;
+            at = delay.cause;
         }
         path.other = self.last.time - path.compute - path.transfer;
-        path.ranks = longest(ranks);
-        let named = |(call, time): (u32, Time)| (self.trace.names[call as usize].clone(), time);
-        path.calls = longest(calls).into_iter().map(named).collect();
+        path.ranks = longest(compute_by_rank);
+        path.calls = self.longest_calls(transfer_by_call);
         path
     }
 
-    fn busiest_links(&self, time: Time) -> Vec<LinkLoad> {
-        let loads =
-            self.flows.loads().chain(self.packets.iter().flat_map(|packets| packets.loads()));
-        let timed = loads.filter_map(|(link, bytes)| {
-            Some((Reverse(link.rate(self.machine)?.time(bytes)), link, bytes))
-        });
-        let mut loads: Vec<_> = timed.collect();
-        loads.sort_unstable();
-        let load =
-            |&(Reverse(busy), link, bytes): &(Reverse<Time>, crate::net::Link, u64)| LinkLoad {
+    fn longest_calls(&self, by_call: BTreeMap<u32, Time>) -> Vec<(String, Time)> {
+        let named = |(call, time): (u32, Time)| (self.trace.names[call as usize].clone(), time);
+        longest(by_call).into_iter().map(named).collect()
+    }
+
+    fn mean_time_by_call(&self) -> Vec<(String, Time)> {
+        let mean = |seconds: &f64| Time::from_seconds(seconds / self.ranks.len() as f64);
+        self.longest_calls((0..).zip(self.seconds_in_call.iter().map(mean)).collect())
+    }
+
+    fn busiest_links(&mut self, time: Time) -> Vec<LinkLoad> {
+        let mut loads = std::mem::take(&mut self.rounds).into_loads();
+        let of_packets = self.packets.iter().flat_map(|packets| packets.loads());
+        for (link, load) in self.flows.loads().chain(of_packets) {
+            loads.entry(link).or_default().add(load, 1);
+        }
+        let mut by_time = Vec::new();
+        for (link, load) in loads {
+            if let Some(rate) = link.rate(self.machine) {
+                by_time.push((Reverse(rate.time(load.occupied)), link, load.carried));
+            }
+        }
+        by_time.sort_unstable();
+        let busiest =
+            by_time.into_iter().take(LISTED).map(|(Reverse(busy), link, bytes)| LinkLoad {
                 name: link.to_string(),
                 bytes,
                 busy: (busy.seconds() / time.seconds()).min(1.0),
-            };
-        loads.iter().take(LISTED).map(load).collect()
+            });
+        busiest.collect()
     }
 }

@@ -76,7 +76,8 @@ fn extreme_values_of_any_key_are_replayed_or_refused() {
                 memory.eager_limit memory.reduce network.bandwidth network.latency network.shape \
                 network.uplinks network.hop_latency network.trunk_bandwidth network.duplex network.ports \
                 network.burst network.overhead network.copy network.send_buffer network.mtu network.header \
-                network.lanes network.buffer network.window network.loss job.ranks_per_node";
+                network.lanes network.buffer network.window network.loss network.message_rate \
+                network.congestion memory.cache memory.copy mpi.segment mpi.block_time job.ranks_per_node";
     let keys: Vec<_> = keys.split_whitespace().collect();
     let values = [
         "0",
@@ -101,8 +102,7 @@ fn extreme_values_of_any_key_are_replayed_or_refused() {
                 ("network.protocol", protocol),
                 changed,
             ];
-            let Ok(machine) =
-                file.machine(&settings.map(|(key, value)| (key.into(), value.into())))
+            let Ok(machine) = file.machine(&settings.map(|(key, value)| Setting::new(key, value)))
             else {
                 continue;
             };

@@ -3,8 +3,9 @@
 
 mod devices;
 mod hostile;
+mod real_machines;
 
-use regatta_sim::machine::{BUILT_IN, MachineFile};
+use regatta_sim::machine::{BUILT_IN, MachineFile, Setting};
 use regatta_sim::{
     Activity, Error, Fidelity, Machine, Options, Prediction, Time, collective, replay,
 };
@@ -14,8 +15,8 @@ const LINK: &str = "[network]\nbandwidth = '1 GB/s'\nlatency = '1 us'\neager_lim
 
 /// The test machine, with `KEY=VALUE` settings.
 fn machine(settings: &str) -> Machine {
-    let pairs = settings.split_whitespace().filter_map(|setting| setting.split_once('='));
-    let settings: Vec<_> = pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+    let settings: Vec<_> =
+        settings.split_whitespace().map(|setting| setting.parse().unwrap()).collect();
     MachineFile::parse(LINK, "test").unwrap().machine(&settings).unwrap()
 }
 
@@ -323,7 +324,7 @@ fn a_large_irregular_exchange_is_close_to_its_busiest_link_and_always_the_same()
 #[test]
 fn packets_agree_with_flows_on_large_messages_on_every_built_in_machine() {
     for (name, _) in BUILT_IN {
-        let one_a_node = [("job.ranks_per_node".to_owned(), "1".to_owned())];
+        let one_a_node = [Setting::new("job.ranks_per_node", 1)];
         let machine = MachineFile::built_in(name).expect(name).machine(&one_a_node).unwrap();
         assert!(machine.name == *name && !machine.source.is_empty());
         let [flow, packet] = [Fidelity::Flow, Fidelity::Packet].map(|fidelity| {

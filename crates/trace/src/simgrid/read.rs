@@ -5,9 +5,11 @@ use std::path::Path;
 
 use rayon::prelude::*;
 
-use crate::decode::MAX_AMOUNT;
-use crate::trace::read_text;
-use crate::{ANY, Collective, Error, Event, MAX_RANKS, Mode, Op, Outcome, Program, Trace};
+use crate::error::{Error, Mistake};
+use crate::event::{ANY, Collective, Event, Mode, Op, Outcome};
+use crate::limits::{MAX_AMOUNT, MAX_RANKS};
+use crate::text_file::read_text;
+use crate::trace::{Program, Trace};
 
 /// An action's call number is its position here, plus one.
 const ACTIONS: [&str; 31] = [
@@ -84,7 +86,13 @@ pub fn parse(text: &str, path: &Path) -> Result<Trace, Error> {
                     Ok(text) => (beside, text),
                     Err(cause) => match read_text(Path::new(name)) {
                         Ok(text) => (name.into(), text),
-                        Err(_) => return Err(Error::line(path, line, cause.to_string())),
+                        Err(_) => {
+                            return Err(Error::line(
+                                path,
+                                line,
+                                Mistake::UnreadableRankFile(cause.into()),
+                            ));
+                        }
                     },
                 };
                 program(lines(&text), rank as u32, entries.len() as u32, &file)
@@ -104,9 +112,9 @@ type Lines<'a> = Vec<(usize, &'a str)>;
 fn by_rank<'a>(entries: Lines<'a>, path: &Path) -> Result<Vec<Lines<'a>>, Error> {
     let mut by_rank = Vec::new();
     for (number, line) in entries {
-        let rank = rank_of(line).filter(|&rank| rank < MAX_RANKS).ok_or_else(|| {
-            Error::line(path, number, format!("expected a rank below {MAX_RANKS} and an action"))
-        })? as usize;
+        let rank = rank_of(line)
+            .filter(|&rank| rank < MAX_RANKS)
+            .ok_or_else(|| Error::line(path, number, Mistake::NoRank))? as usize;
         by_rank.resize(by_rank.len().max(rank + 1), Vec::new());
         by_rank[rank].push((number, line));
     }
@@ -127,6 +135,7 @@ fn program<'a>(
     Ok(reader.program)
 }
 
+/// Turns one rank's lines into its events.
 #[derive(Default)]
 struct Reader<'a> {
     rank: u32,
@@ -136,8 +145,9 @@ struct Reader<'a> {
     default_size: u64,
     /// Open requests, oldest first, by source, destination and tag.
     open: VecDeque<([u32; 3], u32)>,
-    /// What the next event carries.
+    /// The call that the next event is part of.
     call: u32,
+    /// The compute that comes before the next event.
     flops: u64,
     /// The arguments of the present line.
     words: Vec<&'a str>,
@@ -145,44 +155,44 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn emit(&mut self, op: Op) {
-        let (call, compute) = (std::mem::take(&mut self.call), std::mem::take(&mut self.flops));
+        let call = std::mem::take(&mut self.call);
+        let compute = std::mem::take(&mut self.flops);
         self.program.push(&Event { call, compute, ..op.into() });
     }
 
-    fn word(&self, index: usize) -> Result<&'a str, String> {
-        self.words.get(index).copied().ok_or_else(|| format!("argument {} is missing", index + 1))
+    fn word(&self, index: usize) -> Result<&'a str, Mistake> {
+        self.words.get(index).copied().ok_or_else(|| Mistake::NoArgument(index + 1))
     }
 
-    fn scaled(&self, index: usize, unit: u64) -> Result<u64, String> {
+    fn scaled(&self, index: usize, unit: u64) -> Result<u64, Mistake> {
         let word = self.word(index)?;
         let whole = word.parse::<u64>().map(|count| count as f64);
         let amount = whole.or_else(|_| word.parse::<f64>()).map(|count| count * unit as f64);
         let amount = amount.ok().filter(|amount| (0.0..=MAX_AMOUNT as f64).contains(amount));
-        Ok(amount.ok_or_else(|| format!("`{word}` is not an amount from 0 to 2^50"))?.round()
-            as u64)
+        Ok(amount.ok_or_else(|| Mistake::NotAnAmount(word.to_owned()))?.round() as u64)
     }
 
     /// The bytes in argument `count`'s elements, of the datatype in argument `datatype`.
-    fn bytes(&self, count: usize, datatype: usize) -> Result<u64, String> {
+    fn bytes(&self, count: usize, datatype: usize) -> Result<u64, Mistake> {
         let Some(word) = self.words.get(datatype) else {
             return self.scaled(count, self.default_size);
         };
         let size = word.parse().ok().and_then(|number: usize| TYPE_SIZES.get(number));
-        self.scaled(count, *size.ok_or_else(|| format!("`{word}` is not a known datatype"))?)
+        self.scaled(count, *size.ok_or_else(|| Mistake::UnknownDatatype(word.to_string()))?)
     }
 
     /// The bytes for each rank, whose counts start at argument `first`.
-    fn sizes(&self, first: usize, datatype: usize) -> Result<Vec<u64>, String> {
+    fn sizes(&self, first: usize, datatype: usize) -> Result<Vec<u64>, Mistake> {
         (first..first + self.ranks as usize).map(|index| self.bytes(index, datatype)).collect()
     }
 
-    fn below(&self, index: usize, limit: u32, what: &str) -> Result<u32, String> {
+    fn below(&self, index: usize, limit: u32, what: &'static str) -> Result<u32, Mistake> {
         let word = self.word(index)?;
         let number = word.parse().ok().filter(|&number| number < limit);
-        number.ok_or_else(|| format!("`{word}` is not a {what} from 0 to {}", limit - 1))
+        number.ok_or_else(|| Mistake::OutOfRange { word: word.to_owned(), what, last: limit - 1 })
     }
 
-    fn or_any(&self, index: usize, limit: u32, what: &str) -> Result<u32, String> {
+    fn or_any(&self, index: usize, limit: u32, what: &'static str) -> Result<u32, Mistake> {
         if WILDCARDS.contains(&self.word(index)?) {
             Ok(ANY)
         } else {
@@ -190,11 +200,11 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn root(&self, index: usize) -> Result<u32, String> {
+    fn root(&self, index: usize) -> Result<u32, Mistake> {
         if index < self.words.len() { self.below(index, self.ranks, "rank") } else { Ok(0) }
     }
 
-    fn compute(&mut self, index: usize) -> Result<(), String> {
+    fn compute(&mut self, index: usize) -> Result<(), Mistake> {
         self.flops = MAX_AMOUNT.min(self.flops + self.scaled(index, 1)?);
         Ok(())
     }
@@ -212,33 +222,34 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn line(&mut self, line: &'a str) -> Result<(), String> {
+    fn line(&mut self, line: &'a str) -> Result<(), Mistake> {
         let mut words = line.split_ascii_whitespace();
         if words.next().and_then(|word| word.parse().ok()) != Some(self.rank) {
-            return Err(format!("expected the rank, {}, at the start of the line", self.rank));
+            return Err(Mistake::WrongRank(self.rank));
         }
-        let action = words.next().ok_or("the action is missing")?;
+        let action = words.next().ok_or(Mistake::NoAction)?;
         self.words.clear();
         self.words.extend(words.take_while(|word| !word.starts_with('#')));
         let Some(index) = ACTIONS.iter().position(|known| known.eq_ignore_ascii_case(action))
         else {
             // SimGrid passes over `comm_size`, `comm_split` and `comm_dup` as well.
             let known = action.starts_with("comm_");
-            return if known { Ok(()) } else { Err(format!("`{action}` is not a known action")) };
+            return if known { Ok(()) } else { Err(Mistake::UnknownAction(action.to_owned())) };
         };
         self.call = index as u32 + 1;
-        self.action(ACTIONS[index]).map_err(|cause| format!("{action}: {cause}"))
+        self.action(ACTIONS[index])
+            .map_err(|cause| Mistake::InAction { action: action.to_owned(), cause: cause.into() })
     }
 
-    fn action(&mut self, action: &str) -> Result<(), String> {
+    fn action(&mut self, action: &str) -> Result<(), Mistake> {
         match action {
             "compute" => self.compute(0)?,
             "init" => self.default_size = if self.words.is_empty() { 1 } else { 8 },
             "finalize" | "location" => {}
             "send" | "ssend" | "bsend" | "isend" | "issend" => self.send(action)?,
             "recv" | "irecv" => {
-                let (peer, tag) =
-                    (self.or_any(0, self.ranks, "rank")?, self.or_any(1, ANY, "tag")?);
+                let peer = self.or_any(0, self.ranks, "rank")?;
+                let tag = self.or_any(1, ANY, "tag")?;
                 // A receive's size may be -1, for "whatever comes".
                 let bytes = if self.word(2)? == "-1" { 0 } else { self.bytes(2, 3)? };
                 let request = if action == "recv" { 0 } else { self.start([peer, self.rank, tag]) };
@@ -251,12 +262,13 @@ impl<'a> Reader<'a> {
                 let key = [rank(0)?, rank(1)?, self.or_any(2, ANY, "tag")?];
                 let found = self.open.iter().position(|(open, _)| *open == key);
                 let found = found.and_then(|index| self.open.remove(index));
-                let (_, request) = found.ok_or("no such request is open")?;
+                let (_, request) = found.ok_or(Mistake::NoOpenRequest)?;
                 self.emit(Op::Wait { request, outcome: Outcome::Done });
             }
             "test" => self.emit(Op::Idle { calls: 1 }),
             "sleep" => {
-                let (call, time) = (self.call, self.scaled(0, 1_000_000_000)?);
+                let call = self.call;
+                let time = self.scaled(0, 1_000_000_000)?;
                 let compute = std::mem::take(&mut self.flops);
                 self.program.push(&Event { call, compute, time, ..Op::Sleep.into() });
             }
@@ -266,8 +278,9 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn send(&mut self, action: &str) -> Result<(), String> {
-        let (peer, tag) = (self.below(0, self.ranks, "rank")?, self.below(1, ANY, "tag")?);
+    fn send(&mut self, action: &str) -> Result<(), Mistake> {
+        let peer = self.below(0, self.ranks, "rank")?;
+        let tag = self.below(1, ANY, "tag")?;
         let bytes = self.bytes(2, 3)?;
         let mode = match action {
             "ssend" | "issend" => Mode::Synchronous,
@@ -279,9 +292,12 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn send_and_receive(&mut self) -> Result<(), String> {
-        let (to, from) = (self.below(1, self.ranks, "rank")?, self.or_any(3, self.ranks, "rank")?);
-        let (sent, received, older) = (self.bytes(0, 4)?, self.bytes(2, 5)?, self.open.len());
+    fn send_and_receive(&mut self) -> Result<(), Mistake> {
+        let to = self.below(1, self.ranks, "rank")?;
+        let from = self.or_any(3, self.ranks, "rank")?;
+        let sent = self.bytes(0, 4)?;
+        let received = self.bytes(2, 5)?;
+        let older = self.open.len();
         let request = self.start([ANY; 3]);
         self.emit(Op::Recv { comm: 0, peer: from, tag: 0, bytes: received, request });
         let mode = Mode::Standard;
@@ -290,7 +306,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn collective(&mut self, action: &str) -> Result<(), String> {
+    fn collective(&mut self, action: &str) -> Result<(), Mistake> {
         let n = self.ranks as usize;
         let mut sizes = Vec::new();
         // The last part is the argument that gives the flops of a reduction.
@@ -317,12 +333,13 @@ impl<'a> Reader<'a> {
         flops.map_or(Ok(()), |index| self.compute(index))
     }
 
-    fn exchange(&mut self, action: &str) -> Result<(), String> {
+    fn exchange(&mut self, action: &str) -> Result<(), Mistake> {
         let n = self.ranks as usize;
         let (sent, received) = if action == "alltoallv" {
             (self.sizes(1, 2 * n + 2)?, self.sizes(n + 2, 2 * n + 3)?)
         } else {
-            let (root, gathers) = (self.root(n + 1)?, action == "gatherv");
+            let root = self.root(n + 1)?;
+            let gathers = action == "gatherv";
             let mut own = vec![0; n];
             own[root as usize] =
                 if gathers { self.bytes(0, n + 2)? } else { self.bytes(n, n + 3)? };
@@ -334,7 +351,8 @@ impl<'a> Reader<'a> {
             }
         };
         let others = |sizes| (0..).zip(sizes).filter(|&(peer, b)| peer != self.rank && b > 0);
-        let (sends, sources) = (others(sent).collect(), others(received).map(|s| s.0).collect());
+        let sends = others(sent).collect();
+        let sources = others(received).map(|(peer, _)| peer).collect();
         self.emit(Op::Exchange { comm: 0, sends, sources, request: 0 });
         Ok(())
     }

@@ -5,9 +5,12 @@ use std::fmt::Write as _;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use regatta_host::whole_file;
 use rustc_hash::FxHashMap;
 
-use crate::{ANY, Collective, Error, Event, Op, Outcome, Trace};
+use crate::error::Error;
+use crate::event::{ANY, Collective, Event, Op, Outcome};
+use crate::trace::Trace;
 
 /// SimGrid's number for `MPI_BYTE`.
 const BYTE: u32 = 6;
@@ -23,21 +26,23 @@ pub fn write(
     folder: &Path,
     expand: impl Fn(u32, &Op) -> Vec<Op>,
 ) -> Result<BTreeSet<String>, Error> {
-    if trace.programs.iter().any(|program| !program.tasks.is_empty()) {
+    if trace.programs.iter().any(|program| !program.schedule.is_empty()) {
         return Err(Error::file(folder, "SimGrid's format cannot hold a GOAL schedule"));
     }
     let ranks = folder.join("ranks");
     fs::create_dir_all(&ranks).map_err(Error::io(&ranks))?;
     // Nothing in the folder is replaced until everything is written.
+    let drafts_folder = tempfile::tempdir_in(folder).map_err(Error::io(folder))?;
     let mut drafts = Vec::new();
-    let mut draft = |path: PathBuf, text: String| {
-        let draft = tempfile::Builder::new().make_in(folder, |draft| {
-            fs::write(draft, &text).inspect_err(|_| drop(fs::remove_file(draft)))
-        });
-        drafts.push((draft.map_err(Error::io(&path))?.into_temp_path(), path));
+    let mut draft = |place: PathBuf, text: String| {
+        let draft = drafts_folder.path().join(drafts.len().to_string());
+        fs::write(&draft, text).map_err(Error::io(&place))?;
+        drafts.push((draft, place));
         Ok::<_, Error>(())
     };
-    let (mut list, mut left_out, mut tags) = (String::new(), BTreeSet::new(), FxHashMap::default());
+    let mut list = String::new();
+    let mut left_out = BTreeSet::new();
+    let mut tags = FxHashMap::default();
     for (rank, program) in (0..).zip(&trace.programs) {
         let open = FxHashMap::default();
         let mut writer = Writer { rank, text: String::new(), open, tags: &mut tags };
@@ -54,12 +59,13 @@ pub fn write(
         list += &format!("ranks/{rank}.txt\n");
     }
     draft(folder.join("traces.txt"), list)?;
-    for (draft, path) in drafts {
-        draft.persist(&path).map_err(|failed| Error::io(&path)(failed.error))?;
+    for (draft, place) in drafts {
+        whole_file::move_into_place(&draft, &place).map_err(Error::io(&place))?;
     }
     Ok(left_out)
 }
 
+/// Turns one rank's events into lines.
 struct Writer<'a> {
     rank: u32,
     text: String,
@@ -83,7 +89,9 @@ impl Writer<'_> {
         match &event.op {
             op @ Op::Collective { comm: 0, .. } => self.collective(op),
             op @ (Op::Collective { .. } | Op::Exchange { .. }) => {
-                expand(self.rank, op).iter().for_each(|op| self.message(op, true));
+                for part in expand(self.rank, op) {
+                    self.message(&part, true);
+                }
             }
             Op::Sleep | Op::File { .. } => {
                 self.line(format_args!("sleep {}", event.time as f64 / 1e9))
@@ -121,7 +129,8 @@ impl Writer<'_> {
             }
             _ => return,
         };
-        let (tag, rank) = (self.tag(comm, tag, expanded), i64::from(self.rank));
+        let tag = self.tag(comm, tag, expanded);
+        let rank = i64::from(self.rank);
         let peer = if peer == ANY { -555 } else { i64::from(peer) };
         let prefix = if request == 0 { "" } else { "i" };
         self.line(format_args!("{prefix}{verb} {peer} {tag} {bytes} {BYTE}"));

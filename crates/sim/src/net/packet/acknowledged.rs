@@ -5,23 +5,28 @@
 //! RapidIO's logical layer responds to each packet. Its transport layer is the fabric's routing by
 //! destination, and its physical layer is the credits and the control symbols in `header`.
 
-use super::Transport;
 use super::fabric::{Fabric, Kind, Packet};
 use super::stream::Stream;
+use super::transport::Transport;
 use crate::machine::{Network, Protocol};
-use crate::net::Notices;
+use crate::net::transfer::Notices;
 
 /// The extended header that an InfiniBand acknowledgement adds.
 const ACKNOWLEDGEMENT: u32 = 4;
 
 struct Connection {
+    /// The route of data packets.
     out: u32,
+    /// The route of answers.
     back: u32,
     lane: u8,
+    /// How many packets that will be answered have not been yet.
     unanswered: u32,
 }
 
+/// A protocol that holds a sender back until the receiver has answered.
 pub(super) struct Acknowledged {
+    /// Whether each packet is answered, and not only the last of a message.
     every_packet: bool,
     window: u32,
     answer_bytes: u32,
@@ -44,8 +49,8 @@ impl Acknowledged {
 
 impl Transport for Acknowledged {
     fn open(&mut self, fabric: &mut Fabric<'_>, from: u32, to: u32, port: u8) {
-        let (out, back) =
-            (fabric.route_between(from, to, port), fabric.route_between(to, from, port));
+        let out = fabric.route_between(from, to, port);
+        let back = fabric.route_between(to, from, port);
         self.connections.push(Connection { out, back, lane: fabric.lane_to(to), unanswered: 0 });
     }
 

@@ -9,13 +9,12 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use super::PacketCounts;
-use crate::machine::{Network, Protocol};
-use crate::net::Link;
-use crate::net::links::Hop;
+use crate::machine::{Machine, Network, Protocol};
+use crate::net::links::{Hop, Link};
+use crate::prediction::PacketCounts;
 use crate::queue::Queue;
 use crate::slab::Slab;
-use crate::{Machine, Time};
+use crate::units::Time;
 
 /// Buffers are granted in blocks of this many bytes.
 const BLOCK: u64 = 64;
@@ -54,7 +53,7 @@ pub(super) enum Signal {
 }
 
 /// A packet on its way.
-struct Moving {
+struct PacketInFlight {
     packet: Packet,
     /// The position in its route of the channel that it wants next.
     hop: u32,
@@ -64,7 +63,7 @@ struct Moving {
 
 /// A lane of a channel.
 #[derive(Clone, Copy)]
-struct Place {
+struct LaneId {
     channel: u32,
     lane: u32,
 }
@@ -75,9 +74,10 @@ enum Event {
     /// A channel has sent a packet, which came from this input buffer and took so many blocks.
     Free {
         channel: u32,
-        left: Option<(Place, u32)>,
+        left: Option<(LaneId, u32)>,
     },
-    Credit(Place, u32),
+    /// A sender learns that so many blocks are free at the far end of a lane.
+    Credit(LaneId, u32),
     Launched {
         stream: u32,
         number: u64,
@@ -86,6 +86,7 @@ enum Event {
     Alarm(u32),
 }
 
+/// One of the queues of a channel.
 #[derive(Default)]
 struct Lane {
     /// The packets that ask for the channel.
@@ -96,6 +97,7 @@ struct Lane {
     buffered: VecDeque<u32>,
 }
 
+/// One direction of a link, with its queues.
 struct Channel {
     link: Link,
     picos_per_byte: f64,
@@ -104,12 +106,14 @@ struct Channel {
     lanes: Vec<Lane>,
     /// The lane whose turn it is, and the bytes left of that turn.
     turn: (usize, u64),
+    /// The bytes of the packets that ask for it.
     queued: u64,
     carried: u64,
     /// The time at which a token bucket would be full again.
     refilled: Time,
 }
 
+/// The links and switches of a network, with the packets in them.
 pub(super) struct Fabric<'a> {
     pub(super) now: Time,
     pub(super) counts: PacketCounts,
@@ -118,7 +122,7 @@ pub(super) struct Fabric<'a> {
     /// The bytes in each lane's turn. Each virtual lane is two of these: see [`Hop`].
     turns: Vec<u64>,
     queue: Queue<Event>,
-    moving: Slab<Moving>,
+    moving: Slab<PacketInFlight>,
     channels: Vec<Channel>,
     channel_of: FxHashMap<Link, u32>,
     /// Channels, each with its class of buffer.
@@ -129,7 +133,9 @@ impl<'a> Fabric<'a> {
     pub(super) fn new(machine: &'a Machine, network: &'a Network) -> Self {
         let mut weights = if network.lanes.is_empty() { vec![1] } else { network.lanes.clone() };
         // RapidIO sends responses at a higher priority than requests.
-        weights.extend((network.protocol == Some(Protocol::Rapidio)).then_some(255));
+        if network.protocol == Some(Protocol::Rapidio) {
+            weights.push(255);
+        }
         let (mtu, header) = network.framing();
         Self {
             now: Time::ZERO,
@@ -170,7 +176,7 @@ impl<'a> Fabric<'a> {
     }
 
     pub(super) fn route(&mut self, hops: &[Hop]) -> u32 {
-        let route = hops.iter().map(|&(link, class)| (self.channel(link), class)).collect();
+        let route = hops.iter().map(|hop| (self.channel(hop.link), hop.class)).collect();
         self.routes.push(route);
         self.routes.len() as u32 - 1
     }
@@ -213,7 +219,7 @@ impl<'a> Fabric<'a> {
 
     /// Puts a packet at the start of its route.
     pub(super) fn inject(&mut self, packet: Packet) {
-        let id = self.moving.insert(Moving { packet, hop: 0, tail: self.now });
+        let id = self.moving.insert(PacketInFlight { packet, hop: 0, tail: self.now });
         self.ask(id);
     }
 
@@ -227,8 +233,8 @@ impl<'a> Fabric<'a> {
 
     /// Handles the next event, and returns what a stream should hear of it.
     pub(super) fn advance(&mut self) -> Option<(u32, Signal)> {
-        let event;
-        (self.now, event) = self.queue.pop()?;
+        let (now, event) = self.queue.pop()?;
+        self.now = now;
         match event {
             Event::Reach(id) => return self.reach(id),
             Event::Launched { stream, number, until } => {
@@ -256,18 +262,18 @@ impl<'a> Fabric<'a> {
         None
     }
 
-    fn lane(&mut self, place: Place) -> &mut Lane {
+    fn lane(&mut self, place: LaneId) -> &mut Lane {
         &mut self.channels[place.channel as usize].lanes[place.lane as usize]
     }
 
     /// The lane that a packet uses at position `hop` of its route.
-    fn place(&self, packet: &Packet, hop: u32) -> Option<Place> {
+    fn place(&self, packet: &Packet, hop: u32) -> Option<LaneId> {
         let &(channel, class) = self.routes[packet.route as usize].get(hop as usize)?;
-        Some(Place { channel, lane: u32::from(2 * packet.lane + class) })
+        Some(LaneId { channel, lane: u32::from(2 * packet.lane + class) })
     }
 
     fn reach(&mut self, id: u32) -> Option<(u32, Signal)> {
-        let Moving { packet, hop, .. } = self.moving[id];
+        let PacketInFlight { packet, hop, .. } = self.moving[id];
         let (Some(came), Some(next)) = (self.place(&packet, hop - 1), self.place(&packet, hop))
         else {
             self.moving.remove(id);
@@ -291,7 +297,7 @@ impl<'a> Fabric<'a> {
 
     /// Has a packet ask for its next channel.
     fn ask(&mut self, id: u32) {
-        let Moving { packet, hop, .. } = self.moving[id];
+        let PacketInFlight { packet, hop, .. } = self.moving[id];
         if let Some(place) = self.place(&packet, hop) {
             self.lane(place).asking.push_back(id);
             self.channels[place.channel as usize].queued += u64::from(packet.bytes);
@@ -327,14 +333,15 @@ impl<'a> Fabric<'a> {
     }
 
     fn transmit(&mut self, index: u32, id: u32) {
-        let Moving { packet, hop, tail } = self.moving[id];
+        let PacketInFlight { packet, hop, tail } = self.moving[id];
         let input = hop
             .checked_sub(1)
             .filter(|_| self.uses_credits())
             .and_then(|hop| self.place(&packet, hop));
         let last = self.place(&packet, hop + 1).is_none();
-        let (now, bytes, channel) =
-            (self.now, u64::from(packet.bytes), &mut self.channels[index as usize]);
+        let now = self.now;
+        let bytes = u64::from(packet.bytes);
+        let channel = &mut self.channels[index as usize];
         channel.busy = true;
         channel.queued -= bytes;
         channel.carried += bytes;
@@ -347,7 +354,7 @@ impl<'a> Fabric<'a> {
         // A packet that cuts through a switch cannot end before its own tail has come in.
         let end = sent.max(tail);
         let whole = last || self.network.protocol == Some(Protocol::Tcp);
-        self.moving[id] = Moving { packet, hop: hop + 1, tail: end + channel.delay };
+        self.moving[id] = PacketInFlight { packet, hop: hop + 1, tail: end + channel.delay };
         self.queue.push(if whole { end } else { now } + channel.delay, Event::Reach(id));
         if leaves_node && matches!(packet.kind, Kind::Data { .. }) {
             self.queue.push(

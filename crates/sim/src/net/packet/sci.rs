@@ -6,11 +6,12 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Transport;
 use super::fabric::{Fabric, Kind, Packet};
 use super::stream::Stream;
+use super::transport::Transport;
 use crate::machine::Network;
-use crate::net::{Link, Notices};
+use crate::net::links::{Hop, Link};
+use crate::net::transfer::Notices;
 
 const ECHO_BYTES: u32 = 8;
 /// The standard lets a node have this many requests outstanding.
@@ -31,10 +32,12 @@ struct Connection {
     kept: u32,
 }
 
+/// The connections of an SCI torus, and the queues in its nodes.
 pub(super) struct Sci<'a> {
     network: &'a Network,
-    /// How many packets a queue has room for, and how many each holds.
+    /// How many packets a queue has room for.
     room: u64,
+    /// How many packets each queue holds.
     held: FxHashMap<Link, u64>,
     connections: Vec<Connection>,
 }
@@ -49,8 +52,10 @@ impl<'a> Sci<'a> {
 
 impl Transport for Sci<'_> {
     fn open(&mut self, fabric: &mut Fabric<'_>, from: u32, to: u32, port: u8) {
-        let (mut legs, mut node, mut stride) = (Vec::new(), from, 1);
-        let mut hops = vec![(Link::Out { node, port }, 0)];
+        let mut legs = Vec::new();
+        let mut node = from;
+        let mut stride = 1;
+        let mut hops = vec![Hop::from(Link::Out { node, port })];
         for &extent in &self.network.shape {
             let next = node - node / stride % extent * stride + to / stride % extent * stride;
             if next != node {
@@ -60,14 +65,15 @@ impl Transport for Sci<'_> {
                 legs.push(Leg {
                     route: fabric.route(&hops),
                     echo: Some(fabric.route(&round)),
-                    queue: hops[0].0,
+                    queue: hops[0].link,
                 });
                 hops.clear();
             }
-            (node, stride) = (next, stride * extent);
+            node = next;
+            stride *= extent;
         }
         let queue = Link::In { node, port };
-        legs.push(Leg { route: fabric.route(&[(queue, 0)]), echo: None, queue });
+        legs.push(Leg { route: fabric.route(&[queue.into()]), echo: None, queue });
         self.connections.push(Connection { legs, kept: 0 });
     }
 

@@ -3,9 +3,9 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use super::fabric::{Kind, Packet};
-use crate::Time;
 use crate::machine::Network;
-use crate::net::{Notice, Notices, Transfer};
+use crate::net::transfer::{Notice, Notices, Transfer};
+use crate::units::Time;
 
 struct Message {
     transfer: Transfer,
@@ -13,27 +13,39 @@ struct Message {
     end: u64,
 }
 
+/// The packets that one rank sends to another.
 pub(super) struct Stream {
     pub(super) id: u32,
     mtu: u64,
     header: u64,
     /// The messages that have not wholly arrived.
     messages: VecDeque<Message>,
-    /// How many packets there are so far, and the number of the next to send.
+    /// How many packets there are so far.
     pub(super) total: u64,
+    /// The number of the next packet to send.
     pub(super) next: u64,
     /// How many packets wait to leave the node. Keeping it to one shares a port among connections.
     pub(super) waiting: u32,
-    /// How many packets have arrived with no gap, and the ones that came after a gap.
+    /// How many packets have arrived with no gap.
     pub(super) received: u64,
+    /// The packets that came after a gap.
     early: BTreeSet<u64>,
 }
 
 impl Stream {
     pub(super) fn new(id: u32, network: &Network) -> Self {
         let (mtu, header) = network.framing();
-        let (messages, early) = (VecDeque::new(), BTreeSet::new());
-        Self { id, mtu, header, messages, total: 0, next: 0, waiting: 0, received: 0, early }
+        Self {
+            id,
+            mtu,
+            header,
+            messages: VecDeque::new(),
+            total: 0,
+            next: 0,
+            waiting: 0,
+            received: 0,
+            early: BTreeSet::new(),
+        }
     }
 
     /// Adds a message, and returns the number of its packets.
@@ -59,17 +71,19 @@ impl Stream {
         let ended = self.ended_by(number).map(|index| self.messages[index].transfer.bytes);
         let data =
             ended.map_or(self.mtu, |bytes| bytes - bytes.saturating_sub(1) / self.mtu * self.mtu);
-        let (kind, bytes) =
-            (Kind::Data { urgent: ended.is_some() }, (data + self.header).max(1) as u32);
+        let kind = Kind::Data { urgent: ended.is_some() };
+        let bytes = (data + self.header).max(1) as u32;
         Packet { stream: self.id, number, kind, bytes, route, lane }
     }
 
     /// The next packet, which the caller sends.
     pub(super) fn take(&mut self, route: u32, lane: u8) -> Packet {
-        (self.next, self.waiting) = (self.next + 1, self.waiting + 1);
+        self.next += 1;
+        self.waiting += 1;
         self.packet(self.next - 1, route, lane)
     }
 
+    /// Notes that packet `number` has begun to leave its node, and will have left by `until`.
     pub(super) fn launched(&mut self, number: u64, until: Time, out: &mut Notices) {
         self.waiting -= 1;
         if let Some(Message { transfer, .. }) =
@@ -83,7 +97,9 @@ impl Stream {
     /// Takes in a data packet. Returns whether it was the expected one, with none ahead of it.
     pub(super) fn accept(&mut self, number: u64, now: Time, out: &mut Notices) -> bool {
         if number != self.received {
-            self.early.extend((number > self.received).then_some(number));
+            if number > self.received {
+                self.early.insert(number);
+            }
             return false;
         }
         let no_gap = self.early.is_empty();

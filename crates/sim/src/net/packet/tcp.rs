@@ -1,12 +1,12 @@
 //! TCP Reno (RFC 5681), with RFC 6582's handling of several losses in one window and RFC 6298's
 //! timer. Windows are counted in segments, and connections are already open.
 
-use super::Transport;
 use super::fabric::{Fabric, Kind, Packet};
 use super::stream::Stream;
-use crate::Time;
+use super::transport::Transport;
 use crate::machine::Network;
-use crate::net::Notices;
+use crate::net::transfer::Notices;
+use crate::units::Time;
 
 /// RFC 6928.
 const INITIAL_WINDOW: f64 = 10.0;
@@ -19,8 +19,11 @@ const FIRST_TIMEOUT: Time = Time(1_000_000_000_000);
 /// The sender's idea of what the network can hold.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Reno {
+    /// How many segments may be unacknowledged.
     pub(super) window: f64,
+    /// The window at which slow start ends.
     threshold: f64,
+    /// How many acknowledgements in a row have said nothing new.
     duplicates: u32,
     /// In fast recovery, until this many segments are acknowledged.
     recovering: Option<u64>,
@@ -52,10 +55,14 @@ impl Reno {
                 self.window = (self.window - new + 1.0).max(1.0);
                 return true;
             }
-            Some(_) => (self.window, self.recovering) = (self.threshold, None),
+            Some(_) => {
+                self.window = self.threshold;
+                self.recovering = None;
+            }
             None if self.duplicates == 3 && acked >= self.recovered => {
                 self.lost(sent - acked, sent);
-                (self.window, self.recovering) = (self.threshold + 3.0, Some(sent));
+                self.window = self.threshold + 3.0;
+                self.recovering = Some(sent);
                 return true;
             }
             None if self.window < self.threshold => self.window += new.min(2.0),
@@ -66,28 +73,35 @@ impl Reno {
 
     fn lost(&mut self, in_flight: u64, sent: u64) {
         self.threshold = (in_flight as f64 / 2.0).max(2.0);
-        (self.window, self.recovering, self.recovered) = (1.0, None, sent);
+        self.window = 1.0;
+        self.recovering = None;
+        self.recovered = sent;
     }
 }
 
 struct Connection {
+    /// The route of segments.
     out: u32,
+    /// The route of acknowledgements.
     back: u32,
     lane: u8,
     reno: Reno,
-    /// How many segments are acknowledged, and how many have ever been sent.
+    /// How many segments are acknowledged.
     acked: u64,
+    /// How many segments have ever been sent.
     sent: u64,
     /// The segment whose round trip is being timed, and when it was sent.
     timed: Option<(u64, Time)>,
     /// The smoothed round trip and its variation, in picoseconds.
     round_trip: Option<(f64, f64)>,
     timeout: Time,
-    /// When the timer runs out, and the earliest alarm that is set.
+    /// When the timer runs out.
     deadline: Time,
+    /// The earliest alarm that is set.
     alarm: Option<Time>,
 }
 
+/// Every TCP connection of a network.
 pub(super) struct Tcp<'a> {
     network: &'a Network,
     random: fastrand::Rng,
@@ -121,9 +135,11 @@ impl Connection {
             self.deadline = fabric.now + self.timeout;
         }
         stream.next = stream.next.max(acked);
-        if self.reno.acknowledged(std::mem::replace(&mut self.acked, acked), acked, self.sent) {
+        let before = std::mem::replace(&mut self.acked, acked);
+        if self.reno.acknowledged(before, acked, self.sent) {
             fabric.counts.resent += 1;
-            (self.timed, stream.waiting) = (None, stream.waiting + 1);
+            self.timed = None;
+            stream.waiting += 1;
             fabric.inject(Packet {
                 kind: Kind::Data { urgent: true },
                 ..stream.packet(acked, self.out, self.lane)
@@ -203,7 +219,8 @@ impl Transport for Tcp<'_> {
         if tcp.acked < tcp.sent && tcp.deadline <= fabric.now {
             fabric.counts.timeouts += 1;
             tcp.reno.lost(tcp.sent - tcp.acked, tcp.sent);
-            (stream.next, tcp.timed) = (tcp.acked, None);
+            stream.next = tcp.acked;
+            tcp.timed = None;
             tcp.timeout = (tcp.timeout + tcp.timeout).min(FIRST_TIMEOUT.scaled(60.0));
             tcp.deadline = fabric.now + tcp.timeout;
         }

@@ -15,11 +15,20 @@ fn machine(network: &str) -> Machine {
 /// Starts transfers of (from, to, bytes) at once, and returns when each arrived, in seconds.
 fn run(machine: &Machine, transfers: &[(u32, u32, u64)]) -> (Vec<f64>, PacketCounts) {
     let network = machine.network.as_ref().unwrap();
-    let (mut packets, mut notices) = (Packets::new(machine, network).unwrap(), Vec::new());
+    let (mut packets, mut notices) = (PacketModel::new(machine, network).unwrap(), Vec::new());
     for (token, &(from, to, bytes)) in (0..).zip(transfers) {
         let path = Path::Network { from, to, port: 0 };
-        packets
-            .send(Time::ZERO, Transfer { token, path, connection: None, bytes, tell_sent: false });
+        packets.send(
+            Time::ZERO,
+            Transfer {
+                token,
+                path,
+                connection: None,
+                bytes,
+                load: Load::plain(bytes),
+                tell_sent: false,
+            },
+        );
     }
     while packets.next_time().is_some() {
         packets.advance(&mut notices);

@@ -4,51 +4,48 @@
 //! instructions. One instruction issues a cycle, until the window is full behind an unfinished load
 //! or every slot for a miss is taken. A trace shows no dependences, so all loads may overlap.
 
-mod accesses;
-mod bypass;
-
 use std::collections::VecDeque;
 
+use regatta_sim::machine::{Cache, LevelShape};
 use rustc_hash::FxHashMap;
-use serde::Serialize;
 
-use self::accesses::Kind;
-pub use self::accesses::{Accesses, Object};
-use self::bypass::Bypass;
-pub use self::bypass::Policy;
-use crate::machine::Cache;
+use crate::accesses::{Accesses, Kind};
+use crate::bypass::{Bypass, Policy};
 
 /// How many lines the buffer for accesses that bypass holds.
 const STREAM_LINES: u64 = 4;
-/// An instruction is a candidate for bypass if this share of the lines it comes to are in no cache,
-/// and if it has this share of all such misses.
+/// An instruction misses steadily if this share of the lines that it comes to are in no cache.
 const STEADY: f64 = 0.9;
+/// Only an instruction with this share of all such misses is worth trying to bypass.
 const NOTABLE: f64 = 0.01;
+/// The most instructions that are tried.
 const CANDIDATES: usize = 12;
 
 /// What one instruction's data accesses did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Use {
-    pub accesses: u64,
+pub(crate) struct Use {
+    pub(crate) accesses: u64,
     /// Accesses to another line than the instruction's last.
     moves: u64,
+    /// The line that it last accessed.
     line: u64,
     /// Accesses that went to memory.
-    pub misses: u64,
+    pub(crate) misses: u64,
 }
 
 /// What a program did under one policy.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Outcome {
-    pub cycles: u64,
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Outcome {
+    pub(crate) cycles: u64,
     /// The data accesses that missed each level.
-    pub misses: Vec<u64>,
+    pub(crate) misses: Vec<u64>,
     /// Those that went to memory and were not cached.
-    pub bypassed: u64,
-    #[serde(skip)]
-    pub uses: FxHashMap<u64, Use>,
+    pub(crate) bypassed: u64,
+    /// What each instruction did, by its address.
+    pub(crate) uses: FxHashMap<u64, Use>,
 }
 
+/// The lines that one level of cache holds.
 struct Level {
     /// Each set's lines, most recently used first.
     lines: Vec<u64>,
@@ -92,7 +89,8 @@ struct Core {
 
 impl Core {
     fn issue(&mut self, window: u64) {
-        (self.cycle, self.issued) = (self.cycle + 1, self.issued + 1);
+        self.cycle += 1;
+        self.issued += 1;
         while let Some((_, end)) = self.loads.pop_front_if(|load| load.0 + window <= self.issued) {
             self.cycle = self.cycle.max(end);
         }
@@ -102,21 +100,23 @@ impl Core {
         let Some(slot) = self.slots.iter_mut().min() else { return };
         self.cycle = self.cycle.max(*slot);
         *slot = self.cycle + latency;
-        self.loads.extend(load.then_some((self.issued, *slot)));
+        if load {
+            self.loads.push_back((self.issued, *slot));
+        }
     }
 }
 
 /// Runs `accesses` through `cache`.
-pub fn simulate(accesses: &Accesses, cache: &Cache, policy: &Policy) -> Outcome {
-    let level = |(bytes, ways, cycles): (u64, u32, u32)| {
-        Level::new(bytes / cache.line.0, ways, cycles.into())
-    };
+pub(crate) fn simulate(accesses: &Accesses, cache: &Cache, policy: &Policy) -> Outcome {
+    let level =
+        |LevelShape { bytes, ways, cycles }| Level::new(bytes / cache.line.0, ways, cycles.into());
     let mut levels: Vec<_> = cache.levels().map(level).collect();
     let mut instructions: Vec<_> = cache.levels().take(1).map(level).collect();
     let mut stream = Level::new(STREAM_LINES, STREAM_LINES as u32, 0);
     let mut core = Core { slots: vec![0; cache.overlap as usize], ..Core::default() };
     let mut outcome = Outcome { misses: vec![0; levels.len()], ..Outcome::default() };
-    let (mut bypass, mut pc) = (Bypass::new(policy), 0);
+    let mut bypass = Bypass::new(policy);
+    let mut pc = 0;
     for (kind, address, size) in accesses.iter() {
         let lines = (address / cache.line.0, (address + size - 1) / cache.line.0);
         if kind == Kind::Instruction || accesses.instructions == 0 {
@@ -124,10 +124,11 @@ pub fn simulate(accesses: &Accesses, cache: &Cache, policy: &Policy) -> Outcome 
         }
         if kind == Kind::Instruction {
             pc = address;
-            let _ = instructions
-                .iter_mut()
-                .chain(&mut levels[1..])
-                .any(|level| level.access(lines, true));
+            for level in instructions.iter_mut().chain(&mut levels[1..]) {
+                if level.access(lines, true) {
+                    break;
+                }
+            }
             continue;
         }
         let round = bypass.goes_round(pc, address);
@@ -137,7 +138,9 @@ pub fn simulate(accesses: &Accesses, cache: &Cache, policy: &Policy) -> Outcome 
         } else {
             levels.iter_mut().position(|level| level.access(lines, !round))
         };
-        outcome.misses.iter_mut().take(hit.unwrap_or(usize::MAX)).for_each(|misses| *misses += 1);
+        for misses in outcome.misses.iter_mut().take(hit.unwrap_or(usize::MAX)) {
+            *misses += 1;
+        }
         let load = kind == Kind::Load;
         match hit {
             Some(0) => {}
@@ -161,17 +164,19 @@ pub fn simulate(accesses: &Accesses, cache: &Cache, policy: &Policy) -> Outcome 
 
 /// The instructions whose bypass saves time: of those that steadily miss in `plain`, which is the
 /// outcome with no bypass, each in turn is kept if it helps.
-pub fn worth_bypassing(accesses: &Accesses, cache: &Cache, plain: &Outcome) -> Vec<u64> {
+pub(crate) fn worth_bypassing(accesses: &Accesses, cache: &Cache, plain: &Outcome) -> Vec<u64> {
     let all = plain.misses.last().map_or(0.0, |&misses| misses as f64);
     let steady = |used: &Use| used.misses as f64 >= (STEADY * used.moves as f64).max(NOTABLE * all);
     let mut candidates: Vec<_> = plain.uses.iter().filter(|(_, used)| steady(used)).collect();
     candidates.sort_by_key(|&(pc, used)| (std::cmp::Reverse(used.misses), pc));
-    let (mut chosen, mut best) = (Vec::new(), plain.cycles);
+    let mut chosen = Vec::new();
+    let mut best = plain.cycles;
     for (&pc, _) in candidates.into_iter().take(CANDIDATES) {
         let trial = [&chosen[..], &[pc]].concat();
         let cycles = simulate(accesses, cache, &Policy::Static(trial.clone())).cycles;
         if cycles < best {
-            (chosen, best) = (trial, cycles);
+            chosen = trial;
+            best = cycles;
         }
     }
     chosen
@@ -182,7 +187,7 @@ mod tests {
     use super::*;
 
     fn trace(lines: impl IntoIterator<Item = String>) -> Accesses {
-        Accesses::read(lines.into_iter().collect::<String>().as_bytes()).unwrap()
+        Accesses::read(lines.into_iter().collect::<String>().as_bytes(), "test").unwrap()
     }
 
     /// Loads from a 256 KiB table, which fits the second level, and from memory that is never reused.

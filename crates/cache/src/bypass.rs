@@ -11,7 +11,8 @@ const PROBE_EVERY: u8 = 8;
 
 /// A way to choose the accesses that bypass.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Policy {
+pub(crate) enum Policy {
+    /// None of them.
     None,
     /// Those of the instructions at these addresses.
     Static(Vec<u64>),
@@ -23,23 +24,40 @@ pub enum Policy {
     Recovering,
 }
 
+impl Policy {
+    /// What the manual calls it.
+    pub(crate) fn name(&self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Static(_) => "static",
+            Self::ByInstruction => "by-instruction",
+            Self::ByAddress => "by-address",
+            Self::Recovering => "recovering",
+        }
+    }
+}
+
+/// What a bypass table knows of one instruction or region.
 #[derive(Clone, Copy, Default)]
 struct Entry {
+    /// The instruction's address, or the region's number.
     key: u64,
     /// The line that it last touched. Hits on that say nothing about reuse.
     line: u64,
     score: u8,
     marked: bool,
+    /// Counts accesses up to [`PROBE_EVERY`].
     turn: u8,
 }
 
-pub(super) struct Bypass<'a> {
+/// A policy, with the table that it keeps.
+pub(crate) struct Bypass<'a> {
     policy: &'a Policy,
     table: Vec<Entry>,
 }
 
 impl<'a> Bypass<'a> {
-    pub(super) fn new(policy: &'a Policy) -> Self {
+    pub(crate) fn new(policy: &'a Policy) -> Self {
         Self { policy, table: vec![Entry::default(); ENTRIES] }
     }
 
@@ -52,7 +70,7 @@ impl<'a> Bypass<'a> {
         entry
     }
 
-    pub(super) fn goes_round(&mut self, pc: u64, address: u64) -> bool {
+    pub(crate) fn goes_round(&mut self, pc: u64, address: u64) -> bool {
         match self.policy {
             Policy::None => false,
             Policy::Static(chosen) => chosen.contains(&pc),
@@ -66,7 +84,7 @@ impl<'a> Bypass<'a> {
     }
 
     /// Notes whether an access to `line` went to memory.
-    pub(super) fn learn(&mut self, pc: u64, address: u64, line: u64, missed: bool) {
+    pub(crate) fn learn(&mut self, pc: u64, address: u64, line: u64, missed: bool) {
         let recovers = *self.policy == Policy::Recovering;
         let entry = self.entry(pc, address);
         if std::mem::replace(&mut entry.line, line) != line {

@@ -5,56 +5,61 @@ use std::ffi::OsString;
 use std::io::{self, BufReader};
 use std::os::fd::AsRawFd;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 
-use anyhow::{Context, anyhow, ensure};
-use regatta_sim::cache::Accesses;
 use rustix::io::{FdFlags, fcntl_setfd};
 
-/// Runs `command` in `folder`. Its own output goes to standard error.
-pub(super) fn run(command: &[OsString], folder: &Path) -> anyhow::Result<Accesses> {
-    let (log, writer) = io::pipe()?;
-    fcntl_setfd(&writer, FdFlags::empty())?;
-    // The second -v makes Valgrind say where it loads each object.
+use crate::accesses::Accesses;
+use crate::error::Error;
+
+/// The second `-v` makes Valgrind say where it loads each object.
+const FLAGS: [&str; 6] = [
+    "--tool=lackey",
+    "--trace-mem=yes",
+    "--basic-counts=no",
+    "--child-silent-after-fork=yes",
+    "-v",
+    "-v",
+];
+
+/// Runs `command` in `folder`, and gives its addresses and how it ended. Its own output goes to
+/// standard error.
+pub fn run(command: &[OsString], folder: &Path) -> Result<(Accesses, ExitStatus), Error> {
+    let failed = |cause| Error::NoValgrind { folder: folder.to_owned(), cause };
+    let (log, writer) = io::pipe().map_err(failed)?;
+    fcntl_setfd(&writer, FdFlags::empty()).map_err(|errno| failed(errno.into()))?;
     let mut valgrind = Command::new("valgrind")
-        .args([
-            "--tool=lackey",
-            "--trace-mem=yes",
-            "--basic-counts=no",
-            "--child-silent-after-fork=yes",
-            "-v",
-            "-v",
-        ])
-        .args([format!("--log-fd={}", writer.as_raw_fd()).as_str(), "--"])
+        .args(FLAGS)
+        .arg(format!("--log-fd={}", writer.as_raw_fd()))
+        .arg("--")
         .args(command)
         .current_dir(folder)
         .stdout(io::stderr())
         .spawn()
-        .with_context(|| {
-            format!("cannot run valgrind in {}; is it installed?", folder.display())
-        })?;
+        .map_err(failed)?;
     drop(writer);
-    let accesses = Accesses::read(BufReader::with_capacity(1 << 16, log));
+    let accesses = Accesses::read(BufReader::with_capacity(1 << 16, log), "valgrind's output");
     if accesses.is_err() {
-        valgrind.kill()?;
+        valgrind.kill().map_err(failed)?;
     }
-    let status = valgrind.wait()?;
-    let accesses =
-        accesses.map_err(|(line, cause)| anyhow!("line {line} from valgrind: {cause}"))?;
-    ensure!(accesses.data() > 0, "valgrind could not run the program ({status})");
-    if !status.success() {
-        crate::say(&format!("warning: the program failed ({status})"));
+    let status = valgrind.wait().map_err(failed)?;
+    let accesses = accesses?;
+    if accesses.data() == 0 {
+        return Err(Error::NothingRan(status));
     }
-    Ok(accesses)
+    Ok((accesses, status))
 }
 
 /// Names each instruction as well as can be: by source line, by object and offset, or by address.
-pub(super) fn places(accesses: &Accesses, pcs: &[u64]) -> BTreeMap<u64, String> {
-    let (mut places, mut by_object) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+pub(crate) fn places(accesses: &Accesses, pcs: &[u64]) -> BTreeMap<u64, String> {
+    let mut places = BTreeMap::new();
+    let mut by_object = BTreeMap::<_, Vec<_>>::new();
     for &pc in pcs {
         match accesses.locate(pc) {
             Some((object, offset)) => by_object.entry(object).or_default().push((pc, offset)),
-            None => _ = places.insert(pc, format!("{pc:#x}")),
+            None => {
+                places.insert(pc, format!("{pc:#x}"));
+            }
         }
     }
     for (object, instructions) in by_object {

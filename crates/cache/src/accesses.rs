@@ -1,6 +1,10 @@
 //! Address traces: the output of Valgrind's lackey, Dinero's `din`, or one address a line.
 
-use std::io::{BufRead, Read};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use crate::error::{BadLine, Error};
 
 /// The most accesses that are kept, at 8 bytes each.
 const MAX_ACCESSES: usize = 1 << 29;
@@ -8,7 +12,7 @@ const MAX_LINE: u64 = 64 << 10;
 const MAX_SIZE: u64 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Instruction,
     Load,
     Store,
@@ -16,11 +20,12 @@ pub(super) enum Kind {
 
 /// A program or library that Valgrind said it had loaded.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Object {
-    pub path: String,
-    /// Where its code starts in the file's own addresses, and where it was put.
-    pub linked_at: u64,
-    pub loaded_at: u64,
+struct Object {
+    path: String,
+    /// Where its code starts in the file's own addresses.
+    linked_at: u64,
+    /// Where its code was put.
+    loaded_at: u64,
 }
 
 /// A program's instructions and data accesses, in order.
@@ -28,8 +33,9 @@ pub struct Object {
 pub struct Accesses {
     /// The low 52 bits of the address, 10 bits of size and 2 of kind.
     packed: Vec<u64>,
+    /// How many of the accesses fetch an instruction.
     pub instructions: u64,
-    pub objects: Vec<Object>,
+    objects: Vec<Object>,
     /// The object whose addresses Valgrind gives next.
     loading: String,
 }
@@ -39,33 +45,40 @@ fn hex(word: &str) -> Option<u64> {
 }
 
 impl Accesses {
-    /// Reads a trace. An error gives the line's number and what is wrong with it.
-    pub fn read(mut from: impl BufRead) -> Result<Self, (usize, String)> {
-        let (mut accesses, mut line) = (Self::default(), Vec::new());
-        for number in 1.. {
-            line.clear();
-            match from.by_ref().take(MAX_LINE).read_until(b'\n', &mut line) {
+    /// Reads the file at `path`.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let file =
+            File::open(path).map_err(|cause| Error::Unreadable { path: path.into(), cause })?;
+        Self::read(BufReader::new(file), &path.display().to_string())
+    }
+
+    /// Reads a trace. `origin` says where it comes from, for errors.
+    pub fn read(mut from: impl BufRead, origin: &str) -> Result<Self, Error> {
+        let mut accesses = Self::default();
+        let mut bytes = Vec::new();
+        for line in 1.. {
+            bytes.clear();
+            let read = match from.by_ref().take(MAX_LINE).read_until(b'\n', &mut bytes) {
                 Ok(0) => break,
-                Ok(length) if length as u64 == MAX_LINE => {
-                    Err("the line is longer than 64 KiB".into())
-                }
+                Ok(length) if length as u64 == MAX_LINE => Err(BadLine::TooLong),
                 Ok(_) => accesses
-                    .line(String::from_utf8_lossy(&line).trim_start_matches('\u{feff}').trim()),
-                Err(cause) => Err(cause.to_string()),
-            }
-            .map_err(|cause| (number, cause))?;
+                    .line(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim()),
+                Err(cause) => Err(BadLine::Unreadable(cause)),
+            };
+            read.map_err(|cause| Error::Line { origin: origin.to_owned(), line, cause })?;
         }
         Ok(accesses)
     }
 
-    fn line(&mut self, line: &str) -> Result<(), String> {
+    fn line(&mut self, line: &str) -> Result<(), BadLine> {
         // Valgrind's messages. Those on unwinding tables have no prefix, but do have braces.
         if line.is_empty() || line.starts_with(['#', '=', '-', '*']) || line.contains('{') {
             self.remark(line);
             return Ok(());
         }
         let mut words = line.split([' ', '\t', ',', ';']).filter(|word| !word.is_empty());
-        let (first, second) = (words.next().unwrap_or_default(), words.next());
+        let first = words.next().unwrap_or_default();
+        let second = words.next();
         let kind = match (first, second) {
             (_, None) | ("L" | "l" | "M" | "m" | "R" | "r" | "0", _) => Some(Kind::Load),
             ("S" | "s" | "W" | "w" | "1", _) => Some(Kind::Store),
@@ -77,13 +90,10 @@ impl Accesses {
             .map_or(Some(1), |size| size.parse().ok().filter(|n| (1..=MAX_SIZE).contains(n)));
         let (Some(kind), Some(address), Some(size)) = (kind, hex(second.unwrap_or(first)), size)
         else {
-            let shown: String = line.chars().take(60).collect();
-            return Err(format!(
-                "expected I, L, S or M, a hexadecimal address and a size, found `{shown}`"
-            ));
+            return Err(BadLine::NoAccess(line.chars().take(60).collect()));
         };
         if self.packed.len() == MAX_ACCESSES {
-            return Err(format!("a trace may have at most {MAX_ACCESSES} lines"));
+            return Err(BadLine::TooMany(MAX_ACCESSES));
         }
         self.instructions += u64::from(kind == Kind::Instruction);
         self.packed.push(address << 12 | (size - 1) << 2 | kind as u64);
@@ -117,7 +127,7 @@ impl Accesses {
     }
 
     /// Each access, with its address and size.
-    pub(super) fn iter(&self) -> impl Iterator<Item = (Kind, u64, u64)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Kind, u64, u64)> {
         const KINDS: [Kind; 4] = [Kind::Instruction, Kind::Load, Kind::Store, Kind::Store];
         self.packed
             .iter()

@@ -1,0 +1,69 @@
+//! Builds and runs regatta's own microbenchmarks, which are in `probe.c`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+
+use crate::draft::{Calibrated, Draft, Known};
+use crate::error::Error;
+use crate::probe_output;
+
+const SOURCE: &str = include_str!("probe.c");
+
+/// The compiled microbenchmarks. They are deleted when this is dropped.
+pub struct Probe {
+    folder: TempDir,
+}
+
+impl Probe {
+    /// Compiles the microbenchmarks with the command `mpicc`, inside `folder`.
+    pub fn compile(mpicc: &str, folder: &Path) -> Result<Self, Error> {
+        let unwritable = |cause| Error::NoScratch { folder: folder.to_owned(), cause };
+        let scratch = tempfile::Builder::new().prefix(".regatta-calibrate").tempdir_in(folder);
+        let probe = Self { folder: scratch.map_err(unwritable)? };
+        let source = probe.folder.path().join("probe.c");
+        fs::write(&source, SOURCE).map_err(unwritable)?;
+        let words = shlex::split(mpicc).unwrap_or_default();
+        let (program, flags) =
+            words.split_first().ok_or_else(|| Error::NotACommand(mpicc.to_owned()))?;
+        let mut compiler = Command::new(program);
+        compiler.args(flags).args(["-O1", "-o"]).args([probe.program(), source]);
+        let status = compiler.status();
+        let status =
+            status.map_err(|cause| Error::NoCompiler { compiler: mpicc.to_owned(), cause })?;
+        if !status.success() {
+            return Err(Error::NotCompiled(mpicc.to_owned()));
+        }
+        Ok(probe)
+    }
+
+    fn program(&self) -> PathBuf {
+        self.folder.path().join("regatta-calibrate")
+    }
+
+    /// Runs the microbenchmarks as the last words of `launcher`, and makes a machine of their times.
+    /// With `storage`, they also time writes to files in that folder.
+    pub fn measure(
+        &self,
+        mut launcher: Command,
+        storage: Option<&Path>,
+        known: &Known,
+    ) -> Result<Calibrated, Error> {
+        let draft = Draft::new(known, "Measured by regatta calibrate.")?;
+        draft.check_given()?;
+        let scratch_in = |folder: &Path| {
+            let scratch = tempfile::Builder::new().prefix(".regatta-calibrate").tempdir_in(folder);
+            scratch.map_err(|cause| Error::NoScratch { folder: folder.to_owned(), cause })
+        };
+        let written = storage.map(scratch_in).transpose()?;
+        launcher.arg(self.program()).args(written.as_ref().map(TempDir::path));
+        let finished = launcher.stdin(Stdio::null()).stderr(Stdio::inherit()).output();
+        let finished = finished.map_err(Error::NotStarted)?;
+        if !finished.status.success() {
+            return Err(Error::ProbeFailed(finished.status));
+        }
+        probe_output::machine(&String::from_utf8_lossy(&finished.stdout), draft, known)
+    }
+}

@@ -1,0 +1,99 @@
+//! Algorithms that know of nodes. One member of each node is its *leader*. The others talk only to
+//! members on their own node, and only the leaders use the network.
+
+use regatta_trace::Collective;
+
+use super::communicator::{Communicator, Seat};
+use super::exchanges::Blocks;
+use super::plan::{Plan, Step};
+use super::rules::Choices;
+use crate::machine::Algorithm;
+
+/// One member's share of a collective that goes by node.
+pub(super) struct NodePlan<'a> {
+    pub(super) choices: &'a Choices<'a>,
+    pub(super) communicator: &'a Communicator<'a>,
+    pub(super) own: Seat,
+    /// The root leads its own node, and the first member leads each other node.
+    pub(super) root: Seat,
+    pub(super) steps: &'a mut Vec<Step>,
+}
+
+impl NodePlan<'_> {
+    /// Adds the steps of a collective whose blocks are `bytes` each.
+    pub(super) fn collective(&mut self, kind: Collective, bytes: u64) {
+        match kind {
+            Collective::Barrier => {
+                self.within_node().up(Algorithm::Binomial, |_| 0, false);
+                self.among_leaders(kind, 0, |plan, algorithm| plan.barrier(algorithm));
+                self.within_node().down(Algorithm::Binomial, |_| 0);
+            }
+            Collective::Bcast => {
+                self.among_leaders(kind, bytes, |plan, algorithm| plan.bcast(algorithm, bytes));
+                self.bcast_within_node(bytes);
+            }
+            Collective::Reduce => {
+                self.reduce_within_node(bytes);
+                self.among_leaders(kind, bytes, |plan, algorithm| plan.reduce(algorithm, bytes));
+            }
+            Collective::Allreduce => {
+                self.reduce_within_node(bytes);
+                self.among_leaders(kind, bytes, |plan, algorithm| plan.allreduce(algorithm, bytes));
+                self.bcast_within_node(bytes);
+            }
+            _ => self.allgather(bytes),
+        }
+    }
+
+    fn allgather(&mut self, bytes: u64) {
+        self.within_node().up(Algorithm::Binomial, |members| bytes.saturating_mul(members), false);
+        let total = bytes.saturating_mul(self.communicator.size() as u64);
+        let of_node = total / self.communicator.by_node.len() as u64;
+        self.among_leaders(Collective::Allgather, of_node, |plan, _| {
+            plan.allgather(Algorithm::Doubling, Blocks::Equal(of_node));
+        });
+        self.bcast_within_node(total);
+    }
+
+    fn reduce_within_node(&mut self, bytes: u64) {
+        let choices = self.choices;
+        let mut plan = self.within_node();
+        plan.reduce(choices.ignoring_nodes(Collective::Reduce, plan.size, bytes), bytes);
+    }
+
+    fn bcast_within_node(&mut self, bytes: u64) {
+        self.within_node().bcast(Algorithm::Binomial, bytes);
+    }
+
+    /// The leader's index among the members of the node with index `node`.
+    fn leader_of(&self, node: u32) -> u32 {
+        if node == self.root.node { self.root.position_on_node } else { 0 }
+    }
+
+    fn within_node(&mut self) -> Plan<'_> {
+        let neighbours = &self.communicator.by_node[self.own.node as usize];
+        let leader = self.leader_of(self.own.node);
+        let mut plan = Plan::new(neighbours, self.own.position_on_node, leader, self.steps);
+        plan.segment = self.choices.segment();
+        plan
+    }
+
+    /// If this member is a leader, has `body` add its steps with the library's algorithm.
+    fn among_leaders(
+        &mut self,
+        kind: Collective,
+        bytes: u64,
+        body: impl FnOnce(&mut Plan<'_>, Algorithm),
+    ) {
+        if self.own.position_on_node != self.leader_of(self.own.node) {
+            return;
+        }
+        let nodes = (0..).zip(&self.communicator.by_node);
+        let leaders: Vec<_> =
+            nodes.map(|(node, ranks)| ranks[self.leader_of(node) as usize]).collect();
+        let mut plan = Plan::new(&leaders, self.own.node, self.root.node, self.steps);
+        plan.segment = self.choices.segment();
+        let algorithm = self.choices.ignoring_nodes(kind, plan.size, bytes);
+        body(&mut plan, algorithm);
+    }
+}

@@ -1,0 +1,110 @@
+//! Algorithms that pass data between a root and the other members, through a tree.
+
+use std::ops::Range;
+
+use super::plan::Plan;
+use crate::cost::Crowding;
+use crate::machine::Algorithm;
+
+/// Segments are made larger where there would be more, since more would hardly change the time.
+const MAX_SEGMENTS: u64 = 32;
+
+/// One member's place in a tree.
+struct Family {
+    parent: Option<u32>,
+    children: Vec<Child>,
+}
+
+struct Child {
+    member: u32,
+    /// How many members lie in its subtree. Only linear and binomial trees, which gathers and
+    /// scatters use, count beyond the child itself.
+    subtree: u64,
+}
+
+impl Plan<'_> {
+    fn family(&self, shape: Algorithm) -> Family {
+        let me = self.me;
+        let with = |parent, children: Range<u32>| {
+            let present = children.filter(|&member| member < self.size);
+            Family {
+                parent,
+                children: present.map(|member| Child { member, subtree: 1 }).collect(),
+            }
+        };
+        match shape {
+            Algorithm::Linear if me == 0 => with(None, 1..self.size),
+            Algorithm::Linear => with(Some(0), 0..0),
+            Algorithm::Chain => with(me.checked_sub(1), me + 1..me + 2),
+            Algorithm::Binary => with(me.checked_sub(1).map(|m| m / 2), 2 * me + 1..2 * me + 3),
+            Algorithm::Quaternary => self.family_by_digits(4),
+            _ => self.family_by_digits(2),
+        }
+    }
+
+    /// The place in a tree where a member's parent is itself with its last nonzero digit cleared.
+    fn family_by_digits(&self, radix: u32) -> Family {
+        let mut children = Vec::new();
+        let mut stride = 1;
+        while stride < self.size && self.me.is_multiple_of(stride * radix) {
+            for digit in 1..radix {
+                let member = self.me + digit * stride;
+                if member < self.size {
+                    children.push(Child { member, subtree: stride.min(self.size - member).into() });
+                }
+            }
+            stride *= radix;
+        }
+        children.reverse();
+        let parent = (self.me > 0).then(|| self.me - self.me % (stride * radix));
+        Family { parent, children }
+    }
+
+    /// Passes data from the root to the leaves. `bytes` is what goes to a subtree of a given size.
+    pub(super) fn down(&mut self, shape: Algorithm, bytes: impl Fn(u64) -> u64) {
+        let Family { parent, children } = self.family(shape);
+        self.crowd(Crowding::tree(bytes(1)));
+        self.round(parent, []);
+        let sends = children.into_iter().map(|child| (child.member, bytes(child.subtree)));
+        if shape != Algorithm::Binomial {
+            return self.round([], sends);
+        }
+        // The largest subtree goes first, and does not share the link with the others.
+        for send in sends {
+            self.round([], [send]);
+        }
+    }
+
+    /// Passes data from the leaves to the root. With `combines`, each member reduces what it gets.
+    pub(super) fn up(&mut self, shape: Algorithm, bytes: impl Fn(u64) -> u64, combines: bool) {
+        let Family { parent, children } = self.family(shape);
+        self.crowd(Crowding::tree(bytes(1)));
+        self.round(children.iter().rev().map(|child| child.member), []);
+        if combines {
+            self.combine(bytes(1).saturating_mul(children.len() as u64));
+        }
+        let subtree = 1 + children.iter().map(|child| child.subtree).sum::<u64>();
+        self.round([], parent.map(|parent| (parent, bytes(subtree))));
+    }
+
+    /// Broadcasts `bytes` through a tree, passing each segment on while the next comes in.
+    pub(super) fn pipeline_down(&mut self, shape: Algorithm, bytes: u64) {
+        for segment in self.segments(bytes) {
+            self.down(shape, |_| segment);
+        }
+    }
+
+    /// Reduces `bytes` through a tree, passing each segment on while the next comes in.
+    pub(super) fn pipeline_up(&mut self, shape: Algorithm, bytes: u64) {
+        for segment in self.segments(bytes) {
+            self.up(shape, |_| segment, true);
+        }
+    }
+
+    /// The sizes of the segments that `bytes` are cut into.
+    fn segments(&self, bytes: u64) -> impl Iterator<Item = u64> + use<> {
+        let count =
+            self.segment.map_or(1, |segment| bytes.div_ceil(segment).clamp(1, MAX_SEGMENTS));
+        (0..count).map(move |index| bytes / count + u64::from(index < bytes % count))
+    }
+}
