@@ -3,21 +3,21 @@
 #![no_main]
 
 use regatta_swift::{
-    Action, Evaluator, Program, Reply, Request, Settings, Sources, Status, compile, decode,
+    Action, Evaluator, Import, Naming, Program, Reply, Request, Settings, Sources, Status, compile, decode,
 };
 
 fn run(program: &Program, sources: &Sources, text: &str) {
-    let mut evaluator = Evaluator::new(program, Settings::default());
+    let mut evaluator = Evaluator::new(program, Settings { naming: Naming::ByCall, ..Settings::default() });
     for _ in 0..20 {
         let status = evaluator.advance(20);
         while let Some(action) = evaluator.next_action() {
             let names = || text.lines().map(String::from).collect();
-            let (ticket, reply) = match action {
-                Action::Ask(ticket, request) => match request {
-                    Request::Run(_) => (ticket, Reply::Made { version: 1, found: names() }),
-                    Request::List(_) => (ticket, Reply::Names(names())),
-                    Request::Exists(_) | Request::Append { .. } => (ticket, Reply::Truth(true)),
-                    _ => (ticket, Reply::Text(text.into())),
+            let (request_id, reply) = match action {
+                Action::Ask(request_id, request) => match request {
+                    Request::Run(_) => (request_id, Reply::Made { found: names() }),
+                    Request::List(_) => (request_id, Reply::Names(names())),
+                    Request::Exists(_) | Request::Append { .. } => (request_id, Reply::Truth(true)),
+                    _ => (request_id, Reply::Text(text.into())),
                 },
                 Action::Fail { error, .. } => {
                     error.render(sources, false);
@@ -25,7 +25,7 @@ fn run(program: &Program, sources: &Sources, text: &str) {
                 }
                 _ => continue,
             };
-            evaluator.answer(ticket, Ok(reply));
+            evaluator.answer(request_id, Ok(reply));
         }
         if status == Status::Finished {
             return;
@@ -38,7 +38,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (script, text) = input.split_once('\0').unwrap_or((&input, ""));
     let mut sources = Sources::default();
     let main = sources.add("main.swift", script.into());
-    match compile(&mut sources, main, &mut |name, _| Ok((name.into(), text.into()))) {
+    match compile(&mut sources, main, &mut |name, _| Ok(Import { name: name.into(), text: text.into() })) {
         Ok(program) => run(&program, &sources, text),
         Err(errors) => errors.iter().for_each(|error| drop(error.render(&sources, false))),
     }

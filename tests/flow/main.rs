@@ -39,12 +39,13 @@ fn report(scratch: &Scratch) -> serde_json::Value {
     scratch.regatta("report --json").ok().json()
 }
 
-/// The names in the folder, but for the home of the records.
+/// The names in the folder, but for the home of the records and what is kept for reruns and
+/// debugging.
 fn listing(scratch: &Scratch) -> Vec<String> {
     let entries = std::fs::read_dir(scratch.dir()).unwrap();
     let mut names: Vec<_> =
         entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
-    names.retain(|name| name != "regatta-home");
+    names.retain(|name| !["regatta-home", "_concurrent", "_failed"].contains(&name.as_str()));
     names.sort();
     names
 }

@@ -34,7 +34,7 @@ fn the_commands_in_the_manual_work() {
 
 #[test]
 fn a_changed_input_reruns_as_much_as_the_manual_says() {
-    for (flags, done) in [("", 3), ("-fileGCEnabled false", 2)] {
+    for (flags, done) in [("-fileGCEnabled true", 3), ("-fileGCEnabled false", 2), ("", 2)] {
         let scratch = scratch!();
         scratch.write("words.swift", &blocks("flow.md", "swift")[0]);
         scratch.write("a.txt", "one two");
@@ -48,7 +48,7 @@ fn a_changed_input_reruns_as_much_as_the_manual_says() {
 }
 
 #[test]
-fn an_edited_executable_reruns_only_if_it_is_an_input() {
+fn a_script_that_only_a_shell_can_find_is_not_part_of_a_task() {
     let scratch = project(
         r#"app (file o) run(file program) { sh @program stdout=@o; }
         file sim <"sim">; file a <"a"> = run(sim); file b <"b"> = sh("sh ~/sim > $1");"#,

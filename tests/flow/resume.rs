@@ -117,11 +117,14 @@ fn what_is_deleted_or_changed_is_made_again_with_what_depends_on_it() {
     assert_eq!(resume(), "all");
     assert_eq!(
         report(&scratch)["tasks"],
-        serde_json::json!({"done": 1, "failed": 0, "retried": 0, "skipped": 6})
+        serde_json::json!({"done": 1, "failed": 0, "retried": 0, "skipped": 6, "reruns": [{"reason": "new", "count": 1}]})
     );
     assert_eq!(resume(), "");
     std::fs::remove_file(scratch.path("last1")).unwrap();
-    assert_eq!(resume(), "all b1 c1", "the unmapped file in between was removed after use");
+    assert_eq!(resume(), "c1", "it comes out as it was, so nothing after it runs");
+    std::fs::remove_file(scratch.path("last1")).unwrap();
+    std::fs::remove_dir_all(scratch.path("_concurrent")).unwrap();
+    assert_eq!(resume(), "b1 c1", "only the unmapped file that is needed is made again");
     scratch.write("seed2", "changed\n");
     assert_eq!(resume(), "a2 all b2 c2");
     assert!(scratch.read("all").ends_with("changed\n"));

@@ -5,15 +5,19 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use regatta_swift::{Diagnostic, Sources};
+use regatta_text::printable_lines;
 
 /// How many tasks are in each state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Tally {
+    /// Not yet given to a site.
     pub(crate) waiting: u64,
+    /// Given to a site, and not yet started.
     pub(crate) queued: u64,
     pub(crate) running: u64,
     pub(crate) done: u64,
     pub(crate) failed: u64,
+    /// Done by an earlier run.
     pub(crate) skipped: u64,
 }
 
@@ -40,13 +44,25 @@ impl Tally {
     }
 }
 
-/// A failed write is ignored: a closed pipe or terminal must not stop a workflow.
+/// Text that was lost on its way to standard output or the log file.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write to {place}: {cause}")]
+pub(crate) struct WriteError {
+    place: &'static str,
+    cause: io::Error,
+}
+
+/// The terminal and the log file. A failed write does not stop a workflow; the first one is kept,
+/// and fails the run at its end.
 pub(crate) struct Console {
     is_terminal: bool,
     pub(crate) shows_progress: bool,
     pub(crate) is_verbose: bool,
+    /// The file of `-logfile`.
     pub(crate) log: Option<File>,
+    /// What the script has printed since the last flush.
     output: Vec<u8>,
+    write_error: Option<WriteError>,
     has_status_line: bool,
     /// When the last `Progress:` line was written, and what it said.
     last_logged: (Duration, Tally),
@@ -63,6 +79,7 @@ impl Console {
             is_verbose: false,
             log: None,
             output: Vec::new(),
+            write_error: None,
             has_status_line: false,
             last_logged: Default::default(),
             samples: [Default::default()].into(),
@@ -88,14 +105,23 @@ impl Console {
     pub(crate) fn flush(&mut self) {
         if !self.output.is_empty() {
             self.clear_status();
-            let _ = io::stdout().write_all(&self.output).and_then(|()| io::stdout().flush());
+            if let Err(cause) =
+                io::stdout().write_all(&self.output).and_then(|()| io::stdout().flush())
+            {
+                self.write_error.get_or_insert(WriteError { place: "standard output", cause });
+            }
             self.output.clear();
         }
     }
 
+    /// The first write that failed, once.
+    pub(crate) fn take_write_error(&mut self) -> Option<WriteError> {
+        self.write_error.take()
+    }
+
     fn log(&mut self, text: &str) {
-        if let Some(log) = &mut self.log {
-            let _ = log.write_all(text.as_bytes());
+        if let Some(Err(cause)) = self.log.as_mut().map(|log| log.write_all(text.as_bytes())) {
+            self.write_error.get_or_insert(WriteError { place: "the log file", cause });
         }
     }
 
@@ -105,8 +131,9 @@ impl Console {
         let _ = io::stderr().write_all(text.as_bytes());
     }
 
+    /// Shows a line on standard error, and logs it.
     pub(crate) fn say(&mut self, line: &str) {
-        let line = printable(line) + "\n";
+        let line = printable_lines(line) + "\n";
         self.show(&line);
         self.log(&line);
     }
@@ -121,8 +148,9 @@ impl Console {
     }
 
     pub(crate) fn report(&mut self, problem: &Diagnostic, sources: &Sources) {
-        let notes = problem.notes.iter().map(|note| printable(note)).collect();
-        let problem = Diagnostic { message: printable(&problem.message), notes, ..problem.clone() };
+        let notes = problem.notes.iter().map(|note| printable_lines(note)).collect();
+        let problem =
+            Diagnostic { message: printable_lines(&problem.message), notes, ..problem.clone() };
         let has_colour =
             self.is_terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         self.show(&problem.render(sources, has_colour));
@@ -155,7 +183,8 @@ impl Console {
         let (since, done_then) = self.samples[0];
         let rate = (tally.done - done_then) as f64 / (now - since).as_secs_f64().max(0.1);
         let Tally { running, failed, .. } = tally;
-        let (waiting, done) = (tally.waiting + tally.queued, tally.done + tally.skipped);
+        let waiting = tally.waiting + tally.queued;
+        let done = tally.done + tally.skipped;
         let line = format!(
             "waiting {waiting}  running {running}  done {done}  failed {failed}  {rate:.1} tasks/s  {} s",
             now.as_secs()
@@ -184,9 +213,4 @@ impl Console {
             self.say(tally.swift_line("Final status").trim_end());
         }
     }
-}
-
-/// File names and apps' output may hold escape sequences, which must not reach a terminal.
-fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
 }

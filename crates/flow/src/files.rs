@@ -3,35 +3,52 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{FileExt, symlink};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use regatta_swift::Glob;
-use rustc_hash::FxHashMap;
+use regatta_host::whole_file::{folder_of, move_into_place};
+use regatta_swift::{Glob, TEMPORARY_FOLDER};
 
 /// How the hidden directories and half-copied files of runs begin. No mapper lists them.
 pub(crate) const PRIVATE: &str = ".regatta-";
 
+/// The folder where the directories of failed tasks are kept, within the one where the flow runs.
+pub(crate) const FAILED_FOLDER: &str = "_failed";
+
+/// How much of a log an error shows.
 const TAIL_BYTES: u64 = 2000;
 const TAIL_LINES: usize = 12;
 
-/// The names of the files under `base` that match, sorted.
+/// Whether `path` is something that running a flow or a script leaves beside the user's files.
+pub(crate) fn is_by_product(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with(PRIVATE) || [TEMPORARY_FOLDER, FAILED_FOLDER, "__pycache__"].contains(&&*name)
+}
+
+/// The names of the files under `base` that match, sorted. One that is not UTF-8 is an error, since
+/// no script could hold it.
 pub(crate) fn list(base: &Path, glob: &Glob) -> io::Result<Vec<String>> {
-    let (root, mut names) = (base.join(&glob.directory), Vec::new());
-    let mut pending = vec![(String::new(), 0)];
-    while let Some((prefix, depth)) = pending.pop() {
-        for entry in fs::read_dir(root.join(&prefix))? {
+    let root = base.join(&glob.directory);
+    let mut names = Vec::new();
+    let mut pending = vec![(PathBuf::new(), 0)];
+    while let Some((folder, depth)) = pending.pop() {
+        for entry in fs::read_dir(root.join(&folder))? {
             let entry = entry?;
-            let Some(name) =
-                entry.file_name().into_string().ok().filter(|name| !name.starts_with(PRIVATE))
-            else {
-                continue;
-            };
-            let (relative, kind) = (format!("{prefix}{name}"), entry.file_type()?);
-            if !(kind.is_dir() || kind.is_symlink() && entry.path().is_dir()) {
-                names.extend(glob.matches(&relative).then(|| glob.name_of(&relative)));
-            } else if depth < glob.depth() && (kind.is_dir() || !glob.pattern.contains("**")) {
+            let relative = folder.join(entry.file_name());
+            let kind = entry.file_type()?;
+            if kind.is_dir() || (kind.is_symlink() && entry.path().is_dir()) {
                 // `**` does not follow links, which could lead in a circle.
-                pending.push((relative + "/", depth + 1));
+                let may_enter = kind.is_dir() || !glob.pattern.contains("**");
+                if depth < glob.depth() && may_enter && !is_by_product(&relative) {
+                    pending.push((relative, depth + 1));
+                }
+            } else if glob.matches(&relative.to_string_lossy()) {
+                let Some(name) = relative.to_str() else {
+                    let message = format!("the name {relative:?} is not UTF-8; rename the file");
+                    return Err(io::Error::new(ErrorKind::InvalidFilename, message));
+                };
+                if !entry.file_name().to_string_lossy().starts_with(PRIVATE) {
+                    names.push(glob.name_of(name));
+                }
             }
         }
     }
@@ -39,21 +56,53 @@ pub(crate) fn list(base: &Path, glob: &Glob) -> io::Result<Vec<String>> {
     Ok(names)
 }
 
+/// The paths, within `root`, of all that lies below it but folders. Links are not followed.
+pub(crate) fn files_below(root: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    let mut pending = vec![PathBuf::new()];
+    while let Some(folder) = pending.pop() {
+        for entry in fs::read_dir(root.join(&folder))? {
+            let entry = entry?;
+            let list = if entry.file_type()?.is_dir() { &mut pending } else { &mut files };
+            list.push(folder.join(entry.file_name()));
+        }
+    }
+    files.sort_unstable();
+    Ok(files)
+}
+
+/// Removes a file, or a folder with all that it holds.
+pub(crate) fn remove(path: &Path) -> io::Result<()> {
+    fs::remove_file(path).or_else(|_| fs::remove_dir_all(path))
+}
+
 /// A file's contents, unless there are more than `limit` bytes of them.
 pub(crate) fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > limit {
-        return Err(io::Error::other(format!("it is larger than {} MiB", limit >> 20)));
+    let too_large = || {
+        let message = format!("it is larger than {} MiB, which is the limit", limit >> 20);
+        io::Error::new(ErrorKind::FileTooLarge, message)
+    };
+    let file = File::open(path)?;
+    let length = file.metadata()?.len();
+    if length > limit {
+        return Err(too_large());
     }
+    let mut bytes = Vec::with_capacity(length as usize + 1);
+    file.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit { Err(too_large()) } else { Ok(bytes) }
+}
+
+/// The last `limit` bytes of a file.
+pub(crate) fn last_bytes(file: &File, limit: u64) -> io::Result<Vec<u8>> {
+    let length = file.metadata()?.len();
+    let mut bytes = vec![0; length.min(limit) as usize];
+    file.read_exact_at(&mut bytes, length.saturating_sub(limit))?;
     Ok(bytes)
 }
 
 /// The last few lines of a log.
 pub(crate) fn tail(file: &File) -> io::Result<String> {
-    let length = file.metadata()?.len();
-    let mut bytes = vec![0; length.min(TAIL_BYTES) as usize];
-    file.read_exact_at(&mut bytes, length.saturating_sub(TAIL_BYTES))?;
+    let bytes = last_bytes(file, TAIL_BYTES)?;
     let text = String::from_utf8_lossy(&bytes);
     let lines: Vec<&str> = text.trim_end().lines().collect();
     Ok(lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n"))
@@ -78,65 +127,45 @@ pub(crate) fn copy(from: &Path, to: &Path) -> io::Result<()> {
         return with_parents(to, |to| fs::copy(from, to)).map(drop);
     }
     fs::create_dir_all(to)?;
-    fs::read_dir(from)?.try_for_each(|entry| {
+    for entry in fs::read_dir(from)? {
         let entry = entry?;
         let target = to.join(entry.file_name());
         if entry.file_type()?.is_symlink() {
-            symlink(fs::read_link(entry.path())?, target)
+            symlink(fs::read_link(entry.path())?, target)?;
         } else {
-            copy(&entry.path(), &target)
+            copy(&entry.path(), &target)?;
         }
-    })
+    }
+    Ok(())
 }
 
-/// Moves a finished output to its name in one step, so that nobody sees a part of it.
-pub(crate) fn place(from: &Path, to: &Path) -> io::Result<()> {
-    let existing = fs::metadata(to).ok();
-    if existing.as_ref().is_some_and(|it| !it.is_file() && !it.is_dir())
-        || to.parent() == Some(Path::new("/dev"))
-    {
-        // A device or pipe is written to, never replaced.
-        return io::copy(&mut File::open(from)?, &mut File::options().append(true).open(to)?)
-            .map(drop);
-    }
-    let beside = || {
-        tempfile::Builder::new().prefix(PRIVATE).tempdir_in(to.parent().unwrap_or(Path::new(".")))
-    };
+/// Adds a finished output to a device or pipe, which must never be replaced.
+pub(crate) fn pour(from: &Path, device: &Path) -> io::Result<()> {
+    io::copy(&mut File::open(from)?, &mut File::options().append(true).open(device)?).map(drop)
+}
+
+/// Moves a finished output to its name in one step, so that nobody sees a part of it. If a folder
+/// `replaces_folder`, the old one is removed with all that it holds.
+pub(crate) fn place(from: &Path, to: &Path, replaces_folder: bool) -> io::Result<()> {
+    let beside = || tempfile::Builder::new().prefix(PRIVATE).tempdir_in(folder_of(to));
     let replace = |from: &Path| {
-        if existing.as_ref().is_some_and(fs::Metadata::is_dir) && from.is_dir() {
-            fs::rename(to, beside()?.path().join("old"))?;
+        let move_new = || with_parents(to, |to| move_into_place(from, to));
+        if !replaces_folder {
+            return move_new();
         }
-        with_parents(to, |to| fs::rename(from, to))
+        let aside = beside()?;
+        let old = aside.path().join("old");
+        move_into_place(to, &old)?;
+        move_new().inspect_err(|_| drop(move_into_place(&old, to)))
     };
     match replace(from) {
         Err(error) if error.kind() == ErrorKind::CrossesDevices => {
+            fs::create_dir_all(folder_of(to))?;
             let draft = beside()?;
-            copy(from, &draft.path().join("new"))?;
-            replace(&draft.path().join("new"))
+            let new = draft.path().join("new");
+            copy(from, &new)?;
+            replace(&new)
         }
         result => result,
-    }
-}
-
-/// Turns mapped names into the absolute paths that provenance is kept under.
-#[derive(Default)]
-pub(crate) struct Resolver {
-    directories: FxHashMap<PathBuf, PathBuf>,
-}
-
-impl Resolver {
-    /// Links are followed in the directories, which must exist, but not in the last step.
-    pub(crate) fn absolute(&mut self, path: &Path) -> PathBuf {
-        let (Some(parent), Some(Component::Normal(name))) =
-            (path.parent(), path.components().next_back())
-        else {
-            return fs::canonicalize(path).unwrap_or_else(|_| path.into());
-        };
-        if !self.directories.contains_key(parent) {
-            let real =
-                fs::canonicalize(Path::new(".").join(parent)).unwrap_or_else(|_| parent.into());
-            self.directories.insert(parent.into(), real);
-        }
-        self.directories[parent].join(name)
     }
 }

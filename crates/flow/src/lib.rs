@@ -8,13 +8,18 @@ pub mod config;
 mod console;
 mod engine;
 mod files;
+mod identity;
 pub mod local;
+mod open_site;
 mod options;
 mod remote;
 mod restart;
 mod run;
+mod run_files;
 pub mod scheduler;
+mod shell;
 pub mod site;
+mod status;
 pub mod survey;
 mod threads;
 

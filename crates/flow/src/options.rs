@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use regatta_swift::{Diagnostic, Sources, first_literals};
 
 use crate::config::{self, GLOBAL_KEYS, IGNORED_KEYS, modern_key};
+use crate::engine::Selection;
 
 /// What `-help` prints.
 pub const HELP: &str = "\
@@ -18,7 +19,10 @@ Flags:
   -sites A,B        Run on these sites (local, slurm, condor, pbs and sge need no configuration)
   -config FILE      Read this instead of ./swift.conf; it may be a swift.properties
   -resume RUN|LOG   Skip what that run finished; `last` is the latest flow started here
-  -dryrun           Evaluate the script without running any app
+  -resume auto      Resume this folder's last run of the script if there is one, or else start
+  -force APP        Resume, and rerun this app's tasks and those that depend on them
+  -target FILE      Run only what this file needs
+  -dryrun           Run no app; with -resume, list what would run and why
   -typecheck        Only check the script
   -detach           Go on in the background, also after logout
   -e SOURCE         Run this text instead of a file
@@ -38,8 +42,10 @@ Example:
   regatta flow -sites slurm sweep.swift -steps=1000
 ";
 
-const OWN_FLAGS: [&str; 13] = [
+const OWN_FLAGS: [&str; 15] = [
     "config",
+    "force",
+    "target",
     "resume",
     "dryrun",
     "typecheck",
@@ -55,7 +61,7 @@ const OWN_FLAGS: [&str; 13] = [
 ];
 
 /// Flags that hold work back, so that to overlook one would run what was not meant to run.
-const RESTRAINING_FLAGS: [&str; 4] = ["dryrun", "typecheck", "compileonly", "resume"];
+const RESTRAINING_FLAGS: [&str; 5] = ["dryrun", "target", "typecheck", "compileonly", "resume"];
 
 /// Flags of Swift/K that change nothing here, and whether each takes a value.
 const IGNORED_FLAGS: [(&str, bool); 8] = [
@@ -69,7 +75,7 @@ const IGNORED_FLAGS: [(&str, bool); 8] = [
     ("pauseonstart", false),
 ];
 
-/// What is to be done instead of a run.
+/// What the command line asks for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Mode {
     #[default]
@@ -88,6 +94,7 @@ pub struct Options {
     pub(crate) mode: Mode,
     pub(crate) config: config::Request,
     pub(crate) resume: Option<String>,
+    pub(crate) selection: Selection,
     pub(crate) detaches: bool,
     pub(crate) is_verbose: bool,
     pub(crate) hides_progress: bool,
@@ -96,14 +103,15 @@ pub struct Options {
     /// The text given to `-e`.
     pub(crate) source: Option<String>,
     pub(crate) arguments: Vec<String>,
-    /// The words to repeat when resuming: all but `-resume` and `-detach`.
+    /// The words to repeat when resuming: all but `-resume`, `-force`, `-target` and `-detach`.
     pub(crate) words: Vec<String>,
 }
 
 impl Options {
     /// Parses what follows `regatta flow` or `swift`.
     pub fn parse(words: &[String]) -> Result<Self, Box<Diagnostic>> {
-        let (mut options, mut rest) = (Self::default(), words);
+        let mut options = Self::default();
+        let mut rest = words;
         while let [word, after @ ..] = rest
             && word.starts_with('-')
             && options.source.is_none()
@@ -115,7 +123,7 @@ impl Options {
                 options.apply(flag, attached.or(after.first().map(String::as_str)))?;
             let used;
             (used, rest) = rest.split_at(1 + usize::from(takes_value && attached.is_none()));
-            if !["resume", "detach"].contains(&flag.to_lowercase().as_str()) {
+            if !["resume", "force", "target", "detach"].contains(&flag.to_lowercase().as_str()) {
                 options.words.extend_from_slice(used);
             }
         }
@@ -123,7 +131,18 @@ impl Options {
         let mut rest = rest.iter().cloned();
         options.script = if options.source.is_none() { rest.next() } else { None };
         options.arguments = rest.collect();
+        if !options.selection.forced_apps.is_empty() {
+            options.resume.get_or_insert_with(|| "auto".into());
+        }
         Ok(options)
+    }
+
+    /// This command line, which names no script, with the script and flags of an `earlier` one.
+    pub(crate) fn repeating(words: &[String], earlier: &[String]) -> Result<Self, Box<Diagnostic>> {
+        let parsed = Self::parse(earlier)?;
+        let script_words = if parsed.source.is_some() { 2 } else { 1 } + parsed.arguments.len();
+        let (flags, script) = earlier.split_at(earlier.len().saturating_sub(script_words));
+        Self::parse(&[flags, words, script].concat())
     }
 
     /// Errors and warnings about words after the script that will not do what they seem to.
@@ -131,7 +150,8 @@ impl Options {
         if self.arguments.is_empty() {
             return Vec::new();
         }
-        let (names, formats) = (first_literals(scripts, "arg"), first_literals(scripts, "args"));
+        let names = first_literals(scripts, "arg");
+        let formats = first_literals(scripts, "args");
         let review = |(at, word): (usize, &String)| {
             let name = word.strip_prefix('-')?.trim_start_matches('-');
             let (name, is_bare) = name.split_once('=').map_or((name, true), |it| (it.0, false));
@@ -180,6 +200,8 @@ impl Options {
             "detach" => self.detaches = true,
             "verbose" | "v" | "debug" | "d" => self.is_verbose = true,
             "resume" => self.resume = Some(value()?),
+            "force" => self.selection.forced_apps.extend(value()?.split(',').map(String::from)),
+            "target" => self.selection.targets.push(value()?),
             "e" => self.source = Some(value()?),
             "config" | "properties" => self.config.file = Some(value()?.into()),
             "configpath" => {

@@ -6,30 +6,36 @@ use std::sync::Arc;
 use std::{env, fs, io};
 
 use regatta_node::{Guard, Leftover, background};
-use regatta_record::flow::{Flow, RESTART_LOG, Recorder, Site};
-use regatta_record::{Header, Home, Kind, Writer};
-use regatta_swift::{Diagnostic, Digest, Program, Settings, Sources};
+use regatta_record::{Header, Home, Kind};
+use regatta_swift::{Diagnostic, Digest, Import, Naming, Program, Settings, Sources};
 
-use crate::config::{self, Config, Provider, read_text};
+use crate::config::{self, Config, read_text};
 use crate::console::Console;
-use crate::engine::{Books, Engine, Setup};
+use crate::engine::{self, Setup};
 use crate::options::{HELP, Mode, Options};
-use crate::restart::{Author, Earlier, Entries, Log};
-use crate::{files, local, remote};
+use crate::restart::{Author, EarlierRun};
+use crate::run_files::{RunFiles, StartError};
+use crate::shell::shell_line;
+use crate::status::{FAILED, INVALID, MISSING, USAGE};
+use crate::{local, remote};
 
-/// The exit statuses of Swift's manual.
-const USAGE: u8 = 1;
-pub(crate) const FAILED: u8 = 2;
-const INVALID: u8 = 3;
-const MISSING: u8 = 4;
-
-/// An exit status, and the errors that explain it.
-struct Refused(u8, Vec<Diagnostic>);
-
-fn refuse(status: u8, message: impl Into<String>) -> Refused {
-    Refused(status, vec![Diagnostic::new(message)])
+/// Why a run did not start: an exit status, and the errors that explain it.
+struct Refused {
+    status: u8,
+    errors: Vec<Diagnostic>,
 }
 
+impl Refused {
+    fn new(status: u8, message: impl ToString) -> Self {
+        Self::with(status, Diagnostic::new(message.to_string()))
+    }
+
+    fn with(status: u8, error: Diagnostic) -> Self {
+        Self { status, errors: vec![error] }
+    }
+}
+
+/// What one `regatta flow` command has at hand.
 struct Invocation {
     sources: Sources,
     console: Console,
@@ -55,12 +61,20 @@ pub fn run(words: &[String]) -> u8 {
         regatta,
         home: Home::from_env(),
     };
-    let status = invocation.dispatch(words).unwrap_or_else(|Refused(status, errors)| {
-        errors.iter().for_each(|error| invocation.console.report(error, &invocation.sources));
-        status
+    let status = invocation.dispatch(words).unwrap_or_else(|refused| {
+        for error in &refused.errors {
+            invocation.console.report(error, &invocation.sources);
+        }
+        refused.status
     });
     invocation.console.flush();
-    status
+    match invocation.console.take_write_error() {
+        Some(error) if status == 0 => {
+            invocation.console.say(&format!("error: {error}"));
+            FAILED
+        }
+        _ => status,
+    }
 }
 
 /// Acts as one of the processes that a run starts for itself, if that is what `words` ask for.
@@ -72,20 +86,8 @@ fn assist(words: &[String]) -> Option<Result<(), remote::Error>> {
     }
 }
 
-/// Says where a detached run goes on, prints its id, and lets go of the terminal.
-fn detach(detaching: background::Starting, header: &Header, output: &Path) -> io::Result<()> {
-    let file = fs::File::options().append(true).create(true).open(output)?;
-    regatta_node::terminal::say(&format!(
-        "Running in the background. Its output goes to {}; `kill {}` stops it.",
-        output.display(),
-        header.pid
-    ));
-    writeln!(io::stdout(), "{}", header.run)?;
-    detaching.ready(&file)
-}
-
 /// Looks beside the importing script, in the current directory, and along `SWIFT_LIB`.
-fn import(name: &str, importer: &str) -> Result<(String, String), String> {
+fn import(name: &str, importer: &str) -> io::Result<Import> {
     let library = env::var_os("SWIFT_LIB").unwrap_or_default();
     let directories: Vec<PathBuf> = [Path::new(importer).with_file_name(""), PathBuf::new()]
         .into_iter()
@@ -93,12 +95,11 @@ fn import(name: &str, importer: &str) -> Result<(String, String), String> {
         .collect();
     let found =
         directories.iter().map(|directory| directory.join(name)).find(|path| path.is_file());
-    let path =
-        found.ok_or("it is not beside this script, in the current directory or on SWIFT_LIB")?;
-    Ok((
-        short_name(&path),
-        read_text(&path).map_err(|cause| format!("{}: {cause}", path.display()))?,
-    ))
+    let absent = "it is not beside this script, in the current directory or on SWIFT_LIB";
+    let path = found.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, absent))?;
+    let text = read_text(&path)
+        .map_err(|cause| io::Error::new(cause.kind(), format!("{}: {cause}", path.display())))?;
+    Ok(Import { name: short_name(&path), text })
 }
 
 /// One name for one file however it is reached: relative to the current directory if it is under
@@ -108,11 +109,61 @@ fn short_name(path: &Path) -> String {
     real.strip_prefix(env::current_dir().unwrap_or_default()).unwrap_or(&real).display().to_string()
 }
 
+/// The system properties of Java that scripts ask for.
+fn java_properties(folder: &Path) -> Vec<(String, String)> {
+    let variable = |name| config::variable(name).unwrap_or_default();
+    let architecture = if env::consts::ARCH == "x86_64" { "amd64" } else { env::consts::ARCH };
+    let properties = [
+        ("user.dir", folder.display().to_string()),
+        ("user.home", variable("user.home")),
+        ("user.name", variable("user.name")),
+        ("java.io.tmpdir", env::temp_dir().display().to_string()),
+        ("os.name", "Linux".into()),
+        ("os.arch", architecture.into()),
+        ("file.separator", "/".into()),
+        ("path.separator", ":".into()),
+        ("line.separator", "\n".into()),
+    ];
+    properties.into_iter().map(|(name, value)| (name.into(), value)).collect()
+}
+
+/// The run that is about to start. It names its unmapped files as the run that it resumes did.
+fn new_author(options: &Options, earlier: Option<&EarlierRun>) -> Author {
+    let script = options.script.clone().unwrap_or("-e".into());
+    let command: Vec<String> = [script].into_iter().chain(options.arguments.clone()).collect();
+    let seed =
+        command.iter().chain(&options.source).fold(Digest::default(), |seed, it| seed.text(it));
+    let header = Header::now(Kind::Flow, command);
+    let words = options.words.clone();
+    match earlier {
+        Some(earlier) => Author { header, words, ..earlier.author.clone() },
+        None => Author {
+            random_seed: header.run.to_string(),
+            header,
+            words,
+            seed: seed.to_string(),
+            naming: Naming::ByCall,
+        },
+    }
+}
+
+fn settings_of(options: &Options, config: &Config, author: &Author, folder: &Path) -> Settings {
+    let text = |word: std::ffi::OsString| word.to_string_lossy().into_owned();
+    Settings {
+        arguments: options.arguments.clone(),
+        environment: env::vars_os().map(|(name, value)| (text(name), text(value))).collect(),
+        properties: java_properties(folder),
+        max_iterations: config.max_iterations,
+        seed: author.seed.parse().unwrap_or_default(),
+        random_seed: Digest::default().text(&author.random_seed),
+        naming: author.naming,
+    }
+}
+
 impl Invocation {
     fn dispatch(&mut self, words: &[String]) -> Result<u8, Refused> {
-        let parse =
-            |words: &[String]| Options::parse(words).map_err(|error| Refused(USAGE, vec![*error]));
-        let mut options = parse(words)?;
+        let bad_usage = |error: Box<Diagnostic>| Refused::with(USAGE, *error);
+        let mut options = Options::parse(words).map_err(bad_usage)?;
         match options.mode {
             Mode::Help => self.console.print(HELP),
             Mode::Version => {
@@ -120,36 +171,17 @@ impl Invocation {
             }
             Mode::ListConfig | Mode::ListSites => {
                 let config = self.configure(&options)?;
-                let lines = if options.mode == Mode::ListSites {
-                    config.defined_sites
-                } else {
-                    config.listing
-                };
-                lines.iter().for_each(|line| self.console.print(&format!("{line}\n")));
+                let lists_sites = options.mode == Mode::ListSites;
+                for line in if lists_sites { config.defined_sites } else { config.listing } {
+                    self.console.print(&format!("{line}\n"));
+                }
             }
             Mode::Run | Mode::DryRun | Mode::Check => {
-                let earlier = options
-                    .resume
-                    .as_ref()
-                    .map(|name| Earlier::find(&self.home, name, options.script.as_deref()));
-                let earlier = earlier.transpose().map_err(|message| refuse(USAGE, message))?;
-                if let Some(Earlier { author, .. }) = earlier
-                    .as_ref()
-                    .filter(|_| options.script.is_none() && options.source.is_none())
-                {
-                    let cwd = &author.header.cwd;
-                    env::set_current_dir(cwd).map_err(|cause| {
-                        refuse(
-                            USAGE,
-                            format!("cannot go to {cwd}, where that run was started: {cause}"),
-                        )
-                    })?;
-                    let again = parse(&author.words)?;
-                    let script = author.words.len()
-                        - again.arguments.len()
-                        - if again.source.is_some() { 2 } else { 1 };
+                let earlier = self.find_earlier(&options)?;
+                let names_script = options.script.is_some() || options.source.is_some();
+                if let Some(earlier) = earlier.as_ref().filter(|_| !names_script) {
                     options =
-                        parse(&[&author.words[..script], words, &author.words[script..]].concat())?;
+                        Options::repeating(words, &earlier.author.words).map_err(bad_usage)?;
                 }
                 return self.execute(&options, earlier);
             }
@@ -157,10 +189,18 @@ impl Invocation {
         Ok(0)
     }
 
+    fn find_earlier(&self, options: &Options) -> Result<Option<EarlierRun>, Refused> {
+        let Some(name) = &options.resume else { return Ok(None) };
+        let script = options.script.as_deref().or(options.source.as_ref().map(|_| "-e"));
+        EarlierRun::find(&self.home, name, script).map_err(|error| Refused::new(USAGE, error))
+    }
+
     fn configure(&mut self, options: &Options) -> Result<Config, Refused> {
         let (config, warnings) = config::load(&options.config, &mut self.sources)
-            .map_err(|errors| Refused(USAGE, errors))?;
-        warnings.iter().for_each(|warning| self.console.report(warning, &self.sources));
+            .map_err(|errors| Refused { status: USAGE, errors })?;
+        for warning in &warnings {
+            self.console.report(warning, &self.sources);
+        }
         Ok(config)
     }
 
@@ -168,192 +208,143 @@ impl Invocation {
         let main = match (&options.source, &options.script) {
             (Some(source), _) => self.sources.add("-e", source.clone()),
             (_, Some(script)) => {
-                let text = read_text(Path::new(script)).map_err(|cause| {
-                    let siblings = fs::read_dir(".")
-                        .into_iter()
-                        .flatten()
-                        .filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-                    let error =
-                        Diagnostic::new(format!("cannot read the script {script}: {cause}"))
-                            .suggest(script, siblings);
-                    Refused(
-                        if cause.kind() == io::ErrorKind::Other { INVALID } else { MISSING },
-                        vec![error],
-                    )
-                })?;
+                let text =
+                    read_text(Path::new(script)).map_err(|cause| unreadable(script, &cause))?;
                 self.sources.add(short_name(Path::new(script)), text)
             }
             _ => {
-                return Err(Refused(
-                    USAGE,
-                    vec![Diagnostic::new("no script was given").help("see `regatta flow -help`")],
-                ));
+                let error = Diagnostic::new("no script was given").help("see `regatta flow -help`");
+                return Err(Refused::with(USAGE, error));
             }
         };
         regatta_swift::compile(&mut self.sources, main, &mut import)
-            .map_err(|errors| Refused(INVALID, errors))
+            .map_err(|errors| Refused { status: INVALID, errors })
     }
 
-    fn execute(&mut self, options: &Options, mut earlier: Option<Earlier>) -> Result<u8, Refused> {
-        (self.console.is_verbose, self.console.shows_progress) =
-            (options.is_verbose, !options.hides_progress);
+    /// Checks the words of the command line that only make sense beside the script.
+    fn review_options(&mut self, options: &Options, program: &Program) -> Result<(), Refused> {
+        let mut problems = options.review_arguments(&self.sources);
+        for app in &options.selection.forced_apps {
+            if !program.app_names().any(|name| name == app) {
+                let error = Diagnostic::new(format!("`-force {app}` names no app of this script"));
+                problems.push(error.suggest(app, program.app_names()));
+            }
+        }
+        if problems.iter().any(|problem| !problem.is_warning) {
+            return Err(Refused { status: USAGE, errors: problems });
+        }
+        for warning in &problems {
+            self.console.report(warning, &self.sources);
+        }
+        Ok(())
+    }
+
+    fn set_up_console(&mut self, options: &Options) -> Result<(), Refused> {
+        self.console.is_verbose = options.is_verbose;
+        self.console.shows_progress = !options.hides_progress;
         if let Some(path) = &options.log_file {
             let file = fs::File::options().append(true).create(true).open(path);
-            self.console.log = Some(file.map_err(|cause| {
-                refuse(USAGE, format!("cannot write {}: {cause}", path.display()))
-            })?);
+            let refuse =
+                |cause| Refused::new(USAGE, format!("cannot write {}: {cause}", path.display()));
+            self.console.log = Some(file.map_err(refuse)?);
+        }
+        Ok(())
+    }
+
+    fn execute(&mut self, options: &Options, earlier: Option<EarlierRun>) -> Result<u8, Refused> {
+        self.set_up_console(options)?;
+        if let Some(earlier) = earlier.as_ref().filter(|earlier| !earlier.was_started_here()) {
+            let Header { run, cwd, .. } = &earlier.author.header;
+            self.console.say(&format!(
+                "Run {run} was started in {cwd}. This run works in the current directory."
+            ));
         }
         let program = self.compile(options)?;
-        let problems = options.review_arguments(&self.sources);
-        if problems.iter().any(|problem| !problem.is_warning) {
-            return Err(Refused(USAGE, problems));
-        }
-        problems.iter().for_each(|warning| self.console.report(warning, &self.sources));
+        self.review_options(options, &program)?;
         if options.mode == Mode::Check {
             return Ok(0);
         }
         let config = Arc::new(self.configure(options)?);
-        let command: Vec<String> = [options.script.clone().unwrap_or("-e".into())]
-            .into_iter()
-            .chain(options.arguments.clone())
-            .collect();
-        // Scripts that run side by side in one directory must not share unmapped files.
-        let own_seed = command
-            .iter()
-            .chain(&options.source)
-            .fold(Digest::default(), |seed, word| seed.text(word));
-        let seed = earlier
-            .as_ref()
-            .and_then(|earlier| earlier.author.seed.parse().ok())
-            .unwrap_or(own_seed);
-        let environment = env::vars_os()
-            .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
-            .collect();
-        let settings = Settings {
-            arguments: options.arguments.clone(),
-            environment,
-            max_iterations: config.max_iterations,
-            seed,
-        };
-        let cannot = |what, cause| refuse(FAILED, format!("cannot {what}: {cause}"));
-        let (books, _guard) = if options.mode == Mode::DryRun {
-            (None, None)
+        let folder = env::current_dir().map_err(|cause| {
+            Refused::new(FAILED, format!("cannot find the current directory: {cause}"))
+        })?;
+        let (author, files, _guard) = if options.mode == Mode::DryRun {
+            (new_author(options, earlier.as_ref()), None, None)
         } else {
-            // Both of these fork, so they come before any thread and any unwritten output.
-            self.console.flush();
-            let detaching = options.detaches.then(background::start).transpose();
-            let detaching = detaching.map_err(|cause| cannot("detach", cause))?;
-            let author = Author {
-                header: Header::now(Kind::Flow, command),
-                words: options.words.clone(),
-                seed: seed.to_string(),
-            };
-            let guard = Guard::for_tasks(local::mark_of_run(author.header.run.as_str()));
-            let guard = guard.map_err(|cause| cannot("start its guard", cause))?;
-            let books = self.open_books(detaching, &config, &author, earlier.as_ref())?;
-            guard.note_leftover(&Leftover::Tree(books.directory.clone()));
-            (Some(books), Some(guard))
+            let (author, files, guard) = self.begin(options, &config, earlier.as_ref())?;
+            (author, Some(files), Some(guard))
         };
-        let finished = earlier
-            .as_mut()
-            .map(|earlier| std::mem::take(&mut earlier.entries))
-            .unwrap_or_default();
         let setup = Setup {
             program: &program,
             sources: &self.sources,
-            settings,
+            settings: settings_of(options, &config, &author, &folder),
             config,
+            selection: options.selection.clone(),
             regatta: self.regatta.clone(),
-            books,
-            finished,
+            folder,
+            home: self.home.clone(),
+            files,
+            resumed: earlier.map(|earlier| earlier.entries),
         };
-        let (status, resume_from) = Engine::run(setup, &mut self.console);
-        if let Some(from) = resume_from {
-            let words = ["regatta", "flow", "-resume", &from]
-                .into_iter()
-                .chain(options.words.iter().map(String::as_str));
-            self.console.say(&format!(
-                "To go on from where this run stopped:\n  {}",
-                crate::engine::shell_line(words)
-            ));
+        let ending = engine::run(setup, &mut self.console);
+        if let Some(name) = ending.resume_name {
+            let targets = options.selection.targets.iter().flat_map(|target| ["-target", target]);
+            let words = ["regatta", "flow", "-resume", &name].into_iter().chain(targets);
+            let line = shell_line(words.chain(options.words.iter().map(String::as_str)));
+            self.console.say(&format!("To go on from where this run stopped:\n  {line}"));
         }
-        Ok(status)
+        Ok(ending.status)
     }
 
-    /// Starts the record and the restart log, and makes the run's private directory.
-    fn open_books(
+    /// Begins a real run: goes into the background if asked to, and opens the run's files. The
+    /// guard clears up if this process is killed.
+    fn begin(
         &mut self,
-        detaching: Option<background::Starting>,
+        options: &Options,
         config: &Config,
-        author: &Author,
-        earlier: Option<&Earlier>,
-    ) -> Result<Books, Refused> {
-        let run = author.header.run.to_string();
-        let writer = Writer::start(&self.home, author.header.clone());
-        let log_writer = writer.clone();
-        regatta_node::log::send_to(move |entry| log_writer.log(entry));
-        let no_entries = Entries::default();
-        let create = |path| {
-            Log::create(path, author, earlier.map_or(&no_entries, |earlier| &earlier.entries))
-        };
-        let here = PathBuf::from(&author.header.cwd);
-        let in_home = writer.folder().ok().and_then(|folder| create(folder.join(RESTART_LOG)).ok());
-        let is_in_home = in_home.is_some();
-        let log = in_home.or_else(|| create(here.join(format!("{run}.rlog"))).ok());
-        if let Some((earlier, log)) = earlier.zip(log.as_ref()) {
-            earlier.hand_over(log).map_err(|message| {
-                let _ = writer
-                    .clone()
-                    .finish(USAGE.into())
-                    .and_then(|()| self.home.remove(writer.id()));
-                refuse(USAGE, message)
-            })?;
-            let header = &earlier.author.header;
-            let _ = fs::remove_dir_all(Path::new(&header.cwd).join(format!(
-                "{}{}",
-                files::PRIVATE,
-                header.run
-            )));
-        }
+        earlier: Option<&EarlierRun>,
+    ) -> Result<(Author, RunFiles, Guard), Refused> {
+        let cannot = |what, cause| Refused::new(FAILED, format!("cannot {what}: {cause}"));
+        // Detaching and the guard both fork, so they come before any thread or unwritten output.
+        self.console.flush();
+        let detaching = options.detaches.then(background::start).transpose();
+        let detaching = detaching.map_err(|cause| cannot("detach", cause))?;
+        let mut author = new_author(options, earlier);
+        let guard = Guard::for_tasks(local::mark_of_run(author.header.run.as_str()));
+        let guard = guard.map_err(|cause| cannot("start its guard", cause))?;
+        let files = RunFiles::open(&self.home, config, &mut author, earlier).map_err(|error| {
+            let is_failure = matches!(error, StartError::NoDirectory(_));
+            Refused::new(if is_failure { FAILED } else { USAGE }, error)
+        })?;
+        guard.note_leftover(&Leftover::Tree(files.directory.clone()));
         if let Some(detaching) = detaching {
-            let output = writer.folder().map_or_else(
-                |_| here.join(format!("{run}.out")),
-                |folder| folder.join("output.log"),
-            );
-            detach(detaching, &author.header, &output).map_err(|cause| {
-                refuse(FAILED, format!("cannot detach to {}: {cause}", output.display()))
-            })?;
+            detach(detaching, &author.header, &files).map_err(|cause| cannot("detach", cause))?;
             self.console.leave_terminal();
         }
-        let private = |base: &Path| {
-            Some(base.join(format!("{}{run}", files::PRIVATE)))
-                .filter(|path| fs::create_dir(path).is_ok())
-        };
-        let directory = private(&here).or_else(|| private(&env::temp_dir()));
-        let directory = directory
-            .ok_or_else(|| refuse(FAILED, "cannot make a work directory, here or in TMPDIR"))?;
-        let site = |site: &config::SiteConfig| Site {
-            name: site.name.clone(),
-            submits_each_task: site.provider != Provider::Local
-                && site.coasters.is_none()
-                && config.clustering.is_none(),
-        };
-        let resumed = earlier.map(|earlier| earlier.author.header.run.clone());
-        let flow =
-            Flow { resumed, sites: config.sites.iter().map(site).collect(), ..Flow::default() };
-        let resume_from = log
-            .as_ref()
-            .map(|log| if is_in_home { run.clone() } else { log.path.display().to_string() });
-        let recorder = Recorder::start(writer, &flow);
-        Ok(Books {
-            run,
-            started: author.header.started,
-            directory,
-            log,
-            is_log_in_home: is_in_home,
-            resume_from,
-            recorder,
-            flow,
-        })
+        Ok((author, files, guard))
     }
+}
+
+fn unreadable(script: &str, cause: &io::Error) -> Refused {
+    let siblings = fs::read_dir(".").into_iter().flatten().flatten();
+    let names = siblings.filter_map(|entry| entry.file_name().into_string().ok());
+    let error = Diagnostic::new(format!("cannot read the script {script}: {cause}"));
+    let status = if cause.kind() == io::ErrorKind::FileTooLarge { INVALID } else { MISSING };
+    Refused::with(status, error.suggest(script, names))
+}
+
+/// Says where a detached run goes on, prints its id, and lets go of the terminal.
+fn detach(detaching: background::Starting, header: &Header, files: &RunFiles) -> io::Result<()> {
+    let output = match &files.folder {
+        Some(folder) => folder.join("output.log"),
+        None => Path::new(&header.cwd).join(format!("{}.out", header.run)),
+    };
+    let file = fs::File::options().append(true).create(true).open(&output)?;
+    regatta_node::terminal::say(&format!(
+        "Running in the background. Its output goes to {}; `kill {}` stops it.",
+        output.display(),
+        header.pid
+    ));
+    writeln!(io::stdout(), "{}", header.run)?;
+    detaching.ready(&file)
 }

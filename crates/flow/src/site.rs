@@ -11,10 +11,6 @@ use regatta_swift::Digest;
 pub use regatta_swift::{Command, Glob};
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Config, SiteConfig};
-use crate::local::LocalSite;
-use crate::remote;
-
 /// One try at one task on one site. Unique within a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct AttemptId(pub u64);
@@ -39,19 +35,6 @@ pub trait Site {
 
     /// Stops everything it still has and leaves nothing behind. Nobody listens to events any more.
     fn close(self: Box<Self>);
-}
-
-/// Opens one of the run's sites. A remote one connects in the background.
-pub(crate) fn open(
-    config: &Config,
-    site: &SiteConfig,
-    context: Context,
-) -> Result<Box<dyn Site>, String> {
-    Ok(if site.is_local() {
-        Box::new(LocalSite::open(site, context)?)
-    } else {
-        remote::open(config, site, context)
-    })
 }
 
 /// What a site is given when it is opened.
@@ -175,6 +158,20 @@ pub struct Failure {
     pub command: usize,
     /// The end of its standard error, or of its output if that is all there is.
     pub log: String,
+    /// The attempt's directory, if it is still there for the engine to keep or remove.
+    #[serde(skip)]
+    pub directory: Option<PathBuf>,
+    /// Otherwise, the ends of the files that took its standard output and error.
+    pub streams: Vec<SavedStream>,
+}
+
+/// What a failed command wrote to one of its streams.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SavedStream {
+    /// The file that took it, within the attempt's directory.
+    pub path: String,
+    /// The end of that file.
+    pub bytes: Vec<u8>,
 }
 
 /// Decides what a failure costs the task and the site.
@@ -192,7 +189,14 @@ pub enum FailureKind {
 impl Failure {
     /// A failure with no log.
     pub fn new(kind: FailureKind, cause: impl Into<String>) -> Self {
-        Self { kind, cause: cause.into(), command: 0, log: String::new() }
+        Self {
+            kind,
+            cause: cause.into(),
+            command: 0,
+            log: String::new(),
+            directory: None,
+            streams: Vec::new(),
+        }
     }
 }
 

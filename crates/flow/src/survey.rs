@@ -14,8 +14,9 @@ use regatta_swift::Sources;
 use crate::config::{self, Config, Request, SiteConfig};
 use crate::files::PRIVATE;
 use crate::local::{Programs, mark_of_run};
+use crate::open_site::open_site;
 use crate::site::{
-    self, Attempt, AttemptId, Command, Context, Event, Input, Landing, Reporter, version_of,
+    Attempt, AttemptId, Command, Context, Event, Input, Landing, Reporter, version_of,
 };
 
 /// Copies its input to its output, and lists those of its arguments that are not programs there.
@@ -148,7 +149,7 @@ fn probe(
     let (source, run) = (context.landing_root.with_file_name("in"), context.run.clone());
     let attempt = fs::create_dir(&context.landing_root).and_then(|()| probe_for(site, &source));
     let attempt = attempt.map_err(|cause| cause.to_string())?;
-    let (mut opened, began) = (site::open(config, site, context)?, Instant::now());
+    let (mut opened, began) = (open_site(config, site, context)?, Instant::now());
     opened.submit(attempt.clone());
     let (mut stage, mut ran) = ("was still waiting to start".to_owned(), String::new());
     let verdict = loop {

@@ -55,9 +55,17 @@ impl Diagnostic {
         self.note(format!("help: {text}"))
     }
 
+    /// Adds advice, if there is any.
+    pub fn help_if(self, advice: Option<impl std::fmt::Display>) -> Self {
+        match advice {
+            Some(advice) => self.help(advice),
+            None => self,
+        }
+    }
+
     /// Adds "did you mean" if one of `known` is close to `name`.
     pub fn suggest<S: AsRef<str>>(self, name: &str, known: impl IntoIterator<Item = S>) -> Self {
-        match closest(name, known) {
+        match regatta_text::nearest(name, known) {
             Some(near) => self.help(format!("did you mean `{near}`?")),
             None => self,
         }
@@ -100,24 +108,4 @@ impl Diagnostic {
             Err(_) => format!("error: {}\n", self.message),
         }
     }
-}
-
-/// The member of `known` that `name` is most likely a misspelling of.
-pub fn closest<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) -> Option<String> {
-    if name.len() > 100 {
-        return None;
-    }
-    let wanted = name.to_lowercase();
-    known
-        .into_iter()
-        .filter(|other| other.as_ref() != name && other.as_ref().len().abs_diff(name.len()) < 10)
-        .map(|other| {
-            (
-                strsim::osa_distance(&wanted, &other.as_ref().to_lowercase()),
-                other.as_ref().to_owned(),
-            )
-        })
-        .filter(|(distance, _)| *distance <= name.len().div_ceil(3) && *distance < name.len())
-        .min()
-        .map(|(_, other)| other)
 }

@@ -26,11 +26,28 @@ impl Digest {
     /// This sequence followed by a string.
     #[must_use]
     pub fn text(self, text: &str) -> Self {
-        text.as_bytes().chunks(8).fold(self.number(text.len() as u64), |digest, chunk| {
+        self.bytes(text.as_bytes())
+    }
+
+    /// This sequence followed by a string of bytes.
+    #[must_use]
+    pub fn bytes(self, bytes: &[u8]) -> Self {
+        bytes.chunks(8).fold(self.number(bytes.len() as u64), |digest, chunk| {
             let mut word = [0; 8];
             word[..chunk.len()].copy_from_slice(chunk);
             digest.number(u64::from_le_bytes(word))
         })
+    }
+
+    /// This sequence followed by another digest.
+    #[must_use]
+    pub fn digest(self, other: Digest) -> Self {
+        self.number(other.0).number(other.1)
+    }
+
+    /// The hash as a number from zero up to, but not including, one.
+    pub(crate) fn fraction(self) -> f64 {
+        (self.short() >> 11) as f64 / (1u64 << 53) as f64
     }
 
     /// Half of the hash, where 64 bits are enough.
@@ -49,6 +66,12 @@ impl std::str::FromStr for Digest {
     type Err = std::num::ParseIntError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        u128::from_str_radix(text, 16).map(|wide| Self((wide >> 64) as u64, wide as u64))
+        u128::from_str_radix(text, 16).map(Self::from)
+    }
+}
+
+impl From<u128> for Digest {
+    fn from(bits: u128) -> Self {
+        Self((bits >> 64) as u64, bits as u64)
     }
 }

@@ -1,34 +1,48 @@
-//! Variables as places, the files that live at those places, and what file names mean.
+//! Variables as places, and the files that live at those places.
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::fmt;
-use std::path::PathBuf;
 use std::rc::Rc;
 
 use crate::digest::Digest;
+use crate::key::{Key, path_text};
 use crate::mapping::Mapping;
-use crate::request::{Action, Output};
 use crate::types::Type;
-use crate::value::{Key, path_text};
 
-/// Where the evaluator's actions wait to be taken.
-pub(crate) type Outbox = Rc<RefCell<std::collections::VecDeque<Action>>>;
+/// A temporary file that the script has no more use for.
+pub(crate) struct ReleasedFile {
+    pub(crate) name: String,
+    /// Whether it belongs to a `test_mapper`, which announces each removal.
+    pub(crate) is_announced: bool,
+}
 
-/// One instance of a declared variable.
-pub(crate) struct Instance {
+/// Where released files wait until the evaluator passes them on.
+pub(crate) type ReleasedFiles = Rc<RefCell<VecDeque<ReleasedFile>>>;
+
+/// One instance of a declared variable. Each call and each iteration has its own.
+pub(crate) struct VariableInstance {
     pub(crate) name: Rc<str>,
     pub(crate) ty: Type,
-    /// The same in every run, and different for every call and iteration.
-    pub(crate) id: Digest,
+    /// Stands for the calls and iterations that lead to it, so it is the same in every run.
+    pub(crate) position: Digest,
     pub(crate) mapping: RefCell<Mapping>,
-    /// Set once the mapper has its parameters; an unmapped variable has none.
-    pub(crate) mapped: Option<crate::eval::Node>,
-    pub(crate) outbox: Outbox,
+    /// Whether generated names come from `position`, and so are known before the files are made.
+    /// Otherwise they come from the call that makes each file.
+    pub(crate) is_named_by_position: Cell<bool>,
+    pub(crate) released: ReleasedFiles,
+}
+
+impl VariableInstance {
+    /// Whether its files have no names until the calls that make them are known.
+    pub(crate) fn is_named_by_call(&self) -> bool {
+        !self.is_named_by_position.get() && self.mapping.borrow().generates_names()
+    }
 }
 
 /// An array or struct within a variable.
 pub(crate) struct Container {
-    instance: Rc<Instance>,
+    instance: Rc<VariableInstance>,
     path: Vec<Key>,
 }
 
@@ -36,15 +50,15 @@ pub(crate) struct Container {
 #[derive(Clone)]
 pub(crate) struct Address {
     container: Rc<Container>,
+    /// The last step, within the container. A whole variable has none.
     pub(crate) key: Option<Key>,
 }
 
 impl Address {
-    pub(crate) fn of(instance: Instance) -> Self {
-        Self {
-            container: Rc::new(Container { instance: Rc::new(instance), path: Vec::new() }),
-            key: None,
-        }
+    /// The whole of a new variable.
+    pub(crate) fn of(instance: VariableInstance) -> Self {
+        let container = Container { instance: Rc::new(instance), path: Vec::new() };
+        Self { container: Rc::new(container), key: None }
     }
 
     pub(crate) fn within(container: &Rc<Container>, key: Key) -> Self {
@@ -55,17 +69,19 @@ impl Address {
         Rc::new(Container { instance: self.instance().clone(), path: self.path() })
     }
 
-    pub(crate) fn instance(&self) -> &Rc<Instance> {
+    pub(crate) fn instance(&self) -> &Rc<VariableInstance> {
         &self.container.instance
     }
 
+    /// The keys that lead from the variable to this place.
     pub(crate) fn path(&self) -> Vec<Key> {
         self.container.path.iter().chain(&self.key).cloned().collect()
     }
 
     /// The name that the variable's mapping gives this place.
     pub(crate) fn file_name(&self) -> Option<String> {
-        self.instance().mapping.borrow().name(self.instance(), &self.path())
+        let instance = self.instance();
+        instance.mapping.borrow().name(&instance.name, instance.position, &self.path())
     }
 }
 
@@ -76,42 +92,52 @@ impl fmt::Display for Address {
     }
 }
 
-/// A file that the script holds. A temporary one is removed when the last holder lets go.
+/// A file that the script holds. A temporary one is released when its last clone is dropped.
 #[derive(Clone)]
-pub struct File(Rc<Held>);
+pub struct File(Rc<FileState>);
 
-struct Held {
+/// What the clones of a [`File`] share.
+struct FileState {
     address: Address,
-    /// Zero until a task has made the file.
-    version: Cell<u64>,
+    /// The name that it has from the call that makes it, in place of its address's.
+    name_from_call: RefCell<Option<Box<str>>>,
+    is_made: Cell<bool>,
 }
 
 impl File {
     pub(crate) fn at(address: &Address) -> Self {
-        Self(Rc::new(Held { address: address.clone(), version: Cell::new(0) }))
+        Self(Rc::new(FileState {
+            address: address.clone(),
+            name_from_call: RefCell::new(None),
+            is_made: Cell::new(false),
+        }))
     }
 
     /// The mapped name: a path or a URL.
     pub fn name(&self) -> String {
-        self.0.address.file_name().unwrap_or_default()
+        self.0.name()
     }
 
-    /// Whether the file is removed once the script has no more use for it.
+    /// Whether the script gave the file no name to keep it under.
     pub fn is_temporary(&self) -> bool {
         self.0.address.instance().mapping.borrow().is_temporary()
     }
 
-    /// The version given when the task that made it was answered; zero for a script's input.
-    pub fn version(&self) -> u64 {
-        self.0.version.get()
+    /// Whether a task has made it. Otherwise it is an input of the script.
+    pub fn is_made(&self) -> bool {
+        self.0.is_made.get()
     }
 
-    pub(crate) fn mark_made(&self, version: u64) {
-        self.0.version.set(version.max(1));
+    pub(crate) fn address(&self) -> &Address {
+        &self.0.address
     }
 
-    pub(crate) fn as_output(&self) -> Output {
-        Output { name: self.name(), is_temporary: self.is_temporary() }
+    pub(crate) fn rename(&self, name: String) {
+        self.0.name_from_call.replace(Some(name.into()));
+    }
+
+    pub(crate) fn mark_made(&self) {
+        self.0.is_made.set(true);
     }
 }
 
@@ -121,77 +147,21 @@ impl fmt::Debug for File {
     }
 }
 
-impl Drop for Held {
+impl FileState {
+    fn name(&self) -> String {
+        let from_call = self.name_from_call.borrow().as_deref().map(str::to_owned);
+        from_call.or_else(|| self.address.file_name()).unwrap_or_default()
+    }
+}
+
+impl Drop for FileState {
     fn drop(&mut self) {
         let instance = self.address.instance();
         let mapping = instance.mapping.borrow();
-        if self.version.get() != 0
-            && mapping.is_temporary()
-            && let Some(name) = self.address.file_name()
-        {
-            let mut outbox = instance.outbox.borrow_mut();
-            if matches!(*mapping, Mapping::Test { .. }) {
-                outbox.push_back(Action::Print(format!("Cleaning file {name}\n")));
-            }
-            outbox.push_back(Action::Remove(name));
+        if self.is_made.get() && mapping.is_temporary() {
+            let is_announced = matches!(*mapping, Mapping::Test { .. });
+            let file = ReleasedFile { name: self.name(), is_announced };
+            instance.released.borrow_mut().push_back(file);
         }
     }
-}
-
-/// What a mapped name refers to.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Location {
-    /// A path on this machine, relative to where the flow started unless absolute.
-    Local(PathBuf),
-    /// Anything else with a scheme.
-    Url(String),
-}
-
-impl Location {
-    /// Reads a mapped name.
-    pub fn of(name: &str) -> Self {
-        match split_url(name) {
-            Some(_) => Self::Url(name.into()),
-            None => Self::Local(local_name(name).into()),
-        }
-    }
-}
-
-/// Drops a `file:` scheme. As in Swift/K, `file://localhost/a` is relative and
-/// `file://localhost//a` is not.
-pub(crate) fn local_name(name: &str) -> &str {
-    name.strip_prefix("file://localhost/").or_else(|| name.strip_prefix("file://")).unwrap_or(name)
-}
-
-fn split_url(name: &str) -> Option<(&str, &str)> {
-    let is_scheme = |text: &str| {
-        !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '+')
-    };
-    name.split_once("://").filter(|(scheme, _)| *scheme != "file" && is_scheme(scheme))
-}
-
-const ROOT: &str = "__root__";
-const PARENT: &str = "__parent__";
-
-/// Where a mapped name appears in a task's directory. The path never leads out of it.
-pub fn sandbox_path(name: &str) -> String {
-    let (top, path) = match split_url(name) {
-        Some((_, rest)) => (Some("__remote__"), rest),
-        None => (local_name(name).starts_with('/').then_some(ROOT), local_name(name)),
-    };
-    let steps = path.split('/').filter(|step| !matches!(*step, "" | "."));
-    top.into_iter()
-        .chain(steps.map(|step| if step == ".." { PARENT } else { step }))
-        .collect::<Vec<_>>()
-        .join("/")
-}
-
-/// The local name that [`sandbox_path`] turns into `path`.
-pub(crate) fn name_outside_sandbox(path: &str) -> String {
-    let steps = path.split('/').map(|step| match step {
-        ROOT => "",
-        PARENT => "..",
-        other => other,
-    });
-    steps.collect::<Vec<_>>().join("/")
 }

@@ -1,6 +1,7 @@
 //! The file patterns of the directory mappers.
 
-use crate::file::{name_outside_sandbox, sandbox_path};
+use crate::limits::MAX_NESTING;
+use crate::location::{name_outside_sandbox, sandbox_path};
 
 /// The files under one directory whose relative paths match a pattern.
 ///
@@ -37,11 +38,7 @@ impl Glob {
 
     /// How many directories down a match can lie.
     pub fn depth(&self) -> usize {
-        if self.pattern.contains("**") {
-            crate::MAX_NESTING
-        } else {
-            self.pattern.matches('/').count()
-        }
+        if self.pattern.contains("**") { MAX_NESTING } else { self.pattern.matches('/').count() }
     }
 
     /// The name of `relative` under the directory.
@@ -66,6 +63,7 @@ impl Glob {
     }
 }
 
+/// `name` within `directory`, with no `./` in front.
 pub(crate) fn join(directory: &str, name: &str) -> String {
     match directory {
         "" | "." | "./" => name.into(),
@@ -81,19 +79,24 @@ fn wildcard<T>(
     is_star: impl Fn(&T) -> bool,
     same: impl Fn(&T, &T) -> bool,
 ) -> bool {
-    let (mut p, mut t, mut star) = (0, 0, None);
-    while t < text.len() {
-        if pattern.get(p).is_some_and(&is_star) {
-            p += 1;
-            star = Some((p, t));
-        } else if pattern.get(p).is_some_and(|wanted| same(wanted, &text[t])) {
-            (p, t) = (p + 1, t + 1);
-        } else if let Some((after, from)) = star {
-            (p, t) = (after, from + 1);
-            star = Some((p, t));
+    let mut in_pattern = 0;
+    let mut in_text = 0;
+    // The positions in both just after the latest star and the text that it has taken.
+    let mut after_star = None;
+    while in_text < text.len() {
+        if pattern.get(in_pattern).is_some_and(&is_star) {
+            in_pattern += 1;
+            after_star = Some((in_pattern, in_text));
+        } else if pattern.get(in_pattern).is_some_and(|wanted| same(wanted, &text[in_text])) {
+            in_pattern += 1;
+            in_text += 1;
+        } else if let Some((after, from)) = after_star {
+            in_pattern = after;
+            in_text = from + 1;
+            after_star = Some((in_pattern, in_text));
         } else {
             return false;
         }
     }
-    pattern[p..].iter().all(is_star)
+    pattern[in_pattern..].iter().all(is_star)
 }

@@ -2,89 +2,35 @@
 
 use std::collections::BTreeMap;
 
-use crate::file::Instance;
+use crate::digest::Digest;
+use crate::error::{Computed, ValueError};
 use crate::glob::{Glob, join};
-use crate::library::tables::{
-    cells, column_positions, convert, delimiters_of, fields, parse_path, table_lines,
-};
+use crate::key::{FloatKey, Key, path_text};
 use crate::types::Type;
-use crate::value::{Key, Value};
 
-/// The directory of unmapped files.
-const TEMPORARIES: &str = "_concurrent";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum MapperKind {
-    SingleFile,
-    Simple,
-    Concurrent,
-    Filesys,
-    Array,
-    Regexp,
-    Csv,
-    Ext,
-    Test,
-}
-
-impl MapperKind {
-    pub(crate) const NAMES: [(&str, &str, MapperKind); 11] = [
-        ("single_file_mapper", "SingleFileMapper", Self::SingleFile),
-        ("simple_mapper", "SimpleMapper", Self::Simple),
-        ("concurrent_mapper", "ConcurrentMapper", Self::Concurrent),
-        ("filesys_mapper", "FilesysMapper", Self::Filesys),
-        ("fixed_array_mapper", "FixedArrayMapper", Self::Array),
-        ("array_mapper", "ArrayMapper", Self::Array),
-        ("regexp_mapper", "RegexpMapper", Self::Regexp),
-        ("structured_regexp_mapper", "StructuredRegexpMapper", Self::Regexp),
-        ("csv_mapper", "CSVMapper", Self::Csv),
-        ("ext", "Ext", Self::Ext),
-        ("test_mapper", "TestMapper", Self::Test),
-    ];
-
-    pub(crate) fn named(name: &str) -> Option<Self> {
-        Self::NAMES.iter().find(|(old, new, _)| name == *old || name == *new).map(|entry| entry.2)
-    }
-
-    /// The parameters that must be given, and those that may be.
-    pub(crate) fn parameters(self) -> (&'static [&'static str], &'static [&'static str]) {
-        match self {
-            Self::SingleFile => (&["file"], &[]),
-            Self::Simple => (
-                &[],
-                &["location", "prefix", "suffix", "pattern", "padding", "separator", "noauto"],
-            ),
-            Self::Concurrent | Self::Filesys => {
-                (&[], &["location", "prefix", "suffix", "pattern", "noauto"])
-            }
-            Self::Array => (&["files"], &[]),
-            Self::Regexp => (&["source", "match", "transform"], &[]),
-            Self::Csv => (&["file"], &["header", "skip", "delim", "hdelim"]),
-            Self::Ext => (&["exec"], &[]),
-            Self::Test => (&["file"], &["temp", "remappable", "static"]),
-        }
-    }
-}
+/// The folder of unmapped files, within the one where the flow runs.
+pub const TEMPORARY_FOLDER: &str = "_concurrent";
 
 /// File names by the path of each leaf.
-pub(crate) type Table = BTreeMap<Vec<Key>, String>;
+pub(crate) type FileNames = BTreeMap<Vec<Key>, String>;
 
 /// A mapper whose parameters are known.
 pub(crate) enum Mapping {
-    /// No mapper: unique names, removed after use.
+    /// No mapper: made-up names in the folder of unmapped files.
     Temporary,
+    /// `single_file_mapper`, with the name.
     Single(String),
+    /// `concurrent_mapper`: made-up names with a prefix and a suffix.
     Unique(Box<Pattern>),
-    /// With the files that were found under other names than the pattern gives, such as unpadded
-    /// ones.
-    Simple(Box<Pattern>, Table),
-    Listed(Table),
-    /// The files that a pattern has been found to match.
-    Found(Box<Pattern>, Table),
-    Test {
-        name: String,
-        is_temporary: bool,
-        can_alias: bool,
-    },
+    /// `simple_mapper`, with the files that were found under other names than the pattern gives,
+    /// such as unpadded ones.
+    Simple(Box<Pattern>, FileNames),
+    /// Any mapper that gives all of its names at once.
+    Listed(FileNames),
+    /// `filesys_mapper`, with the files that its pattern has been found to match.
+    Found(Box<Pattern>, FileNames),
+    /// `test_mapper`, which Swift/K's own tests use to watch files being removed.
+    Test { name: String, is_temporary: bool, can_alias: bool },
 }
 
 /// The parameters of the mappers that work within a directory.
@@ -93,32 +39,20 @@ pub(crate) struct Pattern {
     pub(crate) location: String,
     pub(crate) prefix: String,
     pub(crate) suffix: String,
+    /// The `pattern` parameter: what may stand between the prefix and the suffix.
     pub(crate) glob: String,
     pub(crate) separator: String,
+    /// The least number of digits of an index.
     pub(crate) padding: usize,
 }
 
 impl Mapping {
-    pub(crate) fn name(&self, instance: &Instance, path: &[Key]) -> Option<String> {
-        let unique =
-            || path.iter().fold(instance.id, |digest, key| key.mix_into(digest)).to_string();
+    /// The name of the leaf at `path` within a variable, given the variable's name and position.
+    pub(crate) fn name(&self, variable: &str, position: Digest, path: &[Key]) -> Option<String> {
         match self {
-            Self::Temporary => {
-                let stem: String = instance
-                    .name
-                    .chars()
-                    .filter(|c| c.is_alphanumeric() || *c == '_')
-                    .take(40)
-                    .collect();
-                Some(format!("{TEMPORARIES}/{stem}-{}", &unique()[..24]))
-            }
-            Self::Unique(pattern) => {
-                let directory =
-                    if pattern.location.is_empty() { TEMPORARIES } else { &pattern.location };
-                Some(join(
-                    directory,
-                    &format!("{}{}{}", pattern.prefix, &unique()[..24], pattern.suffix),
-                ))
+            Self::Temporary | Self::Unique(_) => {
+                let digest = path.iter().fold(position, |digest, key| key.mix_into(digest));
+                Some(self.generated_name(variable, &digest.to_string()[..24]))
             }
             Self::Single(name) | Self::Test { name, .. } => path.is_empty().then(|| name.clone()),
             Self::Simple(pattern, found) => {
@@ -126,6 +60,23 @@ impl Mapping {
             }
             Self::Listed(table) | Self::Found(_, table) => table.get(path).cloned(),
         }
+    }
+
+    /// Whether names are made up, as opposed to chosen by the script.
+    pub(crate) fn generates_names(&self) -> bool {
+        matches!(self, Self::Temporary | Self::Unique(_))
+    }
+
+    /// A made-up name. `label` is for people, and `unique` sets the name apart from all others.
+    pub(crate) fn generated_name(&self, label: &str, unique: &str) -> String {
+        if let Self::Unique(pattern) = self {
+            let Pattern { location, prefix, suffix, .. } = &**pattern;
+            let directory = if location.is_empty() { TEMPORARY_FOLDER } else { location };
+            return join(directory, &format!("{prefix}{unique}{suffix}"));
+        }
+        let is_plain = |c: &char| c.is_alphanumeric() || *c == '_';
+        let label: String = label.chars().filter(is_plain).take(40).collect();
+        format!("{TEMPORARY_FOLDER}/{label}-{unique}")
     }
 
     pub(crate) fn is_temporary(&self) -> bool {
@@ -154,29 +105,57 @@ impl Mapping {
         Some(Glob::new(location, &format!("{prefix}{glob}{suffix}")))
     }
 
-    /// Takes in the files that [`Self::glob`] matched, and gives the leaves of a `ty` that they
-    /// are.
-    pub(crate) fn adopt(&mut self, ty: &Type, names: &[String]) -> Vec<Vec<Key>> {
+    /// Takes in the files that [`Self::glob`] matched, as leaves of a variable of type `ty`.
+    pub(crate) fn adopt(&mut self, ty: &Type, names: &[String]) -> Computed<Adopted> {
+        let mut adopted = Adopted::default();
         match self {
             Self::Simple(pattern, found) => {
-                let all: Table = names
-                    .iter()
-                    .filter_map(|name| Some((pattern.path_of(ty, name)?, name.clone())))
-                    .collect();
-                let paths = all.keys().cloned().collect();
+                let mut all = FileNames::new();
+                for name in names {
+                    let Some(path) = pattern.path_of(ty, name) else {
+                        adopted.left_out.push(name.clone());
+                        continue;
+                    };
+                    if let Some(first) = all.insert(path.clone(), name.clone()) {
+                        let path = path_text(&path);
+                        return Err(ValueError::SameElement { first, second: name.clone(), path });
+                    }
+                }
+                adopted.paths = all.keys().cloned().collect();
                 found.extend(all.into_iter().filter(|(path, name)| pattern.name(path) != *name));
-                paths
             }
             Self::Found(_, table) => {
                 *table = numbered(names.iter().cloned());
-                table.keys().cloned().collect()
+                adopted.paths = table.keys().cloned().collect();
             }
-            _ => Vec::new(),
+            _ => {}
         }
+        Ok(adopted)
     }
 }
 
-pub(crate) fn numbered(names: impl IntoIterator<Item = String>) -> Table {
+/// What became of the files that a mapper found.
+#[derive(Default)]
+pub(crate) struct Adopted {
+    /// The leaves of the variable that have a file now.
+    pub(crate) paths: Vec<Vec<Key>>,
+    /// The files whose names stand for no leaf.
+    pub(crate) left_out: Vec<String>,
+}
+
+/// The key of type `ty` that a part of a file's name spells.
+fn parse_key(ty: &Type, word: &str) -> Option<Key> {
+    match ty {
+        Type::Int => word.parse().ok().map(Key::Int),
+        Type::Float => word.parse().ok().map(FloatKey::new).map(Key::Float),
+        Type::Bool => word.to_lowercase().parse().ok().map(Key::Bool),
+        Type::Text | Type::Unknown => Some(Key::Text(word.to_owned().into())),
+        _ => None,
+    }
+}
+
+/// Names for an array whose keys count from zero.
+pub(crate) fn numbered(names: impl IntoIterator<Item = String>) -> FileNames {
     (0..).map(|index| vec![Key::Int(index)]).zip(names).collect()
 }
 
@@ -188,7 +167,7 @@ impl Pattern {
         for (at, key) in path.iter().enumerate() {
             match key {
                 Key::Int(index) => name.push_str(&format!("{index:0width$}", width = self.padding)),
-                other => name.push_str(&other.value().to_string()),
+                other => name.push_str(&other.plain_text()),
             }
             name.push_str(match path.len() - at {
                 1 => "",
@@ -207,6 +186,8 @@ impl Pattern {
         self.descend(ty, middle, &mut path).then_some(path)
     }
 
+    /// Reads `text` as the keys that lead to a file within a `ty`, and adds them to `path`. Says
+    /// whether that was possible.
     fn descend(&self, ty: &Type, text: &str, path: &mut Vec<Key>) -> bool {
         let choices: Vec<(Key, &Type, &str)> = match ty {
             Type::Struct(shape) => (shape.fields.iter())
@@ -221,8 +202,8 @@ impl Pattern {
                 let end = text.char_indices().map(|(at, _)| at).skip(1).find(is_break);
                 let (word, rest) =
                     text.split_at(end.filter(|_| array.item.is_composite()).unwrap_or(text.len()));
-                convert(&array.key, word)
-                    .map(|key| (key.key(), &array.item, rest))
+                parse_key(&array.key, word)
+                    .map(|key| (key, &array.item, rest))
                     .into_iter()
                     .collect()
             }
@@ -238,74 +219,5 @@ impl Pattern {
             }
             found
         })
-    }
-}
-
-/// Reads the `PATH FILE` lines that an external mapper prints.
-pub(crate) fn read_listing(ty: &Type, text: &str) -> Result<Table, String> {
-    let entry = |line: &str| match parse_path(ty, line)? {
-        (path, Type::File(_), name) if !name.trim().is_empty() => {
-            Ok((path, name.trim().to_owned()))
-        }
-        _ => Err("expected the path of a file within the variable, then a file name".to_owned()),
-    };
-    let lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty());
-    lines
-        .map(|(number, line)| {
-            entry(line).map_err(|cause| format!("line {number} (`{line:.80}`): {cause}"))
-        })
-        .collect()
-}
-
-type Cells = Vec<(Vec<Key>, Value)>;
-
-/// How `csv_mapper` reads its table.
-pub(crate) struct CsvLayout {
-    /// The delimiters of the header, if there is one.
-    pub(crate) header: Option<String>,
-    pub(crate) skip: usize,
-    pub(crate) delimiters: String,
-}
-
-impl CsvLayout {
-    /// The table's file names, and the values of any columns that are not files.
-    pub(crate) fn read(&self, ty: &Type, text: &str) -> Result<(Table, Cells), String> {
-        let Type::Array(array) = ty else { return Err(format!("`{ty}` is not an array")) };
-        let Type::Struct(shape) = &array.item else {
-            return Err(format!("`{}` is not a struct", array.item));
-        };
-        let (mut lines, mut delimiters) = (table_lines(text), self.delimiters.as_str());
-        let columns = match &self.header {
-            Some(usual) => {
-                let header = lines.next().map_or("", |(_, line)| line);
-                let found = delimiters_of(header, usual);
-                delimiters = if found == usual { delimiters } else { found };
-                fields(header, found)?
-            }
-            None => (1..=shape.fields.len()).map(|number| format!("column{number}")).collect(),
-        };
-        let positions = column_positions(shape, &columns)?;
-        let (mut table, mut values) = (Table::new(), Vec::new());
-        for (row, (number, line)) in (0..).zip(lines.skip(self.skip)) {
-            let located = |cause| format!("line {number}: {cause}");
-            let cells = cells(line, delimiters, columns.len()).map_err(located)?;
-            if cells.len() < columns.len() || (self.header.is_some() && cells.len() > columns.len())
-            {
-                return Err(located(format!(
-                    "expected {} columns, found {}",
-                    columns.len(),
-                    cells.len()
-                )));
-            }
-            for ((name, field), position) in shape.fields.iter().zip(&positions) {
-                let (path, cell) =
-                    (vec![Key::Int(row), Key::Field(name.clone())], &cells[*position]);
-                match field {
-                    Type::File(_) => drop(table.insert(path, cell.clone())),
-                    other => values.push((path, convert(other, cell).map_err(located)?)),
-                }
-            }
-        }
-        Ok((table, values))
     }
 }

@@ -4,12 +4,13 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use crate::key::Key;
 use crate::library::Function;
-use crate::mapping::MapperKind;
+use crate::mapper_kind::MapperKind;
 use crate::source::Span;
 use crate::syntax::ast::Operator;
 use crate::types::Type;
-use crate::value::{Key, Value};
+use crate::value::Value;
 
 /// A script that is ready to evaluate.
 pub struct Program {
@@ -21,19 +22,31 @@ pub struct Program {
     pub(crate) loops: usize,
 }
 
-/// What closes as one: a field of a struct variable, or the whole of any other variable.
+impl Program {
+    /// The names of the script's apps.
+    pub fn app_names(&self) -> impl Iterator<Item = &str> {
+        let apps = self.procedures.iter().filter(|procedure| procedure.app.is_some());
+        apps.map(|procedure| &*procedure.name)
+    }
+}
+
+/// Numbers a part of a variable that becomes complete at one moment: a field of a struct variable,
+/// or the whole of any other variable.
 pub(crate) type Region = u32;
 
+/// A declared variable, a parameter, or one that the checker added to hold a result.
 pub(crate) struct Variable {
     pub(crate) name: Rc<str>,
     pub(crate) ty: Type,
     /// Tells variables of one name apart without depending on line numbers, which edits change.
     pub(crate) salt: u64,
+    /// One region for each field of a struct, or one for the whole.
     pub(crate) regions: Range<Region>,
     /// The slot of the hidden variable that is set when this one's mapper is ready.
     pub(crate) mapped: Option<usize>,
 }
 
+/// The script's top level, or the body of a procedure, loop or branch.
 #[derive(Default)]
 pub(crate) struct Block {
     pub(crate) variables: Vec<Variable>,
@@ -42,29 +55,36 @@ pub(crate) struct Block {
     pub(crate) statements: Vec<Statement>,
 }
 
+/// An app, or a procedure written in Swift.
 pub(crate) struct Procedure {
     pub(crate) name: Rc<str>,
-    /// The block's bound variables are the outputs, then the inputs.
+    /// How many outputs it has. The block's bound variables are the outputs, then the inputs.
     pub(crate) outputs: usize,
     pub(crate) block: Block,
     pub(crate) app: Option<App>,
 }
 
+/// What an app runs.
 pub(crate) struct App {
     pub(crate) commands: Vec<Command>,
+    /// The key and value of each `profile` line.
     pub(crate) profile: Vec<(Expr, Expr)>,
     /// The globals it names, which are inputs too.
     pub(crate) globals: Vec<usize>,
 }
 
+/// One command of an app, with its words still to be computed.
 pub(crate) struct Command {
     pub(crate) program: String,
     pub(crate) arguments: Vec<Expr>,
+    /// Where `stdin`, `stdout` and `stderr` go, if they are redirected.
     pub(crate) streams: [Option<Expr>; 3],
 }
 
+/// A statement, which runs side by side with the others of its block.
 pub(crate) struct Statement {
     pub(crate) kind: StatementKind,
+    /// Its position among all the statements of the program.
     pub(crate) number: u32,
     /// As for [`Variable::salt`].
     pub(crate) salt: u64,
@@ -72,16 +92,20 @@ pub(crate) struct Statement {
     pub(crate) writes: Vec<Region>,
 }
 
+/// What a statement does.
 pub(crate) enum StatementKind {
+    /// Sets up a variable's mapper.
     Map(Mapper),
     Assign(Target, Expr),
     /// `writeData` or `write`: the text goes to the target's file.
     Write(Target, Expr),
+    /// Calls the procedure at this position in [`Program::procedures`].
     Call {
         procedure: usize,
         outputs: Vec<Target>,
         inputs: Vec<Expr>,
     },
+    /// Calls a built-in function for its effect, such as `trace`.
     Evaluate(Expr),
     /// Runs the first arm whose test is true, or equals the subject if there is one.
     Choose {
@@ -98,15 +122,19 @@ pub(crate) enum StatementKind {
     },
 }
 
+/// A `foreach` loop.
 pub(crate) struct Foreach {
     pub(crate) array: Expr,
     pub(crate) body: Block,
+    /// Its position among the program's `foreach` loops.
     pub(crate) number: usize,
     /// The regions that the body writes and the loop also walks.
     pub(crate) feeds: Vec<Region>,
 }
 
+/// The mapper in a variable's declaration.
 pub(crate) struct Mapper {
+    /// The variable's position in the current block.
     pub(crate) slot: usize,
     pub(crate) kind: MapperKind,
     pub(crate) parameters: Vec<(String, Expr)>,
@@ -114,12 +142,15 @@ pub(crate) struct Mapper {
     pub(crate) is_input: bool,
 }
 
+/// Where a variable is found: at a position in the top level, or in the block that is `up` levels
+/// outside the current one.
 #[derive(Clone, Copy)]
 pub(crate) enum Slot {
     Global(usize),
     Local { up: usize, slot: usize },
 }
 
+/// The left side of an assignment: a variable, or a part of one.
 pub(crate) struct Target {
     pub(crate) variable: Slot,
     pub(crate) steps: Vec<Step>,
@@ -127,27 +158,33 @@ pub(crate) struct Target {
     pub(crate) ty: Type,
 }
 
+/// One step from an array or struct to a part of it. `Append` is the new element of `<<`.
 pub(crate) enum Step {
     Key(Expr),
     Field(Key),
     Append,
 }
 
+/// An expression whose type is known.
 pub(crate) struct Expr {
     pub(crate) kind: ExprKind,
     pub(crate) ty: Type,
     pub(crate) span: Span,
 }
 
+/// How an expression is computed.
 pub(crate) enum ExprKind {
     Constant(Value),
     Variable(Slot),
+    /// An element or a field.
     Part(Box<Expr>, Box<Step>),
     /// One field of every element.
     Column(Box<Expr>, Key),
+    /// An operand, and operators with their right operands, applied from left to right.
     Chain(Box<Expr>, Vec<(Operator, Expr)>),
     /// An array or struct literal.
     Compose(Vec<(Step, Expr)>),
+    /// The first value, the last, and the step.
     Range(Box<[Expr; 3]>),
     Function(&'static Function, Vec<Expr>),
 }

@@ -11,22 +11,30 @@ use crate::source::Span;
 /// Something for the caller of an [`Evaluator`](crate::Evaluator) to do.
 #[derive(Debug)]
 pub enum Action {
-    /// Carry out the request, and answer with its ticket, in any order.
-    Ask(Ticket, Request),
+    /// Carry out the request, and answer with its id, in any order.
+    Ask(RequestId, Request),
     /// Write this to standard output.
     Print(String),
-    /// The temporary file of this name has no further use.
+    /// The script has mapped the file of this name as an input, so no task may replace it.
+    DeclareInput(String),
+    /// The temporary file of this name has no further use in this run.
     Remove(String),
-    /// A statement failed. What depends on it is dropped, and the rest can go on unless it is
-    /// fatal.
-    Fail { error: Diagnostic, is_fatal: bool },
+    /// Tell the user this, and go on.
+    Warn(Diagnostic),
+    /// A statement failed, and what depends on it is dropped.
+    Fail {
+        /// What went wrong, and where.
+        error: Diagnostic,
+        /// Whether the run must end, even if errors are lazy.
+        is_fatal: bool,
+    },
 }
 
 /// Pairs a request with its answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Ticket(pub(crate) u64);
+pub struct RequestId(pub(crate) u64);
 
-/// Each kind says which [`Reply`] it takes.
+/// Something that only the caller can do or know. Each kind says which [`Reply`] it takes.
 #[derive(Debug)]
 pub enum Request {
     /// Make files: `Made`.
@@ -38,22 +46,34 @@ pub enum Request {
     /// Whether a file of this name exists: `Truth`.
     Exists(String),
     /// Add text to the end of the named file: `Truth`.
-    Append { name: String, text: String },
+    Append {
+        /// The file's name.
+        name: String,
+        /// What to add.
+        text: String,
+    },
     /// Run a mapper or shell command where the flow started, for its output: `Text`.
-    Execute { program: String, arguments: Vec<String> },
+    Execute {
+        /// A path, or a name to look for on `PATH`.
+        program: String,
+        /// One word each.
+        arguments: Vec<String>,
+    },
 }
 
 /// A request's result.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reply {
-    /// The task's outputs exist. `version` goes to its files and externals; `found` holds the
-    /// mapped names of the files that its scans matched.
-    Made { version: u64, found: Vec<String> },
-    /// See [`Request`].
+    /// The task's outputs exist.
+    Made {
+        /// The mapped names of the files that its scans matched.
+        found: Vec<String>,
+    },
+    /// The contents of a file, or what a command printed.
     Text(String),
-    /// See [`Request`].
+    /// The names of files.
     Names(Vec<String>),
-    /// See [`Request`].
+    /// Yes or no.
     Truth(bool),
     /// A dry run cannot know. What depends on the answer is dropped without an error.
     Unknown,
@@ -61,14 +81,23 @@ pub enum Reply {
 
 /// Why a request failed. The evaluator adds the place in the script.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Refusal {
+pub struct RequestError {
     /// One line.
     pub message: String,
     /// Details, such as the command and its last words.
     pub notes: Vec<String>,
 }
 
-impl From<String> for Refusal {
+impl RequestError {
+    /// Adds a line of detail.
+    #[must_use]
+    pub fn note(mut self, text: impl Into<String>) -> Self {
+        self.notes.push(text.into());
+        self
+    }
+}
+
+impl From<String> for RequestError {
     fn from(message: String) -> Self {
         Self { message, notes: Vec::new() }
     }
@@ -77,11 +106,11 @@ impl From<String> for Refusal {
 /// One call of an app, or another statement that makes a file. Its inputs all exist.
 #[derive(Debug)]
 pub struct Task {
-    /// Identifies this call in every run of the script.
+    /// Identifies this call in every run of the script. See [`Naming`](crate::Naming).
     pub id: Digest,
     /// The app's name, or `copy` or `write`.
     pub procedure: Rc<str>,
-    /// The call.
+    /// Where the script calls it.
     pub span: Span,
     /// Each input parameter with a short form of its value.
     pub arguments: Vec<(Rc<str>, String)>,
@@ -89,8 +118,10 @@ pub struct Task {
     pub work: Work,
     /// The files it reads.
     pub inputs: Vec<File>,
-    /// The versions of the externals it waited for.
-    pub externals: Vec<u64>,
+    /// The ids of the tasks that it waited for by way of an `external`.
+    pub externals: Vec<Digest>,
+    /// Whether other tasks can wait for it by way of an `external`.
+    pub has_external_output: bool,
     /// The files it must make.
     pub outputs: Vec<Output>,
     /// Further outputs, to be looked for in its directory afterwards.

@@ -55,6 +55,11 @@ impl Sources {
         (0..).map_while(|at| Some((SourceId(at), self.files.source(at as usize).ok()?)))
     }
 
+    /// The name of every file.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.texts().map(|(source, _)| self.name(source))
+    }
+
     /// The name a file was added under.
     pub fn name(&self, source: SourceId) -> &str {
         self.files.get(source.0 as usize).map_or("", |file| file.name())

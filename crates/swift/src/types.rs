@@ -3,17 +3,20 @@
 use std::fmt;
 use std::rc::Rc;
 
-use crate::value::Key;
+use crate::key::Key;
 
+/// The type of a variable or an expression.
 #[derive(Clone, Debug)]
 pub(crate) enum Type {
     Int,
     Float,
     Text,
     Bool,
+    /// Carries no data, and only makes one app wait for another.
     External,
     /// The key of an array that is filled by `<<`.
     Auto,
+    /// A type declared as `type NAME;`, with that name.
     File(Rc<String>),
     Array(Rc<ArrayType>),
     Struct(Rc<StructType>),
@@ -21,12 +24,14 @@ pub(crate) enum Type {
     Unknown,
 }
 
+/// The types of an array's keys and of its elements.
 #[derive(Debug)]
 pub(crate) struct ArrayType {
     pub(crate) key: Type,
     pub(crate) item: Type,
 }
 
+/// A type declared as `type NAME { ... }`, with its fields in the order written.
 #[derive(Debug)]
 pub(crate) struct StructType {
     pub(crate) name: String,
@@ -34,6 +39,7 @@ pub(crate) struct StructType {
 }
 
 impl StructType {
+    /// The position and type of the field called `name`.
     pub(crate) fn field(&self, name: &str) -> Option<(usize, &Type)> {
         self.fields.iter().position(|(field, _)| **field == name).map(|at| (at, &self.fields[at].1))
     }
@@ -48,6 +54,7 @@ impl Type {
         Type::Array(Rc::new(ArrayType { key, item }))
     }
 
+    /// An array with `int` keys.
     pub(crate) fn list(item: Type) -> Type {
         Type::array(Type::Int, item)
     }

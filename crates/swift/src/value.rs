@@ -1,15 +1,19 @@
-//! Values that are complete, and the keys that lead into them.
+//! Values that are complete, as opposed to variables that are still being filled.
 
 use std::fmt::{self, Write};
 use std::rc::Rc;
 
 use crate::digest::Digest;
+use crate::error::{Computed, ValueError};
 use crate::file::File;
+use crate::key::{AutoKey, FloatKey, Key};
+use crate::limits::MAX_TEXT_BYTES;
+use crate::literal::{JavaFloat, quote};
+use crate::rows::Rows;
 use crate::syntax::ast::Operator;
-use crate::syntax::lexer::quote;
-use crate::types::StructType;
+use crate::types::{StructType, Type};
 
-/// Sixteen bytes, since arrays hold millions.
+/// A value of any type. It takes sixteen bytes, since arrays hold millions.
 #[derive(Clone)]
 pub(crate) enum Value {
     /// No value: an optional argument left out, or what a function without a result gives.
@@ -19,70 +23,32 @@ pub(crate) enum Value {
     Bool(bool),
     Text(Rc<String>),
     Auto(Rc<AutoKey>),
-    /// Carries the version of the task that set it.
-    External(u64),
+    /// Says that a task has finished, and holds the id of that task.
+    External(Rc<Digest>),
     File(File),
-    /// Sorted by key.
+    /// The elements, sorted by key.
     Array(Rc<Vec<(Key, Value)>>),
-    Struct(Rc<(Rc<StructType>, Vec<Value>)>),
+    /// An array that was read from a table. Its keys count from zero.
+    Rows(Rc<Rows>),
+    Struct(Rc<StructValue>),
 }
 
-/// Where an element was appended. It does not depend on timing, so every run orders them alike.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct AutoKey {
-    pub(crate) statement: u32,
-    pub(crate) iteration: i32,
-    pub(crate) scope: Digest,
+/// A struct's type, and the value of each of its fields in order.
+pub(crate) struct StructValue {
+    pub(crate) shape: Rc<StructType>,
+    pub(crate) fields: Vec<Value>,
 }
 
-/// One step into an array or a struct.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Key {
-    Int(i32),
-    /// The bits of a float, rearranged to sort as the float does.
-    Float(i64),
-    Bool(bool),
-    Text(Rc<String>),
-    Auto(Rc<AutoKey>),
-    Field(Rc<String>),
-}
-
-/// Its own inverse.
-fn sortable(bits: i64) -> i64 {
-    bits ^ (((bits >> 63) as u64) >> 1) as i64
-}
-
-impl Key {
-    pub(crate) fn value(&self) -> Value {
-        match self {
+impl From<&Key> for Value {
+    fn from(key: &Key) -> Value {
+        match key {
             Key::Int(number) => Value::Int(*number),
-            Key::Float(bits) => Value::Float(f64::from_bits(sortable(*bits) as u64)),
+            Key::Float(key) => Value::Float(key.number()),
             Key::Bool(truth) => Value::Bool(*truth),
             Key::Text(text) | Key::Field(text) => Value::Text(text.clone()),
             Key::Auto(key) => Value::Auto(key.clone()),
         }
     }
-
-    pub(crate) fn mix_into(&self, digest: Digest) -> Digest {
-        match self {
-            Key::Int(number) => digest.number(*number as u64),
-            other => digest.text(&other.value().to_string()),
-        }
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Key::Field(name) => write!(out, ".{name}"),
-            index => write!(out, "[{}]", index.value().literal()),
-        }
-    }
-}
-
-/// `[0].name`, or `$` for no step at all.
-pub(crate) fn path_text(path: &[Key]) -> String {
-    if path.is_empty() { "$".into() } else { path.iter().map(Key::to_string).collect() }
 }
 
 macro_rules! value_from {
@@ -99,6 +65,36 @@ value_from!(i32 => Value::Int, f64 => Value::Float, bool => Value::Bool,
     String => |text| Value::Text(Rc::new(text)), &str => |text: &str| Value::Text(Rc::new(text.into())));
 
 impl Value {
+    /// The primitive value of type `ty` that `text` spells.
+    pub(crate) fn parse(ty: &Type, text: &str) -> Computed<Value> {
+        let word = text.trim();
+        let word = word.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')).unwrap_or(word);
+        let value = match ty {
+            Type::Int => word.parse().ok().map(Value::Int),
+            Type::Float => word.parse().ok().map(Value::Float),
+            Type::Bool => word.to_lowercase().parse().ok().map(Value::Bool),
+            Type::Text | Type::Unknown => Some(text.into()),
+            _ => None,
+        };
+        value.ok_or_else(|| ValueError::WrongType { wanted: ty.clone(), found: word.into() })
+    }
+
+    pub(crate) fn structure(shape: &Rc<StructType>, fields: Vec<Value>) -> Value {
+        Value::Struct(Rc::new(StructValue { shape: shape.clone(), fields }))
+    }
+
+    /// The row at `position`, which must exist.
+    pub(crate) fn row(rows: &Rows, position: usize) -> Value {
+        let parse = |ty, cell| Value::parse(ty, cell).unwrap_or(Value::Nothing);
+        let mut cells = rows.cells(position);
+        let Type::Struct(shape) = rows.item() else {
+            return parse(rows.item(), cells.next().unwrap_or_default());
+        };
+        let fields = shape.fields.iter().zip(cells).map(|((_, ty), cell)| parse(ty, cell));
+        Value::structure(shape, fields.collect())
+    }
+
+    /// An array of `items`, with keys that count from zero.
     pub(crate) fn list<T: Into<Value>>(items: impl IntoIterator<Item = T>) -> Value {
         Value::Array(Rc::new((0..).map(Key::Int).zip(items.into_iter().map(Into::into)).collect()))
     }
@@ -121,18 +117,37 @@ impl Value {
         if let Value::Text(text) = self { text } else { "" }
     }
 
-    pub(crate) fn entries(&self) -> &[(Key, Value)] {
-        if let Value::Array(entries) = self { entries } else { &[] }
+    /// How many elements an array has.
+    pub(crate) fn element_count(&self) -> usize {
+        match self {
+            Value::Array(entries) => entries.len(),
+            Value::Rows(rows) => rows.len(),
+            _ => 0,
+        }
     }
 
+    /// The elements of an array, in the order of their keys.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (Key, Value)> {
+        (0..self.element_count()).map(move |position| match self {
+            Value::Array(entries) => entries[position].clone(),
+            Value::Rows(rows) => (Key::Int(position as i32), Value::row(rows, position)),
+            _ => unreachable!("only arrays have elements"),
+        })
+    }
+
+    pub(crate) fn is_composite(&self) -> bool {
+        matches!(self, Value::Array(_) | Value::Rows(_) | Value::Struct(_))
+    }
+
+    /// This value, unless it is an optional argument that was left out.
     pub(crate) fn given(&self) -> Option<&Value> {
         (!matches!(self, Value::Nothing)).then_some(self)
     }
 
+    /// This primitive as the key of an array.
     pub(crate) fn key(&self) -> Key {
         match self {
-            // Adding zero turns -0.0 into 0.0.
-            Value::Float(number) => Key::Float(sortable((number + 0.0).to_bits() as i64)),
+            Value::Float(number) => Key::Float(FloatKey::new(*number)),
             Value::Bool(truth) => Key::Bool(*truth),
             Value::Text(text) => Key::Text(text.clone()),
             Value::Auto(key) => Key::Auto(key.clone()),
@@ -142,31 +157,64 @@ impl Value {
 
     /// The elements or fields one step down.
     pub(crate) fn parts(&self) -> Vec<(Key, Value)> {
-        let Value::Struct(record) = self else { return self.entries().to_vec() };
-        let keys = record.0.fields.iter().map(|(name, _)| Key::Field(name.clone()));
-        keys.zip(record.1.iter().cloned()).collect()
+        let Value::Struct(record) = self else { return self.entries().collect() };
+        let keys = record.shape.fields.iter().map(|(name, _)| Key::Field(name.clone()));
+        keys.zip(record.fields.iter().cloned()).collect()
     }
 
-    pub(crate) fn part(&self, key: &Key) -> Option<&Value> {
-        if let (Value::Struct(record), Key::Field(name)) = (self, key) {
-            return record.0.field(name).map(|(at, _)| &record.1[at]);
+    /// The element or field under `key`, if there is one.
+    pub(crate) fn part(&self, key: &Key) -> Option<Value> {
+        match (self, key) {
+            (Value::Struct(record), Key::Field(name)) => {
+                let (position, _) = record.shape.field(name)?;
+                Some(record.fields[position].clone())
+            }
+            (Value::Array(entries), _) => {
+                let position = entries.binary_search_by(|(other, _)| other.cmp(key)).ok()?;
+                Some(entries[position].1.clone())
+            }
+            (Value::Rows(rows), Key::Int(index)) => {
+                let position = usize::try_from(*index).ok().filter(|it| *it < rows.len())?;
+                Some(Value::row(rows, position))
+            }
+            _ => None,
         }
-        let entries = self.entries();
-        entries.binary_search_by(|(other, _)| other.cmp(key)).ok().map(|at| &entries[at].1)
     }
 
     /// Visits every leaf, row by row.
     pub(crate) fn each_leaf(&self, visit: &mut impl FnMut(&Value)) {
         match self {
-            Value::Array(entries) => entries.iter().for_each(|(_, item)| item.each_leaf(visit)),
-            Value::Struct(record) => record.1.iter().for_each(|field| field.each_leaf(visit)),
+            Value::Array(_) | Value::Rows(_) => {
+                for (_, item) in self.entries() {
+                    item.each_leaf(visit);
+                }
+            }
+            Value::Struct(record) => {
+                for field in &record.fields {
+                    field.each_leaf(visit);
+                }
+            }
             leaf => visit(leaf),
         }
     }
 
+    /// `digest` followed by this value. A file counts by its name. An array's keys are left out,
+    /// since no command can see them.
+    pub(crate) fn mix_into(&self, digest: Digest) -> Digest {
+        let mut digest = digest.number(self.element_count() as u64);
+        self.each_leaf(&mut |leaf| {
+            digest = match leaf {
+                Value::External(task) => digest.number(task.short()),
+                Value::Text(text) => digest.text(text),
+                other => digest.text(&other.to_string()),
+            };
+        });
+        digest
+    }
+
     /// Visits every leaf with the path that leads to it.
     pub(crate) fn each_path(&self, path: &mut Vec<Key>, visit: &mut impl FnMut(&[Key], &Value)) {
-        if !matches!(self, Value::Array(_) | Value::Struct(_)) {
+        if !self.is_composite() {
             return visit(path, self);
         }
         for (key, part) in self.parts() {
@@ -185,11 +233,11 @@ impl Value {
     pub(crate) fn summary(&self) -> String {
         const SHOWN: usize = 4;
         match self {
-            Value::Array(entries) => {
+            Value::Array(_) | Value::Rows(_) => {
                 let mut shown: Vec<_> =
-                    entries.iter().take(SHOWN).map(|(_, item)| item.summary()).collect();
-                if entries.len() > SHOWN {
-                    shown.push(format!("... {} in all", entries.len()));
+                    self.entries().take(SHOWN).map(|(_, item)| item.summary()).collect();
+                if self.element_count() > SHOWN {
+                    shown.push(format!("... {} in all", self.element_count()));
                 }
                 format!("[{}]", shown.join(", "))
             }
@@ -197,7 +245,7 @@ impl Value {
                 let fields = self
                     .parts()
                     .into_iter()
-                    .map(|(key, field)| format!("{}: {}", key.value(), field.summary()));
+                    .map(|(key, field)| format!("{}: {}", key.plain_text(), field.summary()));
                 format!("{{{}}}", fields.collect::<Vec<_>>().join(", "))
             }
             Value::Text(text) if text.len() > 1000 => format!("{:.1000}...", quote(text)),
@@ -206,7 +254,7 @@ impl Value {
     }
 
     /// `self OPERATOR right`, for operands that the checker allowed.
-    pub(crate) fn apply(&self, operator: Operator, right: &Value) -> Result<Value, String> {
+    pub(crate) fn apply(&self, operator: Operator, right: &Value) -> Computed<Value> {
         use Operator::*;
         let order = || match (self, right) {
             (Value::Int(_) | Value::Float(_), _) => self.float().partial_cmp(&right.float()),
@@ -225,7 +273,7 @@ impl Value {
                 bounded(format!("{self}{right}"))?
             }
             (Quotient | Remainder, ..) if right.float() == 0.0 => {
-                return Err("division by zero".into());
+                return Err(ValueError::DivisionByZero);
             }
             (Add, Value::Int(a), Value::Int(b)) => a.wrapping_add(*b).into(),
             (Subtract, Value::Int(a), Value::Int(b)) => a.wrapping_sub(*b).into(),
@@ -242,26 +290,12 @@ impl Value {
     }
 }
 
-/// The longest string. A loop that doubles one gets an error, not the whole machine's memory.
-pub(crate) const MAX_TEXT: usize = 256 << 20;
-
-pub(crate) fn bounded(text: String) -> Result<Value, String> {
-    if text.len() > MAX_TEXT {
-        return Err(format!("this string is longer than {} MiB", MAX_TEXT >> 20));
+/// `text` as a value, unless it is longer than a string may be.
+pub(crate) fn bounded(text: String) -> Computed<Value> {
+    if text.len() > MAX_TEXT_BYTES {
+        return Err(ValueError::TextTooLong);
     }
     Ok(text.into())
-}
-
-/// Writes a float as Java does, since the text ends up in file names and arguments.
-fn write_float(out: &mut fmt::Formatter<'_>, number: f64) -> fmt::Result {
-    if number.is_infinite() {
-        return out.write_str(if number > 0.0 { "Infinity" } else { "-Infinity" });
-    }
-    if number.is_nan() || number == 0.0 || (1e-3..1e7).contains(&number.abs()) {
-        return write!(out, "{number:?}");
-    }
-    let text = format!("{number:E}");
-    out.write_str(&if text.contains('.') { text } else { text.replace('E', ".0E") })
 }
 
 impl fmt::Display for Value {
@@ -269,16 +303,21 @@ impl fmt::Display for Value {
         match self {
             Value::Nothing => Ok(()),
             Value::Int(number) => number.fmt(out),
-            Value::Float(number) => write_float(out, *number),
+            Value::Float(number) => JavaFloat(*number).fmt(out),
             Value::Bool(truth) => truth.fmt(out),
             Value::Text(text) => out.write_str(text),
-            Value::Auto(key) => write!(out, "{:016x}", key.scope.short()),
+            Value::Auto(key) => key.fmt(out),
             Value::External(_) => out.write_str("<external>"),
             Value::File(file) => out.write_str(&file.name()),
-            Value::Array(_) | Value::Struct(_) => {
+            Value::Array(_) | Value::Rows(_) | Value::Struct(_) => {
                 out.write_char('{')?;
                 for (at, (key, part)) in self.parts().iter().enumerate() {
-                    write!(out, "{}{} = {part}", if at == 0 { "" } else { ", " }, key.value())?;
+                    write!(
+                        out,
+                        "{}{} = {part}",
+                        if at == 0 { "" } else { ", " },
+                        key.plain_text()
+                    )?;
                 }
                 out.write_char('}')
             }

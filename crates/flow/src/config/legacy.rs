@@ -88,7 +88,7 @@ pub(crate) fn modern_key(property: &str) -> Option<&'static str> {
 }
 
 /// An environment variable, as `env.NAME`, `NAME` or one of Java's `user.*` properties.
-pub(super) fn variable(name: &str) -> Option<String> {
+pub(crate) fn variable(name: &str) -> Option<String> {
     match name.strip_prefix("env.").unwrap_or(name) {
         "user.home" => std::env::var("HOME").ok(),
         "user.name" | "USER" => std::env::var("USER")

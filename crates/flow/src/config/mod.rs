@@ -11,7 +11,7 @@ mod tree;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub(crate) use legacy::modern_key;
+pub(crate) use legacy::{modern_key, variable};
 pub(crate) use load::read_text;
 pub use load::{Request, from_text, load};
 pub(crate) use reader::{GLOBAL_KEYS, IGNORED_KEYS};
@@ -33,8 +33,8 @@ pub struct Config {
     pub retries: u32,
     /// `maxForeachThreads`.
     pub max_iterations: usize,
-    /// `fileGCEnabled`: remove unmapped files after their last use.
-    pub removes_temporaries: bool,
+    /// `fileGCEnabled`, if it is set: remove unmapped files after their last use.
+    pub removes_temporaries: Option<bool>,
     /// Present if `replicationEnabled`.
     pub replication: Option<crate::scheduler::Replication>,
     /// Present if `clusteringEnabled`.

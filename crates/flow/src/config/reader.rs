@@ -295,7 +295,7 @@ impl<'t> Reader<'t> {
                 .parsed(&["executionRetries"], "a whole number", |text| text.parse().ok())
                 .unwrap_or(0),
             max_iterations: self.count(&["maxForeachThreads"]).unwrap_or(16_384),
-            removes_temporaries: self.flag(&["fileGCEnabled"]).unwrap_or(true),
+            removes_temporaries: self.flag(&["fileGCEnabled"]),
             replication: self
                 .flag(&["replicationEnabled"])
                 .unwrap_or(sites.len() > 1)

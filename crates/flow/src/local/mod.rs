@@ -1,5 +1,6 @@
 //! The local site: each attempt is a child process in a directory of its own.
 
+mod failed;
 mod runner;
 
 use std::os::unix::fs::MetadataExt;
@@ -32,6 +33,8 @@ struct Shared {
     keeps_directories: bool,
     /// Whether outputs must be copied to reach the file system they end up on.
     is_elsewhere: bool,
+    /// Whether the engine is in this process, and so can take over a failed attempt's directory.
+    is_beside_engine: bool,
     host: String,
     slots: Mutex<Slots>,
     ranks_ended: Condvar,
@@ -57,13 +60,22 @@ impl LocalSite {
             || context.landing_root.clone(),
             |base| Path::new(base).join(&context.run),
         );
-        Self::within(&root, keeps_directories, context)
+        Self::new(&root, keeps_directories, true, context)
     }
 
     /// Makes the tasks' directories in `root`, which it removes in the end unless it keeps them.
     pub(crate) fn within(
         root: &Path,
         keeps_directories: bool,
+        context: Context,
+    ) -> Result<Self, String> {
+        Self::new(root, keeps_directories, false, context)
+    }
+
+    fn new(
+        root: &Path,
+        keeps_directories: bool,
+        is_beside_engine: bool,
         context: Context,
     ) -> Result<Self, String> {
         let made = fs::create_dir_all(root)
@@ -79,6 +91,7 @@ impl LocalSite {
             root,
             keeps_directories,
             is_elsewhere,
+            is_beside_engine,
             host,
             slots: Mutex::default(),
             ranks_ended: Condvar::new(),
@@ -138,6 +151,22 @@ impl Shared {
         }
     }
 
+    /// Hands on the directory of an attempt that has failed, or else the ends of its streams.
+    fn add_evidence(
+        &self,
+        mut failure: Failure,
+        attempt: &Attempt,
+        mut sandbox: Landing,
+    ) -> Failure {
+        if self.is_beside_engine && (self.keeps_directories || !self.is_elsewhere) {
+            sandbox.is_kept = true;
+            failure.directory = Some(sandbox.directory().into());
+        } else if let Some(command) = attempt.commands.get(failure.command) {
+            failure.streams = failed::saved_streams(command, sandbox.directory());
+        }
+        failure
+    }
+
     fn run(
         &self,
         runner: &mut Runner,
@@ -157,7 +186,10 @@ impl Shared {
         let root = if is_wide { &self.context.landing_root } else { &self.root };
         let mut sandbox = Landing::create(root.join(&name)).map_err(lost)?;
         sandbox.is_kept = self.keeps_directories;
-        sandbox.found = runner.run(attempt, sandbox.directory(), stopper, usage)?;
+        match runner.run(attempt, sandbox.directory(), stopper, usage) {
+            Ok(found) => sandbox.found = found,
+            Err(failure) => return Err(self.add_evidence(failure, attempt, sandbox)),
+        }
         if is_wide || !self.is_elsewhere {
             return Ok(sandbox);
         }

@@ -94,6 +94,9 @@ impl Runner {
             if is_last {
                 result = result.and_then(|_| collect(attempt, directory));
             }
+            if result.is_err() {
+                self.save_spools(directory);
+            }
             if is_last || result.is_err() {
                 return result.map_err(|failure| Failure {
                     command: number,
@@ -211,6 +214,16 @@ impl Runner {
         program.argv = argv;
     }
 
+    /// Puts what no redirection took into the directory of an attempt that has failed. A full disk
+    /// only leaves less to debug with.
+    fn save_spools(&mut self, directory: &Path) {
+        for (spool, name) in self.spools.iter_mut().zip(super::failed::STREAM_FILES) {
+            let copy = |mut saved| spool.rewind().and_then(|()| io::copy(spool, &mut saved));
+            let _ = File::create(directory.join(name)).and_then(copy);
+            let _ = spool.seek(io::SeekFrom::End(0));
+        }
+    }
+
     fn last_words(&self, command: &Command, directory: &Path) -> String {
         let redirected = command.streams[2]
             .as_ref()
@@ -274,11 +287,14 @@ fn link_entries(
 
 /// Checks that the outputs are there, and finds the scanned ones.
 fn collect(attempt: &Attempt, directory: &Path) -> Result<Vec<String>, Failure> {
-    let mut found: Vec<String> = attempt
-        .scans
-        .iter()
-        .flat_map(|glob| files::list(directory, glob).unwrap_or_default())
-        .collect();
+    let mut found = Vec::new();
+    for glob in &attempt.scans {
+        match files::list(directory, glob) {
+            Ok(names) => found.extend(names),
+            Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+            Err(cause) => return Err(app_failure(format!("left unusable outputs: {cause}"))),
+        }
+    }
     if !found.is_empty() {
         let known: FxHashSet<&String> =
             attempt.inputs.iter().map(|input| &input.path).chain(&attempt.outputs).collect();

@@ -9,7 +9,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::path::PathBuf;
 
-use super::{Flow, Made};
+use super::rows::{Flow, Made};
 use crate::{Error, Home, Kind, Record, RunId};
 
 pub(super) const INDEX: &str = "files.index";
@@ -87,6 +87,7 @@ impl Entry {
         Some(&self.index.as_ref()?.as_chunks().0[1..])
     }
 
+    /// Whether this flow may have had to do with the file or site of `key`.
     pub(super) fn may_hold(&self, key: Key) -> bool {
         self.keys().is_none_or(|keys| {
             keys.binary_search_by_key(&key.0, |bytes| i64::from_le_bytes(*bytes)).is_ok()
@@ -116,9 +117,9 @@ impl Entry {
                 lines.filter_map(|line| serde_json::from_str(&line).ok()).collect();
             let mut makers: HashMap<Key, Vec<usize>> = HashMap::new();
             for (at, made) in tasks.iter().enumerate() {
-                made.outputs.iter().for_each(|output| {
-                    makers.entry(Key::output(&output.path)).or_default().push(at)
-                });
+                for output in &made.outputs {
+                    makers.entry(Key::output(&output.path)).or_default().push(at);
+                }
             }
             (tasks, makers)
         })
@@ -146,20 +147,26 @@ impl Entry {
         let record = self.open()?;
         let (unpublished, _) = self.unpublished(&record);
         if latest_first {
-            unpublished.iter().rev().for_each(&mut visit);
+            for made in unpublished.iter().rev() {
+                visit(made);
+            }
         }
         record.query(|db| {
             let mut query = db.prepare(&format!(
                 "SELECT json FROM flow_made ORDER BY id {}",
                 if latest_first { "DESC" } else { "" }
             ))?;
-            let mut rows = query.query_map([], |row| row.get::<_, String>(0))?;
-            rows.try_for_each(|json| {
-                json.map(|json| serde_json::from_str(&json).iter().for_each(&mut visit))
-            })
+            for json in query.query_map([], |row| row.get::<_, String>(0))? {
+                if let Ok(made) = serde_json::from_str(&json?) {
+                    visit(&made);
+                }
+            }
+            Ok(())
         })?;
         if !latest_first {
-            unpublished.iter().for_each(visit);
+            for made in unpublished {
+                visit(made);
+            }
         }
         Ok(())
     }

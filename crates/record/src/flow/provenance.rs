@@ -6,39 +6,19 @@ use std::fs;
 use serde::Serialize;
 
 use super::catalogue::{Entry, Key, flows};
-use super::{Made, NEXT_LOG_EXTENSION, RESTART_LOG, Stamp};
+use super::rows::{Made, NEXT_LOG_EXTENSION, RESTART_LOG};
+use super::stamp::{Condition, Stamp, Version};
 use crate::{Error, Home, Record, RunId};
 
 /// Records kept open at once, well under the usual limit on descriptors.
 const MAX_OPEN: usize = 64;
 
-/// How a file compares with the stamp that a run took of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Condition {
-    Unchanged,
-    /// Its size or modification time differs.
-    Changed,
-    Missing,
-    /// It is a URL, and is not checked.
-    Remote,
-}
-
-impl Condition {
-    fn of(stamp: &Stamp) -> Self {
-        match fs::metadata(&stamp.path) {
-            _ if !stamp.path.starts_with('/') => Self::Remote,
-            Ok(now) if Stamp::of(stamp.path.clone(), &now) == *stamp => Self::Unchanged,
-            Ok(_) => Self::Changed,
-            Err(_) => Self::Missing,
-        }
-    }
-}
-
 /// One version of one file.
 #[derive(Clone, Debug)]
 pub struct Origin {
+    /// The file as it was then.
     pub stamp: Stamp,
+    /// How it compares now.
     pub condition: Condition,
     /// The position of the step that made it; an input from outside has none.
     pub step: Option<usize>,
@@ -47,21 +27,26 @@ pub struct Origin {
 /// A task in a history.
 #[derive(Clone, Debug)]
 pub struct Step {
+    /// The run that it was part of.
     pub run: RunId,
+    /// What it did.
     pub made: Made,
-    /// Positions among the history's files.
+    /// The positions of its inputs among the history's files.
     pub inputs: Vec<usize>,
 }
 
 /// How one file was made, back to the inputs. The file itself is first, and nearer ones follow.
 #[derive(Debug, Default)]
 pub struct History {
+    /// Every file that had a part in it.
     pub files: Vec<Origin>,
+    /// Every task that did.
     pub steps: Vec<Step>,
     /// Records that might have had a part in it and could not be read.
     pub unreadable: Vec<Error>,
 }
 
+/// Looks through a home's flows for the tasks that made files, and keeps their records open.
 struct Search {
     flows: Vec<Entry>,
     open: HashMap<usize, Record>,
@@ -102,6 +87,13 @@ impl Search {
         }
         None
     }
+
+    /// The task that made this very version of a file or, failing that, the latest that made one
+    /// with the same contents.
+    fn maker_of(&mut self, stamp: &Stamp) -> Option<(RunId, Made, Stamp)> {
+        self.maker(&stamp.path, |other| other.has_attributes_of(stamp))
+            .or_else(|| self.maker(&stamp.path, |other| other.has_content_of(stamp)))
+    }
 }
 
 impl History {
@@ -115,31 +107,37 @@ impl History {
         let restored = now.filter(|now| {
             latest.as_ref().is_some_and(|latest| now.modified_ns < latest.modified_ns)
         });
-        let restored = restored.filter(|now| search.maker(path, |stamp| stamp == now).is_some());
+        let restored = restored.and_then(|now| search.maker_of(&now)).map(|(.., stamp)| stamp);
         let mut stamps: Vec<Stamp> = restored.or(latest).into_iter().collect();
         let mut positions: HashMap<Stamp, usize> = stamps.iter().cloned().zip(0..).collect();
-        let (mut history, mut steps) = (Self::default(), HashMap::new());
+        let mut history = Self::default();
+        let mut steps = HashMap::new();
         while let Some(stamp) = stamps.get(history.files.len()).cloned() {
             if !steps.contains_key(&stamp)
-                && let Some((run, made, _)) = search.maker(&stamp.path, |other| *other == stamp)
+                && let Some((run, made, output)) = search.maker_of(&stamp)
             {
-                steps.extend(
-                    made.outputs.iter().map(|output| (output.clone(), history.steps.len())),
-                );
-                let position = |input: &Stamp| {
-                    *positions.entry(input.clone()).or_insert_with(|| {
-                        stamps.push(input.clone());
-                        stamps.len() - 1
-                    })
-                };
-                history.steps.push(Step {
-                    run,
-                    inputs: made.inputs.iter().map(position).collect(),
-                    made,
-                });
+                if let Some(step) = steps.get(&output).copied() {
+                    steps.insert(stamp.clone(), step);
+                } else {
+                    steps.insert(stamp.clone(), history.steps.len());
+                    steps.extend(
+                        made.outputs.iter().map(|output| (output.clone(), history.steps.len())),
+                    );
+                    let position = |input: &Stamp| {
+                        *positions.entry(input.clone()).or_insert_with(|| {
+                            stamps.push(input.clone());
+                            stamps.len() - 1
+                        })
+                    };
+                    history.steps.push(Step {
+                        run,
+                        inputs: made.inputs.iter().map(position).collect(),
+                        made,
+                    });
+                }
             }
             history.files.push(Origin {
-                condition: Condition::of(&stamp),
+                condition: stamp.condition(),
                 step: steps.get(&stamp).copied(),
                 stamp,
             });
@@ -152,31 +150,38 @@ impl History {
 /// A file that was made on a site, or from something that was.
 #[derive(Clone, Debug, Serialize)]
 pub struct Dependent {
+    /// Its absolute path.
     pub path: String,
+    /// The run that made it.
     pub run: RunId,
+    /// The app that made it.
     pub procedure: String,
     /// Whether its own task ran there.
     pub direct: bool,
+    /// How it compares now with what was made.
     pub condition: Condition,
 }
 
 /// Every file whose latest version depended on `site`, by path, and the records that could not be
 /// read.
 pub fn dependents_of_site(home: &Home, site: &str) -> Result<(Vec<Dependent>, Vec<Error>), Error> {
-    let (mut tainted, mut watched) = (HashSet::<Stamp>::new(), HashSet::from([Key::site(site)]));
-    let (mut latest, mut unreadable) = (BTreeMap::new(), Vec::new());
+    let mut tainted = HashSet::<Version>::new();
+    let mut watched = HashSet::from([Key::site(site)]);
+    let mut latest = BTreeMap::new();
+    let mut unreadable = Vec::new();
     for flow in flows(home)? {
         if !flow.may_hold_any(|key| watched.contains(&key)) {
             continue;
         }
         let visited = flow.each_task(false, |made| {
             let direct = made.site == site;
-            let depends = direct || made.inputs.iter().any(|input| tainted.contains(input));
+            let depends = direct
+                || made.inputs.iter().flat_map(Stamp::versions).any(|it| tainted.contains(&it));
             for output in &made.outputs {
                 latest.remove(&output.path);
                 if depends {
                     watched.extend([Key::input(&output.path), Key::output(&output.path)]);
-                    tainted.insert(output.clone());
+                    tainted.extend(output.versions());
                     latest.insert(
                         output.path.clone(),
                         (output.clone(), flow.run.clone(), made.procedure.clone(), direct),
@@ -187,7 +192,7 @@ pub fn dependents_of_site(home: &Home, site: &str) -> Result<(Vec<Dependent>, Ve
         unreadable.extend(visited.err());
     }
     let dependent = |(stamp, run, procedure, direct): (Stamp, _, _, _)| Dependent {
-        condition: Condition::of(&stamp),
+        condition: stamp.condition(),
         path: stamp.path,
         run,
         procedure,
@@ -199,8 +204,9 @@ pub fn dependents_of_site(home: &Home, site: &str) -> Result<(Vec<Dependent>, Ve
 /// The flows that pruning must keep: those that can be resumed, and those that the history of a
 /// file that still exists passes through. One whose record cannot be read is kept.
 pub fn runs_to_keep(home: &Home) -> Result<BTreeSet<RunId>, Error> {
-    let (mut kept, mut wanted, mut seen) =
-        (BTreeSet::new(), HashSet::<Stamp>::new(), HashSet::new());
+    let mut kept = BTreeSet::new();
+    let mut wanted = HashSet::<Version>::new();
+    let mut seen = HashSet::new();
     for flow in flows(home)?.into_iter().rev() {
         let log = home.dir(&flow.run).join(RESTART_LOG);
         let has_succeeded = home.header(&flow.run).is_ok_and(|header| header.exit_code == Some(0));
@@ -210,12 +216,14 @@ pub fn runs_to_keep(home: &Home) -> Result<BTreeSet<RunId>, Error> {
             let mut matters = false;
             for output in &made.outputs {
                 let is_latest = seen.insert(Key::output(&output.path));
-                matters |= wanted.remove(output)
-                    || (is_latest && fs::exists(&output.path).unwrap_or(true));
+                matters |= is_latest && fs::exists(&output.path).unwrap_or(true);
+                for version in output.versions() {
+                    matters |= wanted.remove(&version);
+                }
             }
             if matters {
                 is_needed = true;
-                wanted.extend(made.inputs.iter().cloned());
+                wanted.extend(made.inputs.iter().flat_map(Stamp::versions));
             }
         });
         if is_needed || visited.is_err() {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use rusqlite::{Connection, params};
 
 use super::catalogue::{INDEX, JOURNAL, Key};
-use super::{Attempt, Flow, Made};
+use super::rows::{Attempt, Flow, Made, PilotTimes};
 use crate::{Error, Writer};
 
 const TABLES: &str = "
@@ -21,11 +21,12 @@ const TABLES: &str = "
     CREATE TABLE flow_pilot (site TEXT, name TEXT, cores INTEGER, requested REAL, started REAL, ended REAL,
         PRIMARY KEY (site, name));";
 
+/// A row that waits to be inserted.
 enum Row {
-    Made(String, Vec<Key>),
+    Made { json: String, outputs: Vec<Key> },
     Attempt(Box<Attempt>),
-    Load(String, f64, [usize; 2]),
-    Pilot(String, String, u32, [Option<f64>; 3]),
+    Load { site: String, at: f64, permitted: usize, actual: usize },
+    Pilot { site: String, name: String, cores: u32, times: PilotTimes },
 }
 
 /// Gathers rows and hands them to the record's thread in batches.
@@ -41,6 +42,7 @@ pub struct Recorder {
 }
 
 impl Recorder {
+    /// Makes the tables, and publishes a first snapshot.
     pub fn start(writer: Writer, flow: &Flow) -> Self {
         writer.execute(|db| db.execute_batch(TABLES));
         writer.put(flow.clone());
@@ -50,6 +52,7 @@ impl Recorder {
         Self { writer, journal, journal_bytes: 0, rows: Vec::new(), keys: Vec::new() }
     }
 
+    /// Notes how a task made its files.
     pub fn made(&mut self, made: &Made) {
         let Ok(mut json) = serde_json::to_string(made) else { return };
         json.push('\n');
@@ -59,24 +62,23 @@ impl Recorder {
         }
         json.pop();
         self.keys.extend(Key::all_of(made));
-        self.rows.push(Row::Made(
-            json,
-            made.outputs.iter().map(|output| Key::output(&output.path)).collect(),
-        ));
+        let outputs = made.outputs.iter().map(|output| Key::output(&output.path)).collect();
+        self.rows.push(Row::Made { json, outputs });
     }
 
+    /// Notes an attempt that has ended.
     pub fn attempt(&mut self, attempt: Attempt) {
         self.rows.push(Row::Attempt(Box::new(attempt)));
     }
 
     /// How many attempts a site may have at time `at`, and how many it has.
     pub fn load(&mut self, site: &str, at: f64, permitted: usize, actual: usize) {
-        self.rows.push(Row::Load(site.into(), at, [permitted, actual]));
+        self.rows.push(Row::Load { site: site.into(), at, permitted, actual });
     }
 
-    /// `times` are when it was requested, started and ended; earlier calls' times are kept.
-    pub fn pilot(&mut self, site: &str, name: String, cores: u32, times: [Option<f64>; 3]) {
-        self.rows.push(Row::Pilot(site.into(), name, cores, times));
+    /// Notes what has become known about a pilot. What earlier calls said is kept.
+    pub fn pilot(&mut self, site: &str, name: String, cores: u32, times: PilotTimes) {
+        self.rows.push(Row::Pilot { site: site.into(), name, cores, times });
     }
 
     /// Sends on what has been gathered.
@@ -102,18 +104,15 @@ fn insert(db: &Connection, row: &Row) -> rusqlite::Result<()> {
     let run =
         |sql, values: &[&dyn rusqlite::ToSql]| db.prepare_cached(sql)?.execute(values).map(drop);
     match row {
-        Row::Made(json, outputs) => {
+        Row::Made { json, outputs } => {
             run("INSERT INTO flow_made (json) VALUES (?)", params![json])?;
             let id = db.last_insert_rowid();
             let insert = "INSERT OR IGNORE INTO flow_output VALUES (?, ?)";
             outputs.iter().try_for_each(|key| run(insert, params![key.0, id]))
         }
         Row::Attempt(it) => {
-            let [(in_bytes, in_s), (out_bytes, out_s)] = it.staged;
-            let [task, read, written, in_bytes, out_bytes] =
-                [it.task, it.read_bytes, it.write_bytes, in_bytes, out_bytes].map(u64::cast_signed);
             let values = params![
-                task,
+                it.task.cast_signed(),
                 it.app,
                 it.site,
                 it.host,
@@ -126,21 +125,21 @@ fn insert(db: &Connection, row: &Row) -> rusqlite::Result<()> {
                 it.run_s,
                 it.cpu_s,
                 it.walltime_s,
-                read,
-                written,
-                in_bytes,
-                in_s,
-                out_bytes,
-                out_s,
+                it.read_bytes.cast_signed(),
+                it.write_bytes.cast_signed(),
+                it.staged_in.bytes.cast_signed(),
+                it.staged_in.seconds,
+                it.staged_out.bytes.cast_signed(),
+                it.staged_out.seconds,
                 it.log
             ];
             run("INSERT INTO flow_attempt VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)", values)
         }
-        Row::Load(site, at, [permitted, actual]) => run(
+        Row::Load { site, at, permitted, actual } => run(
             "INSERT INTO flow_load VALUES (?, ?, ?, ?)",
             params![site, at, *permitted as i64, *actual as i64],
         ),
-        Row::Pilot(site, name, cores, [requested, started, ended]) => run(
+        Row::Pilot { site, name, cores, times: PilotTimes { requested, started, ended } } => run(
             "INSERT INTO flow_pilot VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE SET
                  cores = max(cores, ?3), requested = coalesce(requested, ?4),
                  started = coalesce(started, ?5), ended = coalesce(?6, ended)",

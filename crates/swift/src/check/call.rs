@@ -1,40 +1,17 @@
 //! Calls: choosing among overloads, binding arguments and results, and lifting nested calls out
 //! into statements so that they all start at once.
 
+use super::checker::{Checker, Role};
 use super::expression::{constant, invalid};
+use super::signature::{Callee, Parameter, Signature};
 use super::statement::root_name;
-use super::{Checker, Role};
 use crate::diagnostic::Diagnostic;
-use crate::library::{Body, Function, Library};
+use crate::library::{Body, Library, java};
 use crate::program::{Expr, ExprKind, StatementKind, Target};
 use crate::source::Span;
-use crate::syntax::ast;
+use crate::syntax::ast::{self, CallView};
 use crate::types::Type;
 use crate::value::Value;
-
-/// What a procedure or a built-in function takes and gives.
-#[derive(Clone)]
-pub(super) struct Signature {
-    pub(super) outputs: Vec<Parameter>,
-    pub(super) inputs: Vec<Parameter>,
-    takes_more: bool,
-    callee: Callee,
-    text: String,
-}
-
-#[derive(Clone)]
-pub(super) struct Parameter {
-    name: String,
-    pub(super) ty: Type,
-    is_optional: bool,
-}
-
-#[derive(Clone)]
-enum Callee {
-    /// Its number, where it is defined, and the variables that hold its inputs' defaults.
-    Procedure(usize, Span, Vec<Option<usize>>),
-    Function(&'static Function),
-}
 
 /// A call whose callee is chosen and whose arguments are in the order of its parameters.
 struct Bound {
@@ -42,109 +19,8 @@ struct Bound {
     inputs: Vec<Expr>,
 }
 
-impl Signature {
-    fn of(function: &'static Function) -> Self {
-        let parameter = |(name, ty): (&str, Type)| Parameter {
-            name: name.into(),
-            ty,
-            is_optional: !name.is_empty(),
-        };
-        Signature {
-            outputs: function.result().map(|ty| parameter(("", ty))).into_iter().collect(),
-            inputs: function.parameters().map(parameter).collect(),
-            takes_more: function.signature.contains("..."),
-            callee: Callee::Function(function),
-            text: function.signature.into(),
-        }
-    }
-
-    /// The parameter that each argument goes to.
-    fn positions(&self, call: &ast::Call) -> Result<Vec<usize>, Diagnostic> {
-        let name = &call.name.text;
-        let is_named = |input: &Parameter| {
-            call.arguments
-                .iter()
-                .any(|(label, _)| label.as_ref().is_some_and(|it| it.text == input.name))
-        };
-        let by_position =
-            |input: &Parameter| !input.is_optional || matches!(self.callee, Callee::Function(_));
-        let free = (0..self.inputs.len())
-            .filter(|at| by_position(&self.inputs[*at]) && !is_named(&self.inputs[*at]));
-        let mut free = free.chain((self.inputs.len()..).take_while(|_| self.takes_more));
-        let mut positions = Vec::new();
-        for (label, argument) in &call.arguments {
-            positions.push(match label {
-                None => free.next().ok_or_else(|| {
-                    let error =
-                        Diagnostic::at(argument.span, format!("too many arguments for `{name}`"));
-                    let optional =
-                        self.inputs.iter().find(|input| !by_position(input) && !is_named(input));
-                    let advice = optional.map(|input| {
-                        format!("an optional input is passed by name: `{} = ...`", input.name)
-                    });
-                    advice.into_iter().fold(error, Diagnostic::help)
-                })?,
-                Some(label) => {
-                    match self.inputs.iter().position(|input| input.name == label.text) {
-                        Some(at) if !positions.contains(&at) => at,
-                        Some(_) => {
-                            return Err(Diagnostic::at(
-                                label.span,
-                                format!("`{}` is given twice", label.text),
-                            ));
-                        }
-                        None => {
-                            let error = Diagnostic::at(
-                                label.span,
-                                format!("`{name}` has no input `{}`", label.text),
-                            );
-                            return Err(error.suggest(
-                                &label.text,
-                                self.inputs.iter().map(|input| &input.name),
-                            ));
-                        }
-                    }
-                }
-            });
-        }
-        match self
-            .inputs
-            .iter()
-            .enumerate()
-            .find(|(at, input)| !input.is_optional && !positions.contains(at))
-        {
-            Some((_, input)) => {
-                let wanted = format!("{} {}", input.ty, input.name);
-                Err(Diagnostic::at(
-                    call.span,
-                    format!("`{name}` is missing its argument `{}`", wanted.trim_end()),
-                ))
-            }
-            None => Ok(positions),
-        }
-    }
-
-    /// How many arguments must be turned into floats, if the call fits at all.
-    fn cost(&self, positions: &[usize], arguments: &[Expr]) -> Option<usize> {
-        let mut pairs = positions
-            .iter()
-            .zip(arguments)
-            .filter_map(|(at, argument)| Some((&argument.ty, &self.inputs.get(*at)?.ty)));
-        pairs.try_fold(0, |cost, (found, wanted)| match (found, wanted) {
-            (Type::Int, Type::Float) => Some(cost + 1),
-            _ => found.matches(wanted).then_some(cost),
-        })
-    }
-
-    fn explain(&self, error: Diagnostic) -> Diagnostic {
-        match self.callee {
-            Callee::Procedure(_, span, _) => error.label(span, "defined here"),
-            Callee::Function(_) => error.note(format!("built in: {}", self.text)),
-        }
-    }
-}
-
 impl Checker {
+    /// Makes a procedure known by its signature, before any body is checked.
     pub(super) fn declare_procedure(&mut self, definition: &ast::Procedure) {
         let mut parameters = |list: &[ast::Parameter]| -> Vec<Parameter> {
             let parameter = |it: &ast::Parameter| Parameter {
@@ -184,13 +60,15 @@ impl Checker {
             ))
         });
         rivals.push(index);
-        error.into_iter().for_each(|error| self.report(error));
+        if let Some(error) = error {
+            self.report(error);
+        }
         let text = format!("{}({})", name.text, required(&inputs).join(", "));
         self.signatures.push(Signature {
             outputs,
             inputs,
             takes_more: false,
-            callee: Callee::Procedure(index, name.span, defaults),
+            callee: Callee::Procedure { index, defined_at: name.span, defaults },
             text,
         });
     }
@@ -208,6 +86,7 @@ impl Checker {
         (target, Expr { kind: ExprKind::Variable(found.slot), ty, span })
     }
 
+    /// Every procedure and function called `name`. If there is none, that is reported.
     fn candidates(&mut self, name: &ast::Name) -> Vec<Signature> {
         let own = self
             .overloads
@@ -226,10 +105,7 @@ impl Checker {
                 format!("there is no procedure or function `{}`", name.text),
             );
             let is_in = |library: Library| library.named(&name.text).next().is_some();
-            self.report(if name.text == "java" {
-                Diagnostic::at(name.span, "`java` is not supported: regatta has no Java runtime")
-                    .help("use `import \"stdlib.v2\";` for mathematics and `getEnv`, or an app")
-            } else if is_in(Library::V2) {
+            self.report(if is_in(Library::V2) {
                 error.help("add `import \"stdlib.v2\";`, which replaces the older library")
             } else if is_in(Library::Legacy) {
                 let error = error.note(
@@ -250,7 +126,44 @@ impl Checker {
     }
 
     fn bind(&mut self, call: &ast::Call) -> Option<Bound> {
+        if call.name.text == "java" && !self.overloads.contains_key("java") {
+            return self.bind_java(call);
+        }
         let candidates = self.candidates(&call.name);
+        self.bind_to_one_of(&candidates, call.view())
+    }
+
+    /// `java("class", "method", ...)` is a call of the built-in function that stands for the method.
+    fn bind_java(&mut self, call: &ast::Call) -> Option<Bound> {
+        let text_at = |position: usize| match &call.arguments.get(position)?.1.kind {
+            ast::ExprKind::Text(text) => Some(text.as_str()),
+            _ => None,
+        };
+        let Some((class, method)) = text_at(0).zip(text_at(1)) else {
+            let message = "`java` needs the names of a class and a method, each in quotes";
+            self.report(Diagnostic::at(call.span, message));
+            return None;
+        };
+        let candidates: Vec<_> = java::overloads(class, method).map(Signature::of).collect();
+        if candidates.is_empty() {
+            let message =
+                format!("`{class}.{method}` is not supported: regatta has no Java runtime");
+            let name = format!("{}.{method}", class.trim_start_matches("java.lang."));
+            let error = Diagnostic::at(call.span, message).suggest(&name, java::names());
+            self.report(error.note(
+                "`java` serves `Math`, `System.getProperty`, `System.getenv` and the parsing of \
+                 numbers; for anything else, write an app",
+            ));
+            return None;
+        }
+        self.bind_to_one_of(
+            &candidates,
+            CallView { arguments: &call.arguments[2..], ..call.view() },
+        )
+    }
+
+    /// Chooses the overload that fits best, and puts the arguments in the order of its parameters.
+    fn bind_to_one_of(&mut self, candidates: &[Signature], call: CallView) -> Option<Bound> {
         let mut possible: Vec<_> =
             candidates.iter().filter_map(|it| Some((it, it.positions(call).ok()?))).collect();
         let arguments: Vec<Expr> = (call.arguments.iter().enumerate())
@@ -272,7 +185,7 @@ impl Checker {
             .filter_map(|(at, (it, positions))| Some((it.cost(positions, &arguments)?, at)));
         let best = costs.min().map(|(_, at)| at).or((possible.len() == 1).then_some(0));
         let Some((signature, positions)) = best.map(|at| possible.swap_remove(at)) else {
-            self.mismatch(call, &candidates, &arguments);
+            self.mismatch(call, candidates, &arguments);
             return None;
         };
         let mut inputs: Vec<Option<Expr>> =
@@ -284,7 +197,7 @@ impl Checker {
             ));
         }
         let default = |at: usize| match &signature.callee {
-            Callee::Procedure(.., defaults) if let Some(index) = defaults[at] => {
+            Callee::Procedure { defaults, .. } if let Some(index) = defaults[at] => {
                 let found = self.found(0, index);
                 Expr { kind: ExprKind::Variable(found.slot), ty: found.ty, span: call.span }
             }
@@ -308,7 +221,8 @@ impl Checker {
         Some(Bound { signature: signature.clone(), inputs })
     }
 
-    fn mismatch(&mut self, call: &ast::Call, candidates: &[Signature], arguments: &[Expr]) {
+    /// Reports that a call fits none of its candidates.
+    fn mismatch(&mut self, call: CallView, candidates: &[Signature], arguments: &[Expr]) {
         let types: Vec<_> = arguments.iter().map(|argument| argument.ty.to_string()).collect();
         let general = Diagnostic::at(
             call.span,
@@ -416,6 +330,7 @@ impl Checker {
         self.emit_assignment(target, label, value, span);
     }
 
+    /// `(a, b) = f(...)`, or a call whose results are not taken.
     pub(super) fn call_statement(
         &mut self,
         results: &[(ast::Expr, Option<ast::Name>)],
@@ -480,7 +395,7 @@ impl Checker {
     fn emit_call(&mut self, bound: Bound, mut outputs: Vec<Target>, label: &str, span: Span) {
         let writes = outputs.iter().flat_map(|target| target.regions.clone()).collect();
         let kind = match bound.signature.callee {
-            Callee::Procedure(procedure, ..) => {
+            Callee::Procedure { index: procedure, .. } => {
                 StatementKind::Call { procedure, outputs, inputs: bound.inputs }
             }
             Callee::Function(function) => {

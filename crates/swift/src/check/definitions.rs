@@ -4,10 +4,11 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Checker, Role, Scope};
+use super::checker::{Checker, Role, Scope};
 use crate::diagnostic::Diagnostic;
+use crate::limits::MAX_NESTING;
 use crate::program::{App, Command, Expr, Procedure};
-use crate::syntax::{MAX_NESTING, ast};
+use crate::syntax::ast;
 use crate::types::{StructType, Type};
 
 /// Structs of structs multiply, and each variable allocates all of its fields.
@@ -49,7 +50,9 @@ impl Checker {
                 None => {}
             }
         }
-        all.for_each(|definition| self.define(&definition.name, &definitions, &mut Vec::new()));
+        for definition in all {
+            self.define(&definition.name, &definitions, &mut Vec::new());
+        }
     }
 
     /// Defines the type `name` after those it is made of; `open` holds the ones that led here.

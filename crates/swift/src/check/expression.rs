@@ -2,14 +2,15 @@
 
 use std::rc::Rc;
 
-use super::Checker;
+use super::checker::Checker;
 use crate::diagnostic::Diagnostic;
+use crate::key::Key;
 use crate::library::Library;
 use crate::program::{Expr, ExprKind, Slot, Step};
 use crate::source::Span;
 use crate::syntax::ast::{self, Operator};
 use crate::types::{StructType, Type};
-use crate::value::{Key, Value};
+use crate::value::Value;
 
 pub(super) fn constant(value: impl Into<Value>, ty: Type, span: Span) -> Expr {
     Expr { kind: ExprKind::Constant(value.into()), ty, span }
@@ -76,7 +77,7 @@ impl Checker {
             _ => None,
         };
         let error = Diagnostic::at(expr.span, format!("expected `{wanted}`, found `{}`", expr.ty));
-        self.report(advice.into_iter().fold(error, Diagnostic::help));
+        self.report(error.help_if(advice));
         invalid(expr.span)
     }
 

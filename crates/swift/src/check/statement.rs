@@ -1,8 +1,9 @@
 //! Statements, and the targets they assign.
 
-use super::{Checker, Role, Scope};
+use super::checker::{Checker, Role, Scope};
 use crate::diagnostic::Diagnostic;
-use crate::mapping::MapperKind;
+use crate::limits::MAX_NESTING;
+use crate::mapper_kind::MapperKind;
 use crate::program::{
     Block, Expr, ExprKind, Foreach, Mapper, Region, Slot, StatementKind, Step, Target,
 };
@@ -58,7 +59,9 @@ impl Checker {
 
     pub(super) fn statements(&mut self, statements: &[ast::Statement]) {
         self.declare_all(statements);
-        statements.iter().for_each(|statement| self.statement(statement));
+        for statement in statements {
+            self.statement(statement);
+        }
     }
 
     fn block(&mut self, statements: &[ast::Statement]) -> Block {
@@ -229,7 +232,7 @@ impl Checker {
             if subject.is_none()
                 && at > 0
                 && self.makes_calls(test)
-                && self.scopes.len() < crate::MAX_NESTING
+                && self.scopes.len() < MAX_NESTING
             {
                 self.scopes.push(Scope::default());
                 self.choose(None, &arms[at..], otherwise, span);
@@ -380,7 +383,7 @@ fn walked_field(expr: &Expr) -> Option<Region> {
     let ExprKind::Part(base, step) = &expr.kind else { return None };
     match (&base.kind, &base.ty, &**step) {
         (ExprKind::Variable(_), Type::Struct(shape), Step::Field(key)) => {
-            shape.field(key.value().text()).map(|(at, _)| at as Region)
+            shape.field(&key.plain_text()).map(|(at, _)| at as Region)
         }
         _ => walked_field(base),
     }
@@ -399,7 +402,10 @@ fn unmappable(kind: MapperKind, ty: &Type) -> Option<&'static str> {
         (MapperKind::Csv, _) => Some("an array of structs"),
         _ if !ty.has_files() => Some("files"),
         (MapperKind::SingleFile | MapperKind::Test, _) if ty.is_composite() => Some("one file"),
-        (MapperKind::Array | MapperKind::Filesys, Some(Type::File(_))) => None,
+        (MapperKind::Filesys, Some(Type::File(_))) => None,
+        (MapperKind::Array, _) if matches!(ty, Type::Array(it) if matches!(it.item, Type::File(_))) => {
+            None
+        }
         (MapperKind::Array | MapperKind::Filesys, _) => Some("an array of files"),
         _ => None,
     }

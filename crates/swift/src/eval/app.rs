@@ -2,23 +2,34 @@
 
 use std::rc::Rc;
 
+use super::coroutine::{Coroutine, Outcome, Stop};
+use super::frame::{Frame, Operand};
 use super::node::{Node, Shape};
-use super::strand::{Datum, Frame, Outcome, Stop, Strand};
 use crate::diagnostic::Diagnostic;
 use crate::digest::Digest;
-use crate::file::{File, sandbox_path};
-use crate::program::{App, Expr, Procedure, Slot, Target};
-use crate::request::{Command, Reply, Request, Task, Work};
+use crate::file::File;
+use crate::glob::Glob;
+use crate::location::sandbox_path;
+use crate::program::{self, App, Expr, Procedure, Slot, Target};
+use crate::request::{Command, Output, Reply, Request, Task, Work};
+use crate::settings::{Naming, name_prefix};
+use crate::source::Span;
 use crate::types::Type;
 use crate::value::Value;
 
 /// The outputs of a task that has not run yet.
 #[derive(Default)]
-struct Promised {
-    /// Each leaf with its file; an external has none.
-    leaves: Vec<(Node, Option<File>)>,
+struct PendingOutputs {
+    /// Each file, with the leaf that will hold it.
+    files: Vec<(Node, File)>,
+    externals: Vec<Node>,
     /// Arrays whose elements are found by looking afterwards.
     scanned: Vec<Node>,
+}
+
+/// Where a task's directory is searched for the elements of `array`.
+fn scan_of(array: &Node) -> Option<Glob> {
+    array.address().instance().mapping.borrow().glob().map(|glob| glob.in_sandbox())
 }
 
 /// A value as one word of a command.
@@ -26,205 +37,45 @@ fn word(value: &Value) -> String {
     if let Value::File(file) = value { sandbox_path(&file.name()) } else { value.to_string() }
 }
 
-impl<'p> Strand<'p> {
-    fn task(&self, id: Digest, procedure: Rc<str>, work: Work, inputs: &[Value]) -> Box<Task> {
-        let (mut files, mut externals) = (Vec::new(), Vec::new());
-        for input in inputs {
-            input.each_leaf(&mut |leaf| match leaf {
-                Value::File(file) => files.push(file.clone()),
-                Value::External(version) => externals.push(*version),
-                _ => {}
-            });
-        }
-        let (arguments, outputs, scans, profile) = Default::default();
-        Box::new(Task {
-            id,
-            procedure,
-            span: self.span(),
-            arguments,
-            work,
-            inputs: files,
-            externals,
-            outputs,
-            scans,
-            profile,
-        })
-    }
-
-    /// Reserves every leaf of `node` for this statement, and gives the value that it will have.
-    fn promise(&self, node: &Node, ty: &Type, promised: &mut Promised) -> Outcome<Value> {
-        let address = node.address();
-        match (node.shape(), ty) {
-            (Shape::Struct(record), _) => {
-                let fields = record
-                    .1
-                    .iter()
-                    .zip(&record.0.fields)
-                    .map(|(field, (_, ty))| self.promise(field, ty, promised));
-                Ok(Value::Struct(Rc::new((record.0.clone(), fields.collect::<Outcome<_>>()?))))
-            }
-            (_, Type::Array(array)) => {
-                let path = address.path();
-                match address.instance().mapping.borrow().listed_under(&path) {
-                    Some(leaves) => leaves
-                        .iter()
-                        .try_for_each(|leaf| self.add(node, leaf[path.len()].clone()).map(drop))?,
-                    None => promised.scanned.push(node.clone()),
-                }
-                let elements = node.elements().into_iter().map(|element| {
-                    Ok((element.key(), self.promise(&element, &array.item, promised)?))
-                });
-                Ok(Value::Array(Rc::new(elements.collect::<Outcome<_>>()?)))
-            }
-            (_, Type::External) => {
-                self.reserve(node)?;
-                promised.leaves.push((node.clone(), None));
-                Ok(Value::External(0))
-            }
-            _ => {
-                self.reserve(node)?;
-                self.own_name(node, self.span())?;
-                let file = File::at(address);
-                promised.leaves.push((node.clone(), Some(file.clone())));
-                Ok(Value::File(file))
-            }
-        }
-    }
-
-    /// The name that a leaf's own mapping gives it.
-    pub(super) fn own_name(&self, leaf: &Node, span: crate::Span) -> Outcome<String> {
-        let name = leaf.address().file_name().filter(|name| !sandbox_path(name).is_empty());
-        name.ok_or_else(|| {
-            Diagnostic::at(span, format!("the mapper gives no file name for `{}`", leaf.address()))
-                .into()
-        })
-    }
-
-    /// Has the task run, and sets its outputs.
-    async fn deliver(&self, mut task: Box<Task>, promised: Promised) -> Outcome {
-        task.outputs = promised
-            .leaves
-            .iter()
-            .filter_map(|(_, file)| file.as_ref().map(File::as_output))
-            .collect();
-        let globs = promised
-            .scanned
-            .iter()
-            .filter_map(|array| array.address().instance().mapping.borrow().glob());
-        task.scans = globs.map(|glob| glob.in_sandbox()).collect();
-        let Reply::Made { version, found } = self.ask(Request::Run(task), self.span()).await?
-        else {
-            return Err(Stop::Poisoned);
-        };
-        let made = |file: File| {
-            file.mark_made(version);
-            Value::File(file)
-        };
-        for (leaf, file) in promised.leaves {
-            leaf.set(file.map_or(Value::External(version), made));
-        }
-        for array in &promised.scanned {
-            let (instance, prefix) = (array.address().instance(), array.address().path());
-            let Some(glob) = instance.mapping.borrow().glob().map(|glob| glob.in_sandbox()) else {
-                continue;
-            };
-            let is_its = |name: &&String| {
-                sandbox_path(name)
-                    .strip_prefix(&glob.name_of(""))
-                    .is_some_and(|rest| glob.matches(rest))
-            };
-            let paths = instance
-                .mapping
-                .borrow_mut()
-                .adopt(&instance.ty, &found.iter().filter(is_its).cloned().collect::<Vec<_>>());
-            for path in paths.iter().filter_map(|path| path.strip_prefix(&prefix[..])) {
-                let leaf = self.add_path(array, path)?;
-                self.set(&leaf, made(File::at(leaf.address())))?;
-            }
-        }
-        Ok(())
-    }
-
+impl<'p> Coroutine<'p> {
+    /// Calls an app, once all of its inputs are complete. `position` stands for the place of the
+    /// call.
     pub(super) async fn run_app(
         &self,
         procedure: &'p Procedure,
         app: &'p App,
         outputs: &'p [Target],
         inputs: &'p [Expr],
-        id: Digest,
+        position: Digest,
     ) -> Outcome {
-        let (mut promised, mut values) = (Promised::default(), Vec::new());
-        for ((node, _), target) in self.narrow(outputs, id).await?.iter().zip(outputs) {
+        let mut pending = PendingOutputs::default();
+        let mut values = Vec::new();
+        for ((node, _), target) in self.find_targets(outputs, position).await?.iter().zip(outputs) {
             self.mapped(node).await?;
-            values.push(self.promise(node, &target.ty, &mut promised)?);
+            values.push(self.reserve_output(node, &target.ty, &mut pending)?);
         }
         for input in inputs {
             values.push(self.value(input).await?);
         }
-        let task = Box::pin(self.describe(procedure, app, values, id)).await?;
-        self.deliver(task, promised).await
-    }
-
-    /// Works out the commands, given the values of the app's outputs and inputs.
-    async fn describe(
-        &self,
-        procedure: &'p Procedure,
-        app: &'p App,
-        mut values: Vec<Value>,
-        id: Digest,
-    ) -> Outcome<Box<Task>> {
-        let slots = values.iter().cloned().map(Datum::Value).collect();
-        let frame =
-            Rc::new(Frame { is_app: true, ..self.frame.top().inner(&procedure.block, id, slots) });
-        let inside = Strand { shared: self.shared.clone(), frame, state: self.state.clone() };
-        for global in &app.globals {
-            values.push(
-                self.complete(self.frame.get(Slot::Global(*global)).clone(), self.span()).await?,
-            );
-        }
-        let mut commands = Vec::with_capacity(app.commands.len());
-        for written in &app.commands {
-            let mut command = Command { program: written.program.clone(), ..Command::default() };
-            for argument in &written.arguments {
-                inside
-                    .value(argument)
-                    .await?
-                    .each_leaf(&mut |leaf| command.arguments.push(word(leaf)));
-            }
-            for (stream, written) in command.streams.iter_mut().zip(&written.streams) {
-                if let Some(written) = written {
-                    *stream = Some(word(&inside.value(written).await?));
-                }
-            }
-            commands.push(command);
-        }
-        let mut task = self.task(
-            id,
-            procedure.name.clone(),
-            Work::Commands(commands),
-            &values[procedure.outputs..],
-        );
-        for (key, value) in &app.profile {
-            task.profile.push((
-                inside.value(key).await?.to_string(),
-                inside.value(value).await?.to_string(),
-            ));
-        }
-        let parameters = procedure.block.variables.iter().zip(&values).skip(procedure.outputs);
-        task.arguments = parameters
-            .map(|(parameter, value)| (parameter.name.clone(), value.summary()))
-            .collect();
-        Ok(task)
+        let task = Box::pin(self.describe(procedure, app, values, &pending, position)).await?;
+        self.run_task(task, pending).await
     }
 
     /// `target = writeData(...)`.
-    pub(super) async fn write(&self, target: &'p Target, text: &'p Expr, id: Digest) -> Outcome {
-        let node = self.narrow(std::slice::from_ref(target), id).await?.remove(0).0;
+    pub(super) async fn write(
+        &self,
+        target: &'p Target,
+        text: &'p Expr,
+        position: Digest,
+    ) -> Outcome {
+        let (node, _) = self.find_targets(std::slice::from_ref(target), position).await?.remove(0);
         self.mapped(&node).await?;
-        let mut promised = Promised::default();
-        self.promise(&node, &target.ty, &mut promised)?;
-        let work = Work::Write(self.value(text).await?.to_string());
-        self.deliver(self.task(id, "write".into(), work, &[]), promised).await
+        let mut pending = PendingOutputs::default();
+        self.reserve_output(&node, &target.ty, &mut pending)?;
+        let text = self.value(text).await?;
+        let work = Work::Write(text.to_string());
+        let task = self.new_task("write".into(), &[text], &pending, position);
+        self.run_task(Box::new(Task { work, ..*task }), pending).await
     }
 
     /// `target = file`: a target with a name of its own gets a copy, and any other is the same
@@ -237,11 +88,234 @@ impl<'p> Strand<'p> {
         {
             return self.set(target, Value::File(file));
         }
-        let mut promised = Promised::default();
-        self.promise(target, &Type::File(Rc::default()), &mut promised)?;
-        let mut task =
-            self.task(instance.id, "copy".into(), Work::Copy, &[Value::File(file.clone())]);
+        let mut pending = PendingOutputs::default();
+        self.reserve_output(target, &Type::File(Rc::default()), &mut pending)?;
+        let source = [Value::File(file.clone())];
+        let mut task = self.new_task("copy".into(), &source, &pending, instance.position);
+        task.work = Work::Copy;
         task.arguments.push(("from".into(), file.name()));
-        self.deliver(task, promised).await
+        self.run_task(task, pending).await
+    }
+
+    /// The name that a leaf's own mapping gives it.
+    pub(super) fn own_name(&self, leaf: &Node, span: Span) -> Outcome<String> {
+        let name = leaf.address().file_name().filter(|name| !sandbox_path(name).is_empty());
+        name.ok_or_else(|| {
+            Diagnostic::at(span, format!("the mapper gives no file name for `{}`", leaf.address()))
+                .into()
+        })
+    }
+
+    /// Reserves every leaf of `node` for this statement, and gives the value that it will have.
+    fn reserve_output(
+        &self,
+        node: &Node,
+        ty: &Type,
+        pending: &mut PendingOutputs,
+    ) -> Outcome<Value> {
+        let address = node.address();
+        match (node.shape(), ty) {
+            (Shape::Struct(record), _) => {
+                let mut fields = Vec::new();
+                for (field, (_, ty)) in record.fields.iter().zip(&record.shape.fields) {
+                    fields.push(self.reserve_output(field, ty, pending)?);
+                }
+                Ok(Value::structure(&record.shape, fields))
+            }
+            (_, Type::Array(array)) => {
+                let path = address.path();
+                match address.instance().mapping.borrow().listed_under(&path) {
+                    Some(leaves) => {
+                        for leaf in leaves {
+                            self.add(node, leaf[path.len()].clone())?;
+                        }
+                    }
+                    None => pending.scanned.push(node.clone()),
+                }
+                let mut entries = Vec::new();
+                for element in node.elements() {
+                    let value = self.reserve_output(&element, &array.item, pending)?;
+                    entries.push((element.key(), value));
+                }
+                Ok(Value::Array(Rc::new(entries)))
+            }
+            (_, Type::External) => {
+                self.reserve(node)?;
+                pending.externals.push(node.clone());
+                Ok(Value::External(Rc::default()))
+            }
+            _ => {
+                self.reserve(node)?;
+                self.own_name(node, self.span())?;
+                let file = File::at(address);
+                pending.files.push((node.clone(), file.clone()));
+                Ok(Value::File(file))
+            }
+        }
+    }
+
+    /// Works out an app's task, given the values of its outputs and then of its inputs.
+    async fn describe(
+        &self,
+        procedure: &'p Procedure,
+        app: &'p App,
+        mut values: Vec<Value>,
+        pending: &PendingOutputs,
+        position: Digest,
+    ) -> Outcome<Box<Task>> {
+        let slots = values.iter().cloned().map(Operand::Value).collect();
+        let frame = self.frame.top().inner(&procedure.block, position, slots);
+        let inside = self.within(Rc::new(Frame { is_app: true, ..frame }));
+        for global in &app.globals {
+            let operand = self.frame.get(Slot::Global(*global)).clone();
+            values.push(self.complete(operand, self.span()).await?);
+        }
+        let inputs = &values[procedure.outputs..];
+        let mut task = self.new_task(procedure.name.clone(), inputs, pending, position);
+        let mut commands = Vec::with_capacity(app.commands.len());
+        for written in &app.commands {
+            commands.push(inside.command(written).await?);
+        }
+        task.work = Work::Commands(commands);
+        for (key, value) in &app.profile {
+            let key = inside.value(key).await?.to_string();
+            task.profile.push((key, inside.value(value).await?.to_string()));
+        }
+        for (parameter, value) in procedure.block.variables[procedure.outputs..].iter().zip(inputs)
+        {
+            task.arguments.push((parameter.name.clone(), value.summary()));
+        }
+        Ok(task)
+    }
+
+    async fn command(&self, written: &'p program::Command) -> Outcome<Command> {
+        let mut command = Command { program: written.program.clone(), ..Command::default() };
+        for argument in &written.arguments {
+            self.value(argument).await?.each_leaf(&mut |leaf| command.arguments.push(word(leaf)));
+        }
+        for (stream, written) in command.streams.iter_mut().zip(&written.streams) {
+            if let Some(written) = written {
+                *stream = Some(word(&self.value(written).await?));
+            }
+        }
+        Ok(command)
+    }
+
+    /// A task that has its id and its files, and no work yet. Unmapped outputs get their names.
+    fn new_task(
+        &self,
+        procedure: Rc<str>,
+        inputs: &[Value],
+        pending: &PendingOutputs,
+        position: Digest,
+    ) -> Box<Task> {
+        let id = match self.runtime.settings.naming {
+            Naming::ByPosition => position,
+            Naming::ByCall => self.call_id(&procedure, inputs, pending),
+        };
+        let mut task = Box::new(Task {
+            id,
+            procedure,
+            span: self.span(),
+            arguments: Vec::new(),
+            work: Work::Commands(Vec::new()),
+            inputs: Vec::new(),
+            externals: Vec::new(),
+            has_external_output: !pending.externals.is_empty(),
+            outputs: Vec::new(),
+            scans: pending.scanned.iter().filter_map(scan_of).collect(),
+            profile: Vec::new(),
+        });
+        for input in inputs {
+            input.each_leaf(&mut |leaf| match leaf {
+                Value::File(file) => task.inputs.push(file.clone()),
+                Value::External(earlier) => task.externals.push(**earlier),
+                _ => {}
+            });
+        }
+        for (number, (_, file)) in (0..).zip(&pending.files) {
+            let instance = file.address().instance();
+            if instance.is_named_by_call() {
+                let own = id.number(number).to_string();
+                let unique = name_prefix(self.runtime.settings.seed) + &own[..24];
+                file.rename(instance.mapping.borrow().generated_name(&task.procedure, &unique));
+            }
+            task.outputs.push(Output { name: file.name(), is_temporary: file.is_temporary() });
+        }
+        task
+    }
+
+    /// An id that depends on what is called, with what, and into which mapped names, and not on
+    /// where the call stands.
+    fn call_id(&self, procedure: &str, inputs: &[Value], pending: &PendingOutputs) -> Digest {
+        let mut id = self.runtime.settings.seed.text(procedure);
+        for input in inputs {
+            id = input.mix_into(id);
+        }
+        for scan in pending.scanned.iter().filter_map(scan_of) {
+            id = id.text(&scan.name_of(&scan.pattern));
+        }
+        let mut has_mapped_output = false;
+        for (_, file) in &pending.files {
+            if !file.address().instance().is_named_by_call() {
+                has_mapped_output = true;
+                id = id.text(&file.name());
+            }
+        }
+        if has_mapped_output { id } else { self.make_distinct(id) }
+    }
+
+    /// Equal calls are separate tasks, as a sweep's repeats are. All but the first are told apart
+    /// by the elements that their loops are at, and then by their count.
+    fn make_distinct(&self, id: Digest) -> Digest {
+        let mut counts = self.runtime.call_counts.borrow_mut();
+        let mut count_of = |id: Digest| {
+            let count = counts.entry(id.short()).or_default();
+            *count += 1;
+            *count
+        };
+        if count_of(id) == 1 {
+            return id;
+        }
+        let id = id.digest(self.frame.loop_items);
+        id.number(count_of(id).into())
+    }
+
+    /// Has the task run, and sets its outputs.
+    async fn run_task(&self, task: Box<Task>, pending: PendingOutputs) -> Outcome {
+        let id = task.id;
+        let Reply::Made { found } = self.ask(Request::Run(task), self.span()).await? else {
+            return Err(Stop::AlreadyReported);
+        };
+        for (leaf, file) in pending.files {
+            file.mark_made();
+            leaf.set(Value::File(file));
+        }
+        for leaf in pending.externals {
+            leaf.set(Value::External(Rc::new(id)));
+        }
+        for array in &pending.scanned {
+            self.fill_scanned(array, &found)?;
+        }
+        Ok(())
+    }
+
+    /// Gives `array` those of the files that a task's scans `found` which its own scan matches.
+    fn fill_scanned(&self, array: &Node, found: &[String]) -> Outcome {
+        let Some(scan) = scan_of(array) else { return Ok(()) };
+        let directory = scan.name_of("");
+        let is_match = |name: &&String| {
+            sandbox_path(name).strip_prefix(&directory).is_some_and(|rest| scan.matches(rest))
+        };
+        let names: Vec<String> = found.iter().filter(is_match).cloned().collect();
+        let prefix = array.address().path();
+        for path in self.adopt(array, &names)? {
+            let Some(path) = path.strip_prefix(&prefix[..]) else { continue };
+            let leaf = self.add_path(array, path)?;
+            let file = File::at(leaf.address());
+            file.mark_made();
+            self.set(&leaf, Value::File(file))?;
+        }
+        Ok(())
     }
 }

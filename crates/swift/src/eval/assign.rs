@@ -2,24 +2,26 @@
 
 use std::rc::Rc;
 
-use super::expression::Later;
-use super::node::{Claim, Node, Shape};
-use super::strand::{Datum, Outcome, Strand};
+use super::claim::Claim;
+use super::coroutine::{BoxedOutcome, Coroutine, Outcome};
+use super::frame::Operand;
+use super::node::{Node, Shape};
 use crate::digest::Digest;
+use crate::key::{AutoKey, Key};
 use crate::program::{Expr, ExprKind, Step, Target};
-use crate::value::{AutoKey, Key, Value};
+use crate::value::Value;
 
-impl<'p> Strand<'p> {
-    /// Finds each target, and trades this strand's claims on whole variables for claims on just
+impl<'p> Coroutine<'p> {
+    /// Finds each target, and trades this coroutine's claims on whole variables for claims on just
     /// those.
-    pub(super) async fn narrow(
+    pub(super) async fn find_targets(
         &self,
         targets: &'p [Target],
         id: Digest,
     ) -> Outcome<Vec<(Node, Vec<Rc<Claim>>)>> {
         let mut found = Vec::with_capacity(targets.len());
         for target in targets {
-            let Datum::Node(mut node) = self.frame.get(target.variable).clone() else {
+            let Operand::Node(mut node) = self.frame.get(target.variable).clone() else {
                 unreachable!("inputs are never assigned")
             };
             for step in &target.steps {
@@ -51,6 +53,7 @@ impl<'p> Strand<'p> {
         Ok(found)
     }
 
+    /// The part of `node` under `key`, for writing.
     pub(super) fn add(&self, node: &Node, key: Key) -> Outcome<Node> {
         node.add(key).map_err(|conflict| self.conflict(node, conflict))
     }
@@ -59,6 +62,7 @@ impl<'p> Strand<'p> {
         path.iter().try_fold(node.clone(), |node, key| self.add(&node, key.clone()))
     }
 
+    /// Makes this statement the one writer of `leaf`.
     pub(super) fn reserve(&self, leaf: &Node) -> Outcome {
         leaf.reserve(self.state.statement).map_err(|conflict| self.conflict(leaf, conflict))
     }
@@ -67,15 +71,15 @@ impl<'p> Strand<'p> {
         self.reserve(leaf).map(|()| leaf.set(value))
     }
 
-    /// A strand to fill one part of `whole`, which this strand holds the claims on.
-    fn delegate(&self, whole: &Node, part: &Node) -> Self {
+    /// A coroutine to fill one part of `whole`, which this coroutine holds the claims on.
+    fn part_writer(&self, whole: &Node, part: &Node) -> Self {
         let position = match (whole.shape(), part.key()) {
             (Shape::Struct(record), Key::Field(name)) => {
-                record.0.field(&name).map_or(0, |(at, _)| at)
+                record.shape.field(&name).map_or(0, |(at, _)| at)
             }
             _ => 0,
         };
-        self.helper(Claim::on(
+        self.sibling(Claim::on(
             part,
             self.state.claims.borrow().get(position).map(|(_, claim)| claim),
         ))
@@ -85,7 +89,7 @@ impl<'p> Strand<'p> {
     /// one.
     pub(super) async fn assign(&self, target: &Node, expr: &'p Expr) -> Outcome {
         let ExprKind::Compose(entries) = &expr.kind else {
-            let source = self.datum(expr).await?;
+            let source = self.operand(expr).await?;
             return self.copy(target, source, expr).await;
         };
         for (step, part) in entries {
@@ -99,20 +103,28 @@ impl<'p> Strand<'p> {
     }
 
     fn assign_later(&self, whole: &Node, part: Node, expr: &'p Expr) {
-        self.delegate(whole, &part).start(async move |strand| strand.assign(&part, expr).await);
+        self.part_writer(whole, &part)
+            .start(async move |coroutine| coroutine.assign(&part, expr).await);
     }
 
-    async fn copy(&self, target: &Node, source: Datum, expr: &'p Expr) -> Outcome {
+    /// Fills `target` from `source`, each part as soon as it is there.
+    async fn copy(&self, target: &Node, source: Operand, expr: &'p Expr) -> Outcome {
         let source = match source {
-            Datum::Node(node) if !matches!(node.shape(), Shape::Leaf) => node,
+            Operand::Node(node) if !matches!(node.shape(), Shape::Leaf) => node,
             leaf => return self.store(target, self.complete(leaf, expr.span).await?).await,
         };
         if let Shape::Struct(record) = source.shape() {
-            return record.1.iter().try_for_each(|field| self.copy_part(target, field, expr));
+            for field in &record.fields {
+                self.copy_part(target, field, expr)?;
+            }
+            return Ok(());
         }
-        for position in 0.. {
+        // A table is the first thing that its array gets, and is passed on as a whole.
+        self.wait(&source, expr.span, |waker| source.poll_element(0, waker)).await?;
+        let passed_on = source.rows().filter(|rows| target.assign_rows(rows, self.state.statement));
+        for position in passed_on.map_or(0, |rows| rows.len()).. {
             let Some(element) =
-                self.wait(&source, expr.span, |state| source.poll_element(position, state)).await?
+                self.wait(&source, expr.span, |waker| source.poll_element(position, waker)).await?
             else {
                 break;
             };
@@ -126,23 +138,25 @@ impl<'p> Strand<'p> {
         if let Some(value) = source.peek().filter(|value| !matches!(value, Value::File(_))) {
             return self.set(&part, value);
         }
-        let source = Datum::Node(source.clone());
-        self.delegate(whole, &part)
-            .start(async move |strand| strand.copy(&part, source, expr).await);
+        let source = Operand::Node(source.clone());
+        self.part_writer(whole, &part)
+            .start(async move |coroutine| coroutine.copy(&part, source, expr).await);
         Ok(())
     }
 
+    /// Fills `target` from a value that is complete.
     async fn store(&self, target: &Node, value: Value) -> Outcome {
         match value {
             Value::Nothing => Ok(()),
-            Value::File(_) | Value::Array(_) | Value::Struct(_) => {
-                self.store_slowly(target, value).await
+            Value::Rows(rows) if target.assign_rows(&rows, self.state.statement) => Ok(()),
+            Value::File(_) | Value::Array(_) | Value::Rows(_) | Value::Struct(_) => {
+                self.store_parts(target, value).await
             }
             plain => self.set(target, plain),
         }
     }
 
-    fn store_slowly<'a>(&'a self, target: &'a Node, value: Value) -> Later<'a, ()> {
+    fn store_parts<'a>(&'a self, target: &'a Node, value: Value) -> BoxedOutcome<'a, ()> {
         Box::pin(async move {
             if let Value::File(file) = value {
                 return self.store_file(target, file).await;

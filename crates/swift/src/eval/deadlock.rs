@@ -5,45 +5,49 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::strand::State;
+use super::coroutine::CoroutineState;
+use super::iteration::Loop;
 use crate::diagnostic::Diagnostic;
-use crate::file::Instance;
+use crate::file::VariableInstance;
+use crate::key::Key;
 use crate::source::Span;
-use crate::value::Key;
 
 /// A cycle through a long array is cut to this many steps.
 const MAX_SHOWN: usize = 8;
 
 /// Who could write what.
 struct Graph<'a> {
-    strands: &'a [&'a State],
-    /// The first strand found with a claim on each place, of its own or through an enclosing claim.
-    writers: FxHashMap<(*const Instance, Vec<Key>), usize>,
+    coroutines: &'a [&'a CoroutineState],
+    /// The first coroutine found with a claim on each place, of its own or through an enclosing claim.
+    writers: FxHashMap<(*const VariableInstance, Vec<Key>), usize>,
 }
 
 impl<'a> Graph<'a> {
-    fn new(strands: &'a [&'a State]) -> Self {
+    fn new(coroutines: &'a [&'a CoroutineState]) -> Self {
         let mut writers = FxHashMap::default();
-        for (at, strand) in strands.iter().enumerate() {
-            for (_, held) in strand.claims.borrow().iter() {
+        for (at, coroutine) in coroutines.iter().enumerate() {
+            for (_, held) in coroutine.claims.borrow().iter() {
                 for claim in successors(Some(held), |claim| claim.parent.as_ref()) {
                     let address = claim.node.address();
                     writers.entry((Rc::as_ptr(address.instance()), address.path())).or_insert(at);
                 }
             }
         }
-        Self { strands, writers }
+        Self { coroutines, writers }
     }
 
-    /// A strand that this one waits for: the closest writer of what it reads, or part of its
+    /// A coroutine that this one waits for: the closest writer of what it reads, or part of its
     /// iteration.
     fn blocker(&self, at: usize) -> Option<usize> {
-        let Some(node) = self.strands[at].awaited.borrow().clone() else {
-            let is_within = |other: &&State| {
-                let mut turns = successors(other.turn.as_ref(), |turn| turn.outer.as_ref());
-                turns.any(|turn| std::ptr::eq(turn.waiter.as_ptr(), self.strands[at]))
+        let Some(node) = self.coroutines[at].awaited.borrow().clone() else {
+            let is_within = |other: &&CoroutineState| {
+                let mut iterations =
+                    successors(other.iteration.as_ref(), |iteration| iteration.outer.as_ref());
+                let waker = Rc::as_ptr(&self.coroutines[at].waker);
+                iterations
+                    .any(|it| matches!(&it.of, Loop::Iterate(waiter) if waiter.as_ptr() == waker))
             };
-            return self.strands.iter().position(is_within);
+            return self.coroutines.iter().position(is_within);
         };
         let (instance, path) = (Rc::as_ptr(node.address().instance()), node.address().path());
         (0..=path.len())
@@ -52,21 +56,23 @@ impl<'a> Graph<'a> {
     }
 }
 
-pub(super) fn explain(strands: &[&State], spans: &[Span]) -> Diagnostic {
-    let graph = Graph::new(strands);
-    let (mut trail, mut seen) = (Vec::new(), FxHashMap::default());
-    let mut next = (0..strands.len()).min_by_key(|at| strands[*at].statement);
+/// The error that names one cycle among `coroutines`. `spans` are the places of the statements.
+pub(super) fn explain(coroutines: &[&CoroutineState], spans: &[Span]) -> Diagnostic {
+    let graph = Graph::new(coroutines);
+    let mut trail = Vec::new();
+    let mut seen = FxHashMap::default();
+    let mut next = (0..coroutines.len()).min_by_key(|at| coroutines[*at].statement);
     while let Some(at) = next.filter(|at| !seen.contains_key(at)) {
         seen.insert(at, trail.len());
         trail.push(at);
         next = graph.blocker(at);
     }
-    let cycle = trail[next.map_or(0, |at| seen[&at])..].iter().map(|at| strands[*at]);
+    let cycle = trail[next.map_or(0, |at| seen[&at])..].iter().map(|at| coroutines[*at]);
     let waits: Vec<_> = cycle
-        .map(|strand| {
+        .map(|coroutine| {
             (
-                spans[strand.statement as usize],
-                strand.awaited.borrow().as_ref().map(|node| format!("`{}`", node.address())),
+                spans[coroutine.statement as usize],
+                coroutine.awaited.borrow().as_ref().map(|node| format!("`{}`", node.address())),
             )
         })
         .collect();

@@ -1,89 +1,108 @@
 //! Reading: from expressions to the nodes and values they stand for.
 
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
-use super::node::{Claim, Node, Shape};
-use super::statement::new_variable;
-use super::strand::{Datum, Outcome, Strand, at};
+use super::block::new_variable;
+use super::claim::Claim;
+use super::coroutine::{BoxedOutcome, Coroutine, Outcome, at};
+use super::frame::Operand;
+use super::node::{Node, Shape};
 use crate::diagnostic::Diagnostic;
+use crate::key::Key;
 use crate::program::{Expr, ExprKind, Step};
 use crate::source::Span;
 use crate::syntax::ast::Operator;
 use crate::types::Type;
-use crate::value::{Key, Value};
+use crate::value::Value;
 
 /// A range that is stored or passed has all its elements in memory. One that `foreach` walks has
 /// not.
 const MAX_STORED_RANGE: usize = 20_000_000;
 
-pub(super) type Later<'a, T> = Pin<Box<dyn Future<Output = Outcome<T>> + 'a>>;
+/// The array of one field of each element of `array`.
+fn column_of(array: &Value, field: &Key) -> Value {
+    let column = array.entries().filter_map(|(key, item)| Some((key, item.part(field)?)));
+    Value::Array(Rc::new(column.collect()))
+}
 
-impl<'p> Strand<'p> {
+impl<'p> Coroutine<'p> {
     /// What `expr` refers to, without waiting for its contents.
-    pub(super) async fn datum(&self, expr: &'p Expr) -> Outcome<Datum> {
+    pub(super) async fn operand(&self, expr: &'p Expr) -> Outcome<Operand> {
         match &expr.kind {
-            ExprKind::Constant(value) => Ok(Datum::Value(value.clone())),
+            ExprKind::Constant(value) => Ok(Operand::Value(value.clone())),
             ExprKind::Variable(slot) => Ok(self.frame.get(*slot).clone()),
             ExprKind::Part(base, step) => self.select(base, step, expr.span).await,
-            _ => self.compute(expr).await.map(Datum::Value),
+            _ => self.compute(expr).await.map(Operand::Value),
         }
     }
 
     /// The whole value of `expr`, once every part of it is there.
     pub(super) async fn value(&self, expr: &'p Expr) -> Outcome<Value> {
-        let datum = self.datum(expr).await?;
-        self.complete(datum, expr.span).await
+        let operand = self.operand(expr).await?;
+        self.complete(operand, expr.span).await
     }
 
-    /// Like [`Self::datum`], but never waits: if it would have to, a new strand does.
-    pub(super) fn future(&self, expr: &'p Expr, name: &Rc<str>) -> Datum {
+    /// Like [`Self::operand`], but never waits: if it would have to, a new coroutine does.
+    pub(super) fn operand_or_future(&self, expr: &'p Expr, name: &Rc<str>) -> Operand {
         // Whatever has an effect was made a statement of its own, so an attempt can be abandoned.
-        if let Poll::Ready(Ok(datum)) =
-            pin!(self.datum(expr)).poll(&mut Context::from_waker(Waker::noop()))
+        if let Poll::Ready(Ok(operand)) =
+            pin!(self.operand(expr)).poll(&mut Context::from_waker(Waker::noop()))
         {
-            return datum;
+            return operand;
         }
         self.state.awaited.take();
-        let node = new_variable(&self.shared, name.clone(), &expr.ty, self.frame.id, None);
+        self.state.awaits_name.set(false);
+        let node = new_variable(&self.runtime, name.clone(), &expr.ty, self.frame.id, None);
         let target = node.clone();
-        self.helper(Claim::on(&node, None))
-            .start(async move |strand| strand.assign(&target, expr).await);
-        Datum::Node(node)
+        self.sibling(Claim::on(&node, None))
+            .start(async move |coroutine| coroutine.assign(&target, expr).await);
+        Operand::Node(node)
     }
 
-    pub(super) async fn complete(&self, datum: Datum, span: Span) -> Outcome<Value> {
-        match datum {
-            Datum::Value(value) => Ok(value),
-            Datum::Node(node) if matches!(node.shape(), Shape::Leaf) => {
-                self.wait(&node, span, |state| node.poll_value(state)).await
+    /// The whole value of `operand`, once every part of it is there.
+    pub(super) async fn complete(&self, operand: Operand, span: Span) -> Outcome<Value> {
+        match operand {
+            Operand::Value(value) => Ok(value),
+            Operand::Node(node) if matches!(node.shape(), Shape::Leaf) => {
+                self.wait(&node, span, |waker| node.poll_value(waker)).await
             }
-            Datum::Node(node) => self.gather(node, None, span).await,
+            Operand::Node(node) => self.gather(node, None, span).await,
         }
     }
 
     /// The elements of an array by key, once it has closed.
     pub(super) async fn elements(&self, array: &Node, span: Span) -> Outcome<Vec<Node>> {
-        self.wait(array, span, |state| array.poll_length(state)).await?;
+        self.wait(array, span, |waker| array.poll_length(waker)).await?;
         Ok(array.elements())
     }
 
     /// The value of a struct or an array; with `column`, of that field of each element.
-    fn gather<'a>(&'a self, node: Node, column: Option<&'a Key>, span: Span) -> Later<'a, Value> {
+    fn gather<'a>(
+        &'a self,
+        node: Node,
+        column: Option<&'a Key>,
+        span: Span,
+    ) -> BoxedOutcome<'a, Value> {
         Box::pin(async move {
             if let Shape::Struct(record) = node.shape() {
-                let mut fields = Vec::with_capacity(record.1.len());
-                for field in &record.1 {
-                    fields.push(self.complete(Datum::Node(field.clone()), span).await?);
+                let mut fields = Vec::with_capacity(record.fields.len());
+                for field in &record.fields {
+                    fields.push(self.complete(Operand::Node(field.clone()), span).await?);
                 }
-                return Ok(Value::Struct(Rc::new((record.0.clone(), fields))));
+                return Ok(Value::structure(&record.shape, fields));
+            }
+            let length = self.wait(&node, span, |waker| node.poll_length(waker)).await?;
+            if let Some(rows) = node.rows().filter(|rows| rows.len() == length) {
+                let table = Value::Rows(rows);
+                return Ok(column.map_or(table.clone(), |field| column_of(&table, field)));
             }
             let mut entries = Vec::new();
-            for element in self.elements(&node, span).await? {
+            for element in node.elements() {
                 let wanted =
                     column.map_or_else(|| element.clone(), |field| element.part(field.clone()));
-                entries.push((element.key(), self.complete(Datum::Node(wanted), span).await?));
+                entries.push((element.key(), self.complete(Operand::Node(wanted), span).await?));
             }
             Ok(Value::Array(Rc::new(entries)))
         })
@@ -97,23 +116,31 @@ impl<'p> Strand<'p> {
         }
     }
 
-    fn select<'a>(&'a self, base: &'p Expr, step: &'p Step, span: Span) -> Later<'a, Datum> {
+    /// The element or field of `base` that `step` leads to.
+    fn select<'a>(
+        &'a self,
+        base: &'p Expr,
+        step: &'p Step,
+        span: Span,
+    ) -> BoxedOutcome<'a, Operand> {
         Box::pin(async move {
-            match (self.datum(base).await?, self.key(step).await?) {
-                (Datum::Node(node), key) => Ok(Datum::Node(node.part(key))),
-                (Datum::Value(value), key) => match value.part(&key).and_then(Value::given) {
-                    Some(part) => Ok(Datum::Value(part.clone())),
-                    None => Err(Diagnostic::at(
-                        span,
-                        format!("there is no `{key}` in {:.200}", value.summary()),
-                    )
-                    .into()),
-                },
+            match (self.operand(base).await?, self.key(step).await?) {
+                (Operand::Node(node), key) => Ok(Operand::Node(node.part(key))),
+                (Operand::Value(value), key) => {
+                    match value.part(&key).filter(|it| it.given().is_some()) {
+                        Some(part) => Ok(Operand::Value(part)),
+                        None => Err(Diagnostic::at(
+                            span,
+                            format!("there is no `{key}` in {:.200}", value.summary()),
+                        )
+                        .into()),
+                    }
+                }
             }
         })
     }
 
-    fn compute<'a>(&'a self, expr: &'p Expr) -> Later<'a, Value> {
+    fn compute<'a>(&'a self, expr: &'p Expr) -> BoxedOutcome<'a, Value> {
         match &expr.kind {
             ExprKind::Chain(first, rest) => Box::pin(self.chain(first, rest)),
             ExprKind::Function(function, arguments) => {
@@ -121,14 +148,9 @@ impl<'p> Strand<'p> {
             }
             ExprKind::Compose(entries) => Box::pin(self.compose(entries, expr)),
             ExprKind::Column(array, field) => Box::pin(async move {
-                match self.datum(array).await? {
-                    Datum::Node(array) => self.gather(array, Some(field), expr.span).await,
-                    Datum::Value(array) => {
-                        let column = array.entries().iter().filter_map(|(key, item)| {
-                            Some((key.clone(), item.part(field)?.clone()))
-                        });
-                        Ok(Value::Array(Rc::new(column.collect())))
-                    }
+                match self.operand(array).await? {
+                    Operand::Node(array) => self.gather(array, Some(field), expr.span).await,
+                    Operand::Value(array) => Ok(column_of(&array, field)),
                 }
             }),
             ExprKind::Range(bounds) => Box::pin(async move {
@@ -164,16 +186,15 @@ impl<'p> Strand<'p> {
         Ok(result)
     }
 
+    /// The value of an array or struct literal.
     async fn compose(&self, entries: &'p [(Step, Expr)], expr: &'p Expr) -> Outcome<Value> {
         let mut parts = Vec::with_capacity(entries.len());
         for (step, part) in entries {
             parts.push((self.key(step).await?, self.value(part).await?));
         }
         if let Type::Struct(shape) = &expr.ty {
-            return Ok(Value::Struct(Rc::new((
-                shape.clone(),
-                parts.into_iter().map(|(_, field)| field).collect(),
-            ))));
+            let fields = parts.into_iter().map(|(_, field)| field).collect();
+            return Ok(Value::structure(shape, fields));
         }
         parts.sort_by(|a, b| a.0.cmp(&b.0));
         match parts.windows(2).find(|pair| pair[0].0 == pair[1].0) {
@@ -185,13 +206,14 @@ impl<'p> Strand<'p> {
         }
     }
 
+    /// The numbers of a range, which are computed as they are taken.
     pub(super) async fn range(
         &self,
         bounds: &'p [Expr; 3],
     ) -> Outcome<impl ExactSizeIterator<Item = Value> + use<>> {
         let first = self.value(&bounds[0]).await?;
-        let (last, step) =
-            (self.value(&bounds[1]).await?.float(), self.value(&bounds[2]).await?.float());
+        let last = self.value(&bounds[1]).await?.float();
+        let step = self.value(&bounds[2]).await?.float();
         let is_whole = matches!(first, Value::Int(_));
         // The slack keeps 0.3 in [0.0:0.3:0.1], where the quotient is a hair under 3.
         let count =

@@ -1,18 +1,22 @@
 //! Calling built-in functions.
 
+use std::rc::Rc;
 use std::task::Poll;
 
-use super::expression::Later;
-use super::node::{Node, Shape};
-use super::strand::{Datum, Outcome, Stop, Strand, at};
+use super::coroutine::{BoxedOutcome, Coroutine, Outcome, Stop, at};
+use super::frame::Operand;
+use super::node::{Absence, Node, Shape};
+use super::waking::Waker;
 use crate::diagnostic::Diagnostic;
-use crate::file::{local_name, sandbox_path};
+use crate::error::Computed;
+use crate::key::Key;
 use crate::library::{Body, Function, arguments};
+use crate::location::{local_name, sandbox_path};
 use crate::program::Expr;
 use crate::request::{Action, Reply, Request};
 use crate::source::Span;
 use crate::types::Type;
-use crate::value::{Key, Value};
+use crate::value::Value;
 
 fn directory_of(name: &str) -> &str {
     match name.rsplit_once('/') {
@@ -22,7 +26,12 @@ fn directory_of(name: &str) -> &str {
     }
 }
 
-impl<'p> Strand<'p> {
+fn look_up<'a>(pairs: &'a [(String, String)], wanted: &str) -> Option<&'a str> {
+    pairs.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.as_str())
+}
+
+impl<'p> Coroutine<'p> {
+    /// The result of a built-in function.
     pub(super) async fn apply(
         &self,
         function: &'static Function,
@@ -40,14 +49,14 @@ impl<'p> Strand<'p> {
                 .collect::<Vec<_>>()
                 .join(" ")
                 .into(),
-            Body::Length => Value::Int(match self.datum(&arguments[0]).await? {
-                Datum::Node(array) if matches!(array.shape(), Shape::Array) => {
-                    self.wait(&array, call.span, |state| array.poll_length(state)).await?
+            Body::Length => Value::Int(match self.operand(&arguments[0]).await? {
+                Operand::Node(array) if matches!(array.shape(), Shape::Array) => {
+                    self.wait(&array, call.span, |waker| array.poll_length(waker)).await?
                 }
                 other => self
                     .complete(other, call.span)
                     .await
-                    .map(|value| value.text().chars().count() + value.entries().len())?,
+                    .map(|value| value.text().chars().count() + value.element_count())?,
             } as i32),
             _ => {
                 let mut values = Vec::with_capacity(arguments.len());
@@ -62,54 +71,68 @@ impl<'p> Strand<'p> {
     async fn apply_to_values(
         &self,
         function: &'static Function,
-        a: &[Value],
+        args: &[Value],
         call: &'p Expr,
     ) -> Outcome<Value> {
-        let (span, settings) = (call.span, &self.shared.settings);
+        let span = call.span;
+        let settings = &self.runtime.settings;
         match function.body {
-            Body::Pure(compute) => return compute(a).map_err(at(span)),
-            Body::Write(format) => return format(a).map(Value::from).map_err(at(span)),
-            Body::Argument => return arguments::argument(&settings.arguments, a).map_err(at(span)),
+            Body::Pure(compute) => return compute(args).map_err(at(span)),
+            Body::Write(format) => return format(args).map(Value::from).map_err(at(span)),
+            Body::Argument => {
+                return arguments::argument(&settings.arguments, args).map_err(at(span));
+            }
             Body::Arguments => {
-                return arguments::arguments(&settings.arguments, a[0].text()).map_err(at(span));
+                return arguments::arguments(&settings.arguments, args[0].text()).map_err(at(span));
             }
             Body::Environment => {
-                return Ok(settings
-                    .environment
-                    .iter()
-                    .find(|(name, _)| name == a[0].text())
-                    .map_or("", |(_, value)| value)
-                    .into());
+                return Ok(look_up(&settings.environment, args[0].text()).unwrap_or("").into());
             }
+            Body::Property => {
+                let value = look_up(&settings.properties, args[0].text());
+                return Ok(value.unwrap_or(args[1].text()).into());
+            }
+            Body::Random => return Ok(self.draw_random().into()),
             Body::Read(parse) => {
-                return self.read(&a[0], span, |text| parse(&call.ty, text, a)).await;
+                return self.read(&args[0], span, |text| parse(&call.ty, text, args)).await;
             }
             Body::Exists => {
-                return Ok((self.ask(Request::Exists(a[0].to_string()), span).await?
+                return Ok((self.ask(Request::Exists(args[0].to_string()), span).await?
                     == Reply::Truth(true))
                 .into());
             }
             Body::System => {
                 let request = Request::Execute {
                     program: "bash".into(),
-                    arguments: vec!["-c".into(), a[0].to_string()],
+                    arguments: vec!["-c".into(), args[0].to_string()],
                 };
                 return Ok(Value::list(self.ask_text(request, span).await?.lines()));
             }
-            Body::Print(format) => self.emit(Action::Print(format(a).map_err(at(span))?)),
+            Body::Print(format) => self.emit(Action::Print(format(args).map_err(at(span))?)),
             Body::Append(format) => {
                 self.ask(
-                    Request::Append { name: a[0].to_string(), text: format(a).map_err(at(span))? },
+                    Request::Append {
+                        name: args[0].to_string(),
+                        text: format(args).map_err(at(span))?,
+                    },
                     span,
                 )
                 .await?;
             }
-            Body::Assert(check) => {
-                check(a).map_err(|message| Stop::Fatal(Box::new(Diagnostic::at(span, message))))?
-            }
+            Body::Assert(check) => check(args).map_err(|message| {
+                Stop::Fatal(Box::new(Diagnostic::at(span, message.to_string())))
+            })?,
             Body::Filename | Body::Filenames | Body::Dirname | Body::Length => {}
         }
         Ok(Value::Nothing)
+    }
+
+    /// A number from zero to one that depends on where it is drawn and not on when, so that a
+    /// resumed run draws it again.
+    fn draw_random(&self) -> f64 {
+        let draw = self.state.draws.replace(self.state.draws.get() + 1);
+        let place = self.frame.id.number(self.state.statement.into()).number(draw.into());
+        self.runtime.settings.random_seed.digest(place).fraction()
     }
 
     /// Parses the file that `source` is or names.
@@ -117,7 +140,7 @@ impl<'p> Strand<'p> {
         &self,
         source: &Value,
         span: Span,
-        parse: impl FnOnce(&str) -> Result<T, String>,
+        parse: impl FnOnce(&str) -> Computed<T>,
     ) -> Outcome<T> {
         let file = if let Value::File(file) = source { Some(file.clone()) } else { None };
         let text = self.ask_text(Request::Read(source.to_string(), file), span).await?;
@@ -128,11 +151,11 @@ impl<'p> Strand<'p> {
 
     /// Waits until the mapper of the variable that `node` is part of has its parameters.
     pub(super) async fn mapped(&self, node: &Node) -> Outcome {
-        let Some(mapped) = &node.address().instance().mapped else { return Ok(()) };
-        self.wait(mapped, self.span(), |state| mapped.poll_value(state)).await.map(drop)
+        let Some(mapped) = node.mapper_ready() else { return Ok(()) };
+        self.wait(mapped, self.span(), |waker| mapped.poll_value(waker)).await.map(drop)
     }
 
-    /// The names of the files in `expr`, row by row. The files themselves need not exist yet.
+    /// The names of the files in `expr`, row by row. A file that has a mapped name need not exist.
     async fn names(&self, expr: &'p Expr) -> Outcome<Vec<String>> {
         let names = self.leaf_names(expr).await?.into_iter();
         Ok(names
@@ -147,8 +170,8 @@ impl<'p> Strand<'p> {
     /// The same, each with its path within `expr`. Strings count as names.
     pub(super) async fn leaf_names(&self, expr: &'p Expr) -> Outcome<Vec<(Vec<Key>, String)>> {
         let mut names = Vec::new();
-        match self.datum(expr).await? {
-            Datum::Node(node) if expr.ty.has_files() => {
+        match self.operand(expr).await? {
+            Operand::Node(node) if expr.ty.has_files() => {
                 self.mapped(&node).await?;
                 let depth = node.address().path().len();
                 let mut add =
@@ -176,13 +199,16 @@ impl<'p> Strand<'p> {
         ty: &'a Type,
         span: Span,
         add: &'a mut dyn FnMut(&Node, String),
-    ) -> Later<'a, ()> {
+    ) -> BoxedOutcome<'a, ()> {
         Box::pin(async move {
             let instance = node.address().instance();
             match (node.shape(), ty) {
                 (Shape::Struct(record), _) => {
-                    for (field, (_, ty)) in
-                        record.1.iter().zip(&record.0.fields).filter(|(_, (_, ty))| ty.has_files())
+                    for (field, (_, ty)) in record
+                        .fields
+                        .iter()
+                        .zip(&record.shape.fields)
+                        .filter(|(_, (_, ty))| ty.has_files())
                     {
                         self.collect_names(field, ty, span, add).await?;
                     }
@@ -201,27 +227,33 @@ impl<'p> Strand<'p> {
                         self.collect_names(element, &array.item, span, add).await?;
                     }
                 }
-                _ => {
-                    // An unmapped variable may turn out to stand for another's file, until an app
-                    // reserves it.
-                    let has_own_name = || {
-                        !instance.mapping.borrow().can_alias()
-                            || (node.is_reserved() && node.peek().is_none())
-                    };
-                    let poll = |state: &_| {
-                        if has_own_name() {
-                            Poll::Ready(Ok(None))
-                        } else {
-                            node.poll_value(state).map_ok(Some)
-                        }
-                    };
-                    match self.wait(node, span, poll).await? {
-                        Some(file) => add(node, file.to_string()),
-                        None => add(node, self.own_name(node, span)?),
-                    }
-                }
+                _ => add(node, self.leaf_name(node, span).await?),
             }
             Ok(())
         })
+    }
+
+    /// The name of one file, as soon as that is settled.
+    async fn leaf_name(&self, leaf: &Node, span: Span) -> Outcome<String> {
+        let instance = leaf.address().instance();
+        let can_alias = instance.mapping.borrow().can_alias();
+        let poll = |waker: &Rc<Waker>| {
+            // An unmapped variable may stand for another's file, unless an app has reserved it.
+            let is_own_file = !can_alias || leaf.is_reserved();
+            if is_own_file && !instance.is_named_by_call() && leaf.peek().is_none() {
+                return Poll::Ready(Ok(None));
+            }
+            match leaf.poll_value(waker) {
+                Poll::Ready(Err(Absence::Unassigned)) if !can_alias => Poll::Ready(Ok(None)),
+                other => other.map_ok(Some),
+            }
+        };
+        self.state.awaits_name.set(true);
+        let file = self.wait(leaf, span, poll).await;
+        self.state.awaits_name.set(false);
+        match file? {
+            Some(file) => Ok(file.to_string()),
+            None => self.own_name(leaf, span),
+        }
     }
 }

@@ -1,14 +1,20 @@
 //! Setting up a variable's mapper, and filling an input variable from it.
 
+use super::coroutine::{Coroutine, Outcome, Stop, at};
+use super::frame::Operand;
 use super::node::{Node, Shape};
-use super::strand::{Datum, Outcome, Stop, Strand, at};
 use crate::diagnostic::Diagnostic;
+use crate::error::{Computed, ValueError};
 use crate::file::File;
+use crate::formats::paths::read_listing;
+use crate::formats::split_at_runs;
+use crate::formats::table::{Layout, read_mapped_rows};
+use crate::key::Key;
 use crate::library::regex;
-use crate::library::tables::{convert, fields};
-use crate::mapping::{CsvLayout, MapperKind, Mapping, Pattern, Table, numbered, read_listing};
+use crate::mapper_kind::MapperKind;
+use crate::mapping::{Adopted, FileNames, Mapping, Pattern, numbered};
 use crate::program::Mapper;
-use crate::request::{Reply, Request};
+use crate::request::{Action, Reply, Request};
 use crate::types::Type;
 use crate::value::Value;
 
@@ -25,12 +31,12 @@ impl Parameters<'_> {
     }
 
     /// Numbers and booleans are often given as strings.
-    fn typed(&self, name: &str, ty: Type, default: &str) -> Result<Value, String> {
-        convert(&ty, &self.text(name, default))
-            .map_err(|cause| format!("the mapper's `{name}`: {cause}"))
+    fn typed(&self, name: &str, ty: Type, default: &str) -> Computed<Value> {
+        Value::parse(&ty, &self.text(name, default))
+            .map_err(|cause| cause.within(format!("the mapper's `{name}`")))
     }
 
-    fn pattern(&self) -> Result<Box<Pattern>, String> {
+    fn pattern(&self) -> Computed<Box<Pattern>> {
         self.typed("noauto", Type::Bool, "false")?;
         Ok(Box::new(Pattern {
             location: self.text("location", ""),
@@ -42,38 +48,33 @@ impl Parameters<'_> {
         }))
     }
 
-    fn csv_layout(&self) -> Result<CsvLayout, String> {
-        let delimiters = self.text("delim", " \t,");
-        let header = self
-            .typed("header", Type::Bool, "true")?
-            .is_true()
-            .then(|| self.text("hdelim", &delimiters));
-        Ok(CsvLayout {
-            header,
-            skip: self.typed("skip", Type::Int, "0")?.int().max(0) as usize,
-            delimiters,
+    fn csv_layout(&self) -> Computed<Layout> {
+        let separators = self.text("delim", " \t,");
+        let has_header = self.typed("header", Type::Bool, "true")?.is_true();
+        Ok(Layout {
+            header_separators: has_header.then(|| self.text("hdelim", &separators)),
+            skipped_rows: self.typed("skip", Type::Int, "0")?.int().max(0) as usize,
+            separators,
         })
     }
 
     /// The mapping of each kind that needs nothing but its parameters and the names it was given.
-    fn mapping(&self, kind: MapperKind, ty: &Type, names: Table) -> Result<Mapping, String> {
+    fn mapping(&self, kind: MapperKind, ty: &Type, names: FileNames) -> Computed<Mapping> {
         Ok(match kind {
-            MapperKind::Simple => Mapping::Simple(self.pattern()?, Table::new()),
+            MapperKind::Simple => Mapping::Simple(self.pattern()?, FileNames::new()),
             MapperKind::Concurrent => Mapping::Unique(self.pattern()?),
-            MapperKind::Filesys => Mapping::Found(self.pattern()?, Table::new()),
-            MapperKind::Array => match names.get(&Vec::new()) {
-                Some(list) => Mapping::Listed(numbered(split_names(list)?)),
-                None => Mapping::Listed(numbered(names.into_values())),
-            },
+            MapperKind::Filesys => Mapping::Found(self.pattern()?, FileNames::new()),
+            MapperKind::Array => Mapping::Listed(array_names(ty, names)?),
             MapperKind::Regexp => {
-                let (pattern, template) = (self.text("match", ""), self.text("transform", ""));
+                let pattern = self.text("match", "");
+                let template = self.text("transform", "");
                 if !names.keys().all(|path| ty.has_file_at(path)) {
-                    return Err(format!("the mapper's `source` does not have the shape of `{ty}`"));
+                    return Err(ValueError::SourceShape(ty.clone()));
                 }
                 let renamed = names
                     .into_iter()
                     .map(|(path, name)| Ok((path, regex::transform(&name, &pattern, &template)?)));
-                Mapping::Listed(renamed.collect::<Result<_, String>>()?)
+                Mapping::Listed(renamed.collect::<Computed<_>>()?)
             }
             MapperKind::Test => Mapping::Test {
                 name: self.text("file", ""),
@@ -85,15 +86,36 @@ impl Parameters<'_> {
     }
 }
 
-/// Colons separate names too, except that of a URL.
-fn split_names(list: &str) -> Result<Vec<String>, String> {
-    fields(list, if list.contains("://") { " \t\n," } else { " \t\n,:" })
+/// The names of an `array_mapper` for a variable of type `ty`, given its `files`.
+fn array_names(ty: &Type, files: FileNames) -> Computed<FileNames> {
+    let Type::Array(array) = ty else { return Err(ValueError::FilesKeys(ty.clone())) };
+    let fits = |path: &Vec<Key>| match (&path[..], &array.key) {
+        ([Key::Int(_)], Type::Int) | ([Key::Float(_)], Type::Float) => true,
+        ([Key::Text(_)], Type::Text) | ([Key::Bool(_)], Type::Bool) => true,
+        ([Key::Auto(_)], Type::Auto) => true,
+        _ => false,
+    };
+    // Appended elements have an order and no keys of their own, and so have nested ones.
+    let has_own_key = |path: &Vec<Key>| matches!(&path[..], [key] if !matches!(key, Key::Auto(_) | Key::Field(_)));
+    if files.keys().all(fits) {
+        Ok(files)
+    } else if !matches!(array.key, Type::Int) || files.keys().any(has_own_key) {
+        Err(ValueError::FilesKeys(ty.clone()))
+    } else if let Some(list) = files.get(&Vec::new()) {
+        // Colons separate names too, except that of a URL.
+        let separators = if list.contains("://") { " \t\n," } else { " \t\n,:" };
+        split_at_runs(list, separators).map(numbered)
+    } else {
+        Ok(numbered(files.into_values()))
+    }
 }
 
-impl<'p> Strand<'p> {
+impl<'p> Coroutine<'p> {
+    /// Applies a mapper once its parameters are known.
     pub(super) async fn map(&self, mapper: &'p Mapper) -> Outcome {
-        let Datum::Node(node) = &self.frame.slots[mapper.slot] else { return Ok(()) };
-        let (mut parameters, mut names) = (Parameters(Vec::new()), Table::new());
+        let Operand::Node(node) = &self.frame.slots[mapper.slot] else { return Ok(()) };
+        let mut parameters = Parameters(Vec::new());
+        let mut names = FileNames::new();
         for (name, value) in &mapper.parameters {
             // These need only the names of files, which are known before the files are made.
             match (mapper.kind, name.as_str()) {
@@ -115,9 +137,11 @@ impl<'p> Strand<'p> {
         if mapper.is_input {
             Box::pin(self.fill(node)).await?;
         }
-        instance.mapped.as_ref().map_or(Ok(()), |mapped| self.set(mapped, true.into()))
+        node.mapper_ready().map_or(Ok(()), |mapped| self.set(mapped, true.into()))
     }
 
+    /// The mapping of a `csv_mapper`. An input also gets the values of the columns that are no
+    /// files.
     async fn read_csv(
         &self,
         node: &Node,
@@ -126,15 +150,29 @@ impl<'p> Strand<'p> {
     ) -> Outcome<Mapping> {
         let layout = parameters.csv_layout().map_err(at(self.span()))?;
         let source = parameters.get("file").unwrap_or(&Value::Nothing);
-        let (table, values) = self
-            .read(source, self.span(), |text| layout.read(&node.address().instance().ty, text))
-            .await?;
-        for (path, value) in values.into_iter().filter(|_| is_input) {
-            self.set(&self.add_path(node, &path)?, value)?;
+        let ty = &node.address().instance().ty;
+        let shape = match ty {
+            Type::Array(array) if let Type::Struct(shape) = &array.item => shape,
+            _ => return Err(at(self.span())(ValueError::NotATable(ty.clone()))),
+        };
+        let read = |text: &str| read_mapped_rows(shape, text, &layout);
+        let rows = self.read(source, self.span(), read).await?;
+        let mut names = FileNames::new();
+        for position in 0..rows.len() {
+            for ((field, ty), cell) in shape.fields.iter().zip(rows.cells(position)) {
+                let path = vec![Key::Int(position as i32), Key::Field(field.clone())];
+                if matches!(ty, Type::File(_)) {
+                    names.insert(path, cell.into());
+                } else if is_input {
+                    let value = Value::parse(ty, cell).map_err(at(self.span()))?;
+                    self.set(&self.add_path(node, &path)?, value)?;
+                }
+            }
         }
-        Ok(Mapping::Listed(table))
+        Ok(Mapping::Listed(names))
     }
 
+    /// The mapping that an `ext` mapper's program prints.
     async fn run_external(&self, ty: &Type, parameters: &Parameters<'_>) -> Outcome<Mapping> {
         let program = parameters.text("exec", "");
         let others = parameters.0.iter().filter(|(name, _)| *name != "exec");
@@ -143,13 +181,13 @@ impl<'p> Strand<'p> {
         let listing = self
             .ask_text(Request::Execute { program: program.clone(), arguments }, self.span())
             .await?;
-        let explain = |cause| {
+        let explain = |cause: ValueError| {
             Stop::from(
                 Diagnostic::at(
                     self.span(),
                     format!("cannot use what the mapper `{program}` printed"),
                 )
-                .note(cause),
+                .note(cause.to_string()),
             )
         };
         read_listing(ty, &listing).map(Mapping::Listed).map_err(explain)
@@ -162,35 +200,63 @@ impl<'p> Strand<'p> {
         let paths = match glob {
             Some(glob) => {
                 let Reply::Names(names) = self.ask(Request::List(glob), self.span()).await? else {
-                    return Err(Stop::Poisoned);
+                    return Err(Stop::AlreadyReported);
                 };
-                instance.mapping.borrow_mut().adopt(&instance.ty, &names)
+                self.adopt(node, &names)?
             }
             None => instance.mapping.borrow().listed_under(&[]).unwrap_or_default(),
         };
         for path in paths {
-            let leaf = self.add_path(node, &path)?;
-            self.set(&leaf, Value::File(File::at(leaf.address())))?;
+            self.set_input(&self.add_path(node, &path)?)?;
         }
         self.fill_named(node, &instance.ty)
+    }
+
+    /// Gives the files that were found to the mapper of `node`'s variable, and gives the leaves that
+    /// they are. Those that fit none are pointed out.
+    pub(super) fn adopt(&self, node: &Node, names: &[String]) -> Outcome<Vec<Vec<Key>>> {
+        let instance = node.address().instance();
+        let adopted = instance.mapping.borrow_mut().adopt(&instance.ty, names);
+        let Adopted { paths, left_out } = adopted.map_err(at(self.span()))?;
+        if let [first, others @ ..] = &left_out[..] {
+            let message = format!(
+                "`{first}` matches the mapper of `{}`, but is left out: its name gives no element",
+                instance.name
+            );
+            let mut warning = Diagnostic::at(self.span(), message).warning();
+            if !others.is_empty() {
+                warning = warning.note(format!("so are {} more files", others.len()));
+            }
+            self.emit(Action::Warn(warning.help("`filesys_mapper` takes files of any name")));
+        }
+        Ok(paths)
+    }
+
+    fn set_input(&self, leaf: &Node) -> Outcome {
+        let file = File::at(leaf.address());
+        self.emit(Action::DeclareInput(file.name()));
+        self.set(leaf, Value::File(file))
     }
 
     /// Fills the leaves that no listing found but the mapper can name, so that a missing file is
     /// reported by name.
     fn fill_named(&self, node: &Node, ty: &Type) -> Outcome {
         match (node.shape(), ty) {
-            (Shape::Struct(record), _) => record
-                .1
-                .iter()
-                .zip(&record.0.fields)
-                .try_for_each(|(field, (_, ty))| self.fill_named(field, ty)),
+            (Shape::Struct(record), _) => {
+                for (field, (_, ty)) in record.fields.iter().zip(&record.shape.fields) {
+                    self.fill_named(field, ty)?;
+                }
+            }
             (_, Type::Array(array)) if array.item.is_composite() => {
-                node.elements().iter().try_for_each(|element| self.fill_named(element, &array.item))
+                for element in node.elements() {
+                    self.fill_named(&element, &array.item)?;
+                }
             }
             (_, Type::File(_)) if !node.is_reserved() && node.address().file_name().is_some() => {
-                self.set(node, Value::File(File::at(node.address())))
+                self.set_input(node)?;
             }
-            _ => Ok(()),
+            _ => {}
         }
+        Ok(())
     }
 }

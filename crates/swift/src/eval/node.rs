@@ -1,4 +1,4 @@
-//! Futures: variables and their parts while they are being filled.
+//! Nodes: variables and their parts while they are being filled.
 
 use std::cell::{Cell, RefCell};
 use std::hash::{Hash, Hasher};
@@ -7,30 +7,55 @@ use std::task::Poll;
 
 use rustc_hash::FxHashSet;
 
-use super::loops::Feed;
-use super::strand::{State, Waiters};
+use super::waking::{Waiters, Waker};
 use crate::file::{Address, Container};
+use crate::key::Key;
+use crate::rows::Rows;
 use crate::types::{StructType, Type};
-use crate::value::{Key, Value};
+use crate::value::Value;
 
+/// A variable, or an element or field of one. Clones refer to the same thing.
 #[derive(Clone)]
-pub(crate) struct Node(Rc<Inner>);
+pub(super) struct Node(Rc<NodeState>);
 
-struct Inner {
+struct NodeState {
     address: Address,
-    /// One more than the number of the statement that has begun to write this leaf, or zero.
-    writer: Cell<u32>,
+    /// Is set when the variable's mapper has its parameters. An unmapped variable has none.
+    mapper_ready: Option<Node>,
+    /// The number of the statement that has begun to write this leaf.
+    writer: Cell<Option<u32>>,
     /// An element that has only been read is a placeholder, and no part of its array.
     is_present: Cell<bool>,
     body: RefCell<Body>,
 }
 
+/// What a node holds. A leaf, which is anything but an array or struct, is one of the first three.
 enum Body {
     Pending(Waiters),
     Set(Value),
     Empty(Absence),
     Array(Box<Array>),
-    Struct(Rc<(Rc<StructType>, Vec<Node>)>),
+    Struct(Rc<StructNodes>),
+}
+
+/// A struct's type, and the node of each of its fields in order.
+pub(super) struct StructNodes {
+    pub(super) shape: Rc<StructType>,
+    pub(super) fields: Vec<Node>,
+}
+
+/// Something that is told at once of each element that is added to an array.
+pub(super) trait GrowthWatcher {
+    fn element_added(&self);
+}
+
+/// The first elements of an array, when they are a table's rows. Each gets a node only while it is
+/// in use.
+#[derive(Clone)]
+struct TableElements {
+    rows: Rc<Rows>,
+    /// The number of the statement that assigned them.
+    writer: u32,
 }
 
 /// Why a value will never come.
@@ -41,18 +66,61 @@ pub(super) enum Absence {
     Failed,
 }
 
+/// The elements of an array so far, and who waits for more.
 struct Array {
     item: Type,
     container: Rc<Container>,
+    table: Option<TableElements>,
+    /// The other elements, and the placeholders.
     by_key: FxHashSet<ByKey>,
-    /// The present elements, in the order they appeared.
+    /// Those of them that are present, in the order they appeared.
     order: Vec<Node>,
     /// Once closed, why any other element is absent.
     closed: Option<Absence>,
     /// Kept apart so that a million additions do not wake those who wait for the close.
     awaiting_growth: Waiters,
     awaiting_close: Waiters,
-    feeds: Vec<Weak<Feed>>,
+    watchers: Vec<Weak<dyn GrowthWatcher>>,
+}
+
+impl Array {
+    fn row_count(&self) -> usize {
+        self.table.as_ref().map_or(0, |table| table.rows.len())
+    }
+
+    fn len(&self) -> usize {
+        self.row_count() + self.order.len()
+    }
+
+    /// The value and the writer of the element under `key`, if that is one of the table's rows.
+    fn row(&self, key: &Key) -> Option<(Value, u32)> {
+        let table = self.table.as_ref()?;
+        Some((Value::Rows(table.rows.clone()).part(key)?, table.writer))
+    }
+
+    /// A new node for the element under `key`, if that is one of the table's rows.
+    fn row_node(&self, key: &Key) -> Option<Node> {
+        let (value, writer) = self.row(key)?;
+        let node = Node::new(Address::within(&self.container, key.clone()), &self.item, None);
+        node.fill(value, writer);
+        Some(node)
+    }
+
+    /// The element that appeared at `position`.
+    fn element(&self, position: usize) -> Option<Node> {
+        match position.checked_sub(self.row_count()) {
+            Some(after_rows) => self.order.get(after_rows).cloned(),
+            None => self.row_node(&Key::Int(position as i32)),
+        }
+    }
+
+    fn announce_growth(&mut self) {
+        self.watchers.retain(|watcher| watcher.strong_count() > 0);
+        for watcher in self.watchers.iter().filter_map(Weak::upgrade) {
+            watcher.element_added();
+        }
+        self.awaiting_growth.wake_all();
+    }
 }
 
 /// Lets a set of nodes serve as a map without a second copy of each key.
@@ -78,10 +146,11 @@ impl PartialEq for ByKey {
 
 impl Eq for ByKey {}
 
+/// Whether a node has parts.
 pub(super) enum Shape {
     Leaf,
     Array,
-    Struct(Rc<(Rc<StructType>, Vec<Node>)>),
+    Struct(Rc<StructNodes>),
 }
 
 /// Why a write was refused.
@@ -92,30 +161,37 @@ pub(super) enum Conflict {
 }
 
 impl Node {
-    pub(super) fn new(address: Address, ty: &Type) -> Self {
+    pub(super) fn new(address: Address, ty: &Type, mapper_ready: Option<&Node>) -> Self {
         let body = match ty {
             Type::Array(array) => Body::Array(Box::new(Array {
                 item: array.item.clone(),
                 container: address.as_container(),
+                table: None,
                 by_key: FxHashSet::default(),
                 order: Vec::new(),
                 closed: None,
                 awaiting_growth: Waiters::default(),
                 awaiting_close: Waiters::default(),
-                feeds: Vec::new(),
+                watchers: Vec::new(),
             })),
             Type::Struct(shape) => {
                 let container = address.as_container();
                 let field = |(name, ty): &(Rc<String>, Type)| {
-                    Node::new(Address::within(&container, Key::Field(name.clone())), ty)
+                    Node::new(
+                        Address::within(&container, Key::Field(name.clone())),
+                        ty,
+                        mapper_ready,
+                    )
                 };
-                Body::Struct(Rc::new((shape.clone(), shape.fields.iter().map(field).collect())))
+                let fields = shape.fields.iter().map(field).collect();
+                Body::Struct(Rc::new(StructNodes { shape: shape.clone(), fields }))
             }
             _ => Body::Pending(Waiters::default()),
         };
-        Self(Rc::new(Inner {
+        Self(Rc::new(NodeState {
             address,
-            writer: Cell::new(0),
+            mapper_ready: mapper_ready.cloned(),
+            writer: Cell::new(None),
             is_present: Cell::new(true),
             body: RefCell::new(body),
         }))
@@ -123,6 +199,11 @@ impl Node {
 
     pub(super) fn address(&self) -> &Address {
         &self.0.address
+    }
+
+    /// The node that is set when this variable's mapper has its parameters, if it has a mapper.
+    pub(super) fn mapper_ready(&self) -> Option<&Node> {
+        self.0.mapper_ready.as_ref()
     }
 
     /// The key under which this lies in its array or struct.
@@ -146,13 +227,17 @@ impl Node {
     pub(super) fn part(&self, key: Key) -> Node {
         match (&mut *self.0.body.borrow_mut(), key) {
             (Body::Struct(record), Key::Field(name)) => {
-                record.1[record.0.field(&name).map_or(0, |(at, _)| at)].clone()
+                record.fields[record.shape.field(&name).map_or(0, |(at, _)| at)].clone()
             }
             (Body::Array(array), key) => {
+                if let Some(row) = array.row_node(&key) {
+                    return row;
+                }
                 if let Some(found) = array.by_key.get(&Some(key.clone())) {
                     return found.0.clone();
                 }
-                let placeholder = Node::new(Address::within(&array.container, key), &array.item);
+                let address = Address::within(&array.container, key);
+                let placeholder = Node::new(address, &array.item, self.mapper_ready());
                 placeholder.0.is_present.set(false);
                 match array.closed {
                     Some(absence) => placeholder.close(absence),
@@ -175,32 +260,68 @@ impl Node {
             }
             part.0.is_present.set(true);
             array.order.push(part.clone());
-            array.feeds.retain(|feed| feed.upgrade().inspect(|feed| feed.reclaim()).is_some());
-            array.awaiting_growth.wake_all();
+            array.announce_growth();
         }
         Ok(part)
     }
 
-    /// Tells `feed` of each element as it is added.
-    pub(super) fn watch(&self, feed: &Rc<Feed>) {
+    /// Makes `rows` the first elements of this array, if it has none yet. Says whether it did.
+    pub(super) fn assign_rows(&self, rows: &Rc<Rows>, writer: u32) -> bool {
+        let Body::Array(array) = &mut *self.0.body.borrow_mut() else { return false };
+        if array.len() > 0 || array.closed.is_some() || self.mapper_ready().is_some() {
+            return false;
+        }
+        array.table = Some(TableElements { rows: rows.clone(), writer });
+        for ByKey(placeholder) in &array.by_key {
+            if let Some((value, writer)) = array.row(&placeholder.key()) {
+                placeholder.0.is_present.set(true);
+                placeholder.fill(value, writer);
+            }
+        }
+        array.announce_growth();
+        true
+    }
+
+    /// The table that this array starts with, if it does.
+    pub(super) fn rows(&self) -> Option<Rc<Rows>> {
+        let Body::Array(array) = &*self.0.body.borrow() else { return None };
+        array.table.as_ref().map(|table| table.rows.clone())
+    }
+
+    /// Gives a leaf, or each field of a struct of leaves, its value.
+    fn fill(&self, value: Value, writer: u32) {
+        if let (Shape::Struct(record), Value::Struct(values)) = (self.shape(), &value) {
+            for (field, value) in record.fields.iter().zip(&values.fields) {
+                field.fill(value.clone(), writer);
+            }
+        } else {
+            self.0.writer.set(Some(writer));
+            self.set(value);
+        }
+    }
+
+    /// Tells `watcher` of each element as it is added.
+    pub(super) fn watch(&self, watcher: Weak<dyn GrowthWatcher>) {
         if let Body::Array(array) = &mut *self.0.body.borrow_mut() {
-            array.feeds.push(Rc::downgrade(feed));
+            array.watchers.push(watcher);
         }
     }
 
     /// Makes `statement` the one writer of this leaf.
     pub(super) fn reserve(&self, statement: u32) -> Result<(), Conflict> {
         match (&mut *self.0.body.borrow_mut(), self.0.writer.get()) {
-            (Body::Pending(waiters), 0) => waiters.wake_all(),
-            (Body::Empty(absence), 0) => return Err(Conflict::Closed(*absence)),
-            (_, writer) => return Err(Conflict::Written(writer.saturating_sub(1))),
+            (_, Some(writer)) => return Err(Conflict::Written(writer)),
+            (Body::Pending(waiters), None) => waiters.wake_all(),
+            (Body::Empty(absence), None) => return Err(Conflict::Closed(*absence)),
+            (_, None) => return Err(Conflict::Written(statement)),
         }
-        self.0.writer.set(statement + 1);
+        self.0.writer.set(Some(statement));
         Ok(())
     }
 
+    /// Whether a statement has begun to write this leaf.
     pub(super) fn is_reserved(&self) -> bool {
-        self.0.writer.get() != 0
+        self.0.writer.get().is_some()
     }
 
     pub(super) fn set(&self, value: Value) {
@@ -210,24 +331,30 @@ impl Node {
     }
 
     /// Declares that nothing more will be written here or below.
-    fn close(&self, absence: Absence) {
+    pub(super) fn close(&self, absence: Absence) {
         let mut body = self.0.body.borrow_mut();
         match &mut *body {
             Body::Pending(waiters) => {
                 waiters.wake_all();
                 *body = Body::Empty(absence);
             }
-            Body::Struct(record) => record.1.iter().for_each(|field| field.close(absence)),
+            Body::Struct(record) => {
+                for field in &record.fields {
+                    field.close(absence);
+                }
+            }
             Body::Array(array) if array.closed.is_none() => {
                 array.closed = Some(absence);
                 array.awaiting_growth.wake_all();
                 array.awaiting_close.wake_all();
-                let placeholders = array
-                    .by_key
-                    .iter()
-                    .map(|entry| &entry.0)
-                    .take(if array.by_key.len() > array.order.len() { usize::MAX } else { 0 });
-                array.order.iter().chain(placeholders).for_each(|element| element.close(absence));
+                for element in &array.order {
+                    element.close(absence);
+                }
+                if array.by_key.len() > array.order.len() {
+                    for ByKey(element) in &array.by_key {
+                        element.close(absence);
+                    }
+                }
             }
             _ => {}
         }
@@ -238,7 +365,17 @@ impl Node {
         if let Body::Set(value) = &*self.0.body.borrow() { Some(value.clone()) } else { None }
     }
 
-    pub(super) fn poll_value(&self, waiter: &Rc<State>) -> Poll<Result<Value, Absence>> {
+    /// The value of a leaf or a struct of leaves, if all of it is there and no task made it.
+    pub(super) fn peek_given(&self) -> Option<Value> {
+        let Shape::Struct(record) = self.shape() else {
+            return self.peek().filter(|value| !matches!(value, Value::File(it) if it.is_made()));
+        };
+        let fields = record.fields.iter().map(Node::peek_given).collect::<Option<_>>()?;
+        Some(Value::structure(&record.shape, fields))
+    }
+
+    /// A leaf's value, or why it will never have one.
+    pub(super) fn poll_value(&self, waiter: &Rc<Waker>) -> Poll<Result<Value, Absence>> {
         match &mut *self.0.body.borrow_mut() {
             Body::Set(value) => Poll::Ready(Ok(value.clone())),
             Body::Pending(waiters) => waiters.add(waiter),
@@ -251,27 +388,28 @@ impl Node {
     pub(super) fn poll_element(
         &self,
         position: usize,
-        waiter: &Rc<State>,
+        waiter: &Rc<Waker>,
     ) -> Poll<Result<Option<Node>, Absence>> {
         let Body::Array(array) = &mut *self.0.body.borrow_mut() else {
             return Poll::Ready(Ok(None));
         };
-        match (array.order.get(position), array.closed) {
-            (Some(element), _) => Poll::Ready(Ok(Some(element.clone()))),
+        match (array.element(position), array.closed) {
+            (Some(element), _) => Poll::Ready(Ok(Some(element))),
             (None, Some(absence)) => Poll::Ready(self.completeness(absence).map(|()| None)),
             (None, None) => array.awaiting_growth.add(waiter),
         }
     }
 
     /// The number of elements, once the array has closed.
-    pub(super) fn poll_length(&self, waiter: &Rc<State>) -> Poll<Result<usize, Absence>> {
+    pub(super) fn poll_length(&self, waiter: &Rc<Waker>) -> Poll<Result<usize, Absence>> {
         let Body::Array(array) = &mut *self.0.body.borrow_mut() else { return Poll::Ready(Ok(0)) };
         match array.closed {
-            Some(absence) => Poll::Ready(self.completeness(absence).map(|()| array.order.len())),
+            Some(absence) => Poll::Ready(self.completeness(absence).map(|()| array.len())),
             None => array.awaiting_close.add(waiter),
         }
     }
 
+    /// Whether an array that closed for this reason has all of its elements.
     fn completeness(&self, absence: Absence) -> Result<(), Absence> {
         if absence == Absence::Failed || !self.is_present() { Err(absence) } else { Ok(()) }
     }
@@ -279,44 +417,13 @@ impl Node {
     /// The elements so far, by key.
     pub(super) fn elements(&self) -> Vec<Node> {
         let Body::Array(array) = &*self.0.body.borrow() else { return Vec::new() };
-        let mut elements = array.order.clone();
+        let mut elements: Vec<_> = (0..array.len()).filter_map(|at| array.element(at)).collect();
         elements.sort_by(|a, b| a.address().key.cmp(&b.address().key));
         elements
     }
 
     /// How many elements have appeared so far.
     pub(super) fn count(&self) -> usize {
-        if let Body::Array(array) = &*self.0.body.borrow() { array.order.len() } else { 0 }
-    }
-}
-
-/// The right to write a node. The node closes when the last holder lets go.
-pub(super) struct Claim {
-    pub(super) node: Node,
-    /// Keeps the enclosing array open for as long as this part of it is.
-    pub(super) parent: Option<Rc<Claim>>,
-    pub(super) has_failed: Cell<bool>,
-}
-
-impl Claim {
-    /// One claim for each field of a struct, or one for anything else.
-    pub(super) fn on(node: &Node, parent: Option<&Rc<Claim>>) -> Vec<Rc<Claim>> {
-        let claim = |node: &Node| {
-            Rc::new(Claim {
-                node: node.clone(),
-                parent: parent.cloned(),
-                has_failed: Cell::new(false),
-            })
-        };
-        match node.shape() {
-            Shape::Struct(record) => record.1.iter().map(claim).collect(),
-            _ => vec![claim(node)],
-        }
-    }
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        self.node.close(if self.has_failed.get() { Absence::Failed } else { Absence::Unassigned });
+        if let Body::Array(array) = &*self.0.body.borrow() { array.len() } else { 0 }
     }
 }

@@ -1,132 +1,60 @@
-//! Entering blocks, and the statements that do so: procedure calls and choices.
+//! Starting a statement, and the statements that enter a block once: procedure calls and choices.
 
-use std::cell::RefCell;
-use std::rc::Rc;
-
-use super::loops::Turn;
-use super::node::{Claim, Node};
-use super::strand::{Claims, Datum, Frame, Outcome, Stop, Strand, at};
-use super::{MAX_CALL_DEPTH, Shared};
+use super::block::enter;
+use super::claim::Claims;
+use super::coroutine::{Coroutine, Outcome, Stop, at};
+use super::frame::{Frame, Operand};
 use crate::diagnostic::Diagnostic;
 use crate::digest::Digest;
-use crate::file::{Address, Instance};
-use crate::mapping::Mapping;
+use crate::limits::MAX_CALL_DEPTH;
 use crate::program::{Block, Expr, Procedure, Statement, StatementKind, Target};
 use crate::syntax::ast::Operator;
-use crate::types::Type;
 
-pub(super) fn start<'p>(shared: &Rc<Shared<'p>>) {
-    let frame = Frame {
-        block: &shared.program.main,
-        slots: Vec::new(),
-        parent: None,
-        globals: None,
-        id: shared.settings.seed,
-        call_depth: 0,
-        iteration: 0,
-        is_app: false,
-    };
-    enter(shared, frame, Vec::new(), None);
-}
-
-pub(super) fn new_variable(
-    shared: &Shared,
-    name: Rc<str>,
-    ty: &Type,
-    id: Digest,
-    mapped: Option<Node>,
-) -> Node {
-    let mapping = RefCell::new(Mapping::Temporary);
-    Node::new(
-        Address::of(Instance {
-            name,
-            ty: ty.clone(),
-            id,
-            mapping,
-            mapped,
-            outbox: shared.outbox.clone(),
-        }),
-        ty,
-    )
-}
-
-/// Creates a block's variables and starts its statements, each with the claims it needs.
-pub(super) fn enter<'p>(
-    shared: &Rc<Shared<'p>>,
-    mut frame: Frame<'p>,
-    mut claims: Claims,
-    turn: Option<Rc<Turn>>,
-) -> Rc<Frame<'p>> {
-    let block = frame.block;
-    // Backwards, since a mapped variable needs the hidden one that follows it.
-    let mut nodes: Vec<Node> = Vec::with_capacity(block.variables.len());
-    for variable in block.variables[block.bound..].iter().rev() {
-        let mapped = variable.mapped.map(|slot| nodes[block.variables.len() - 1 - slot].clone());
-        let node = new_variable(
-            shared,
-            variable.name.clone(),
-            &variable.ty,
-            frame.id.number(variable.salt),
-            mapped,
-        );
-        claims.extend(variable.regions.clone().zip(Claim::on(&node, None)));
-        nodes.push(node);
-    }
-    frame.slots.extend(nodes.into_iter().rev().map(Datum::Node));
-    claims.sort_unstable_by_key(|(region, _)| *region);
-    let frame = Rc::new(frame);
-    for statement in &block.statements {
-        let held = statement
-            .writes
-            .iter()
-            .filter_map(|region| claims.binary_search_by_key(region, |(region, _)| *region).ok());
-        let held = held.map(|at| claims[at].clone()).collect();
-        Strand::new(shared, &frame, statement.number, turn.clone(), held).execute(statement);
-    }
-    frame
-}
-
-impl<'p> Strand<'p> {
+impl<'p> Coroutine<'p> {
     /// Each kind starts a future of its own, so that none is as large as all of them together.
-    fn execute(self, statement: &'p Statement) {
+    pub(super) fn execute(self, statement: &'p Statement) {
         let id = self.frame.id.number(statement.salt);
         match &statement.kind {
-            StatementKind::Map(mapper) => self.start(async move |strand| strand.map(mapper).await),
-            StatementKind::Assign(target, value) => self.start(async move |strand| {
-                let node = strand.narrow(std::slice::from_ref(target), id).await?.remove(0).0;
-                strand.assign(&node, value).await
+            StatementKind::Map(mapper) => {
+                self.start(async move |coroutine| coroutine.map(mapper).await)
+            }
+            StatementKind::Assign(target, value) => self.start(async move |coroutine| {
+                let node =
+                    coroutine.find_targets(std::slice::from_ref(target), id).await?.remove(0).0;
+                coroutine.assign(&node, value).await
             }),
             StatementKind::Write(target, text) => {
-                self.start(async move |strand| strand.write(target, text, id).await)
+                self.start(async move |coroutine| coroutine.write(target, text, id).await)
             }
             StatementKind::Evaluate(call) => {
-                self.start(async move |strand| strand.value(call).await.map(drop))
+                self.start(async move |coroutine| coroutine.value(call).await.map(drop))
             }
             StatementKind::Call { procedure, outputs, inputs } => {
-                let procedure = &self.shared.program.procedures[*procedure];
+                let procedure = &self.runtime.program.procedures[*procedure];
                 match &procedure.app {
-                    Some(app) => self.start(async move |strand| {
-                        strand.run_app(procedure, app, outputs, inputs, id).await
+                    Some(app) => self.start(async move |coroutine| {
+                        coroutine.run_app(procedure, app, outputs, inputs, id).await
                     }),
-                    None => self.start(async move |strand| {
-                        strand.call(procedure, outputs, inputs, id).await
+                    None => self.start(async move |coroutine| {
+                        coroutine.call(procedure, outputs, inputs, id).await
                     }),
                 }
             }
             StatementKind::Choose { subject, arms, otherwise } => {
-                self.start(async move |strand| {
-                    strand.choose(subject.as_ref(), arms, otherwise, id).await
+                self.start(async move |coroutine| {
+                    coroutine.choose(subject.as_ref(), arms, otherwise, id).await
                 });
             }
             StatementKind::Foreach(foreach) => {
-                self.start(async move |strand| strand.foreach(foreach, id).await)
+                self.start(async move |coroutine| coroutine.foreach(foreach, id).await)
             }
             StatementKind::Iterate { body, test, until } => {
-                self.start(async move |strand| strand.iterate(body, test, until, id).await)
+                self.start(async move |coroutine| coroutine.iterate(body, test, until, id).await)
             }
         }
     }
 
+    /// `if` or `switch`: enters the first block whose test holds.
     async fn choose(
         &self,
         subject: Option<&'p Expr>,
@@ -150,14 +78,15 @@ impl<'p> Strand<'p> {
             }
         }
         enter(
-            &self.shared,
+            &self.runtime,
             self.frame.inner(chosen, id, Vec::new()),
             self.state.claims.take(),
-            self.state.turn.clone(),
+            self.state.iteration.clone(),
         );
         Ok(())
     }
 
+    /// Enters the body of a procedure that is written in Swift, without waiting for its inputs.
     async fn call(
         &self,
         procedure: &'p Procedure,
@@ -174,11 +103,12 @@ impl<'p> Strand<'p> {
                 error.help(format!("does the recursion of `{}` ever end?", procedure.name)),
             )));
         }
-        let (mut slots, mut claims) = (Vec::new(), Claims::new());
+        let mut slots = Vec::new();
+        let mut claims = Claims::new();
         for ((node, held), variable) in
-            self.narrow(outputs, id).await?.into_iter().zip(&procedure.block.variables)
+            self.find_targets(outputs, id).await?.into_iter().zip(&procedure.block.variables)
         {
-            slots.push(Datum::Node(node));
+            slots.push(Operand::Node(node));
             claims.extend(variable.regions.clone().zip(held));
         }
         let parameters = &procedure.block.variables[procedure.outputs..];
@@ -186,15 +116,16 @@ impl<'p> Strand<'p> {
             inputs
                 .iter()
                 .zip(parameters)
-                .map(|(input, parameter)| self.future(input, &parameter.name)),
+                .map(|(input, parameter)| self.operand_or_future(input, &parameter.name)),
         );
         let frame = self.frame.top().inner(&procedure.block, id, slots);
         let frame = Frame {
             call_depth: self.frame.call_depth + 1,
             iteration: self.frame.iteration,
+            loop_items: self.frame.loop_items,
             ..frame
         };
-        enter(&self.shared, frame, claims, self.state.turn.clone());
+        enter(&self.runtime, frame, claims, self.state.iteration.clone());
         Ok(())
     }
 }

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::tables::convert;
-use super::{Computed, parse_type};
-use crate::diagnostic::closest;
+use super::function::parse_type;
+use crate::error::{Computed, ValueError};
 use crate::value::Value;
 
 /// `arg(name)` and `arg(name, default)`. The last of several settings counts.
-pub(crate) fn argument(words: &[String], a: &[Value]) -> Computed {
-    let name = a[0].text();
+pub(crate) fn argument(words: &[String], args: &[Value]) -> Computed<Value> {
+    let name = args[0].text();
     let settings = words
         .iter()
         .filter_map(|word| word.strip_prefix('-'))
@@ -20,12 +19,10 @@ pub(crate) fn argument(words: &[String], a: &[Value]) -> Computed {
     settings
         .rfind(|(given, _)| *given == name)
         .map(|(_, value)| value.into())
-        .or(a.get(1).cloned())
-        .ok_or_else(|| {
-            let near = closest(name, names)
-                .map(|near| format!(" (`-{near}` was given)"))
-                .unwrap_or_default();
-            format!("the script needs `-{name}=VALUE` after its name{near}")
+        .or(args.get(1).cloned())
+        .ok_or_else(|| ValueError::MissingArgument {
+            name: name.into(),
+            near: regatta_text::nearest(name, names),
         })
 }
 
@@ -41,7 +38,7 @@ struct Accepted<'a> {
 fn parse_format(format: &str) -> Computed<Vec<Accepted<'_>>> {
     let (mut accepted, mut rest) = (Vec::new(), format.trim_start());
     while !rest.is_empty() {
-        let invalid = format!("the format of `args` is not understood from `{rest:.30}`");
+        let invalid = move || ValueError::BadArgumentFormat(rest.into());
         let is_optional = rest.starts_with('[');
         rest = &rest[usize::from(is_optional)..];
         let key;
@@ -52,14 +49,15 @@ fn parse_format(format: &str) -> Computed<Vec<Accepted<'_>>> {
         if let Some(typed) =
             rest.strip_prefix([' ', '=', ':']).and_then(|after| after.strip_prefix('<'))
         {
-            let (spec, after) = typed.split_once('>').ok_or(&invalid)?;
+            let (spec, after) = typed.split_once('>').ok_or_else(invalid)?;
             let (ty, default) =
                 spec.split_once(':').map_or((spec, None), |(ty, default)| (ty, Some(default)));
-            (entry.value, entry.default, rest) =
-                (rest.chars().next().map(|separator| (separator, ty)), default, after);
+            entry.value = rest.chars().next().map(|separator| (separator, ty));
+            entry.default = default;
+            rest = after;
         }
         if key.is_empty() || is_optional != rest.starts_with(']') {
-            return Err(invalid);
+            return Err(invalid());
         }
         rest = rest[usize::from(is_optional)..].trim_start();
         accepted.push(entry);
@@ -68,7 +66,7 @@ fn parse_format(format: &str) -> Computed<Vec<Accepted<'_>>> {
 }
 
 /// `args(format)`: every argument by its key, checked against the format.
-pub(crate) fn arguments(words: &[String], format: &str) -> Computed {
+pub(crate) fn arguments(words: &[String], format: &str) -> Computed<Value> {
     let accepted = parse_format(format)?;
     let mut found: BTreeMap<&str, &str> =
         accepted.iter().filter_map(|entry| Some((entry.key, entry.default?))).collect();
@@ -77,23 +75,27 @@ pub(crate) fn arguments(words: &[String], format: &str) -> Computed {
         let (key, attached) = word
             .split_once(['=', ':'])
             .map_or((word.as_str(), None), |(key, value)| (key, Some(value)));
-        let entry = accepted
-            .iter()
-            .find(|entry| entry.key == key)
-            .ok_or_else(|| format!("`{word}` is not among: {format}"))?;
+        let entry = accepted.iter().find(|entry| entry.key == key).ok_or_else(|| {
+            ValueError::UnknownArgument { word: word.clone(), format: format.into() }
+        })?;
         let Some((separator, ty)) = entry.value else {
             found.insert(entry.key, "true");
             continue;
         };
         let following = || (separator == ' ').then(|| words.next()).flatten().map(String::as_str);
-        let value = attached.or_else(following).ok_or_else(|| format!("`{key}` needs a value"))?;
-        convert(&parse_type(ty), value).map_err(|cause| format!("`{key}`: {cause}"))?;
+        let value = attached
+            .or_else(following)
+            .ok_or_else(|| ValueError::ArgumentWithoutValue(key.into()))?;
+        Value::parse(&parse_type(ty), value).map_err(|cause| cause.within(format!("`{key}`")))?;
         found.insert(entry.key, value);
     }
     if let Some(missing) =
         accepted.iter().find(|entry| !entry.is_optional && !found.contains_key(entry.key))
     {
-        return Err(format!("the script needs `{}`; it takes: {format}", missing.key));
+        return Err(ValueError::RequiredArgument {
+            key: missing.key.into(),
+            format: format.into(),
+        });
     }
     let named = found.into_iter().map(|(key, value)| (Value::from(key).key(), value.into()));
     Ok(Value::Array(Rc::new(named.collect())))

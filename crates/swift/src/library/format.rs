@@ -1,6 +1,7 @@
 //! Format strings: Swift's own, and the part of Java's that `format` offers.
 
-use super::{Computed, joined};
+use super::common::joined;
+use crate::error::{Computed, ValueError};
 use crate::value::Value;
 
 /// A width or precision past this is a mistake, and would only waste memory.
@@ -9,6 +10,7 @@ const MAX_WIDTH: usize = 4096;
 /// One `%...` of a format string.
 #[derive(Default)]
 struct Conversion<'a> {
+    /// Which argument it shows, if it says so as in `%2$s`.
     argument: Option<usize>,
     flags: &'a str,
     width: usize,
@@ -19,7 +21,7 @@ struct Conversion<'a> {
 impl<'a> Conversion<'a> {
     /// Reads what follows a `%`, and gives the rest.
     fn parse(text: &'a str) -> Computed<(Self, &'a str)> {
-        let invalid = || format!("`%{text:.12}` is not a format; write `%%` for a percent sign");
+        let invalid = || ValueError::BadConversion(text.into());
         let (at, letter) = text
             .char_indices()
             .find(|(_, c)| !"0123456789$-+ ,.".contains(*c))
@@ -49,10 +51,13 @@ impl<'a> Conversion<'a> {
         if self.flags.contains('-') { format!("{text:<width$}") } else { format!("{text:>width$}") }
     }
 
+    /// Adds the sign, the separators of thousands and the leading zeros that the flags ask for.
     fn signed(&self, is_negative: bool, mut digits: String) -> String {
         if self.flags.contains(',') {
             let whole = digits.find('.').unwrap_or(digits.len());
-            (1..whole.div_ceil(3)).for_each(|group| digits.insert(whole - 3 * group, ','));
+            for group in 1..whole.div_ceil(3) {
+                digits.insert(whole - 3 * group, ',');
+            }
         }
         let sign = if is_negative {
             "-"
@@ -64,6 +69,7 @@ impl<'a> Conversion<'a> {
         format!("{sign}{digits:0>width$}")
     }
 
+    /// Shows `value` as Java's `String.format` does.
     fn java(&self, value: &Value) -> Computed<String> {
         let precision = self.precision.unwrap_or(6);
         let text = match (self.letter.to_ascii_lowercase(), value) {
@@ -84,16 +90,22 @@ impl<'a> Conversion<'a> {
                 value.float().is_sign_negative(),
                 decimal(value.float().abs(), style, precision),
             ),
-            _ => return Err(format!("`%{}` cannot show {}", self.letter, value.summary())),
+            _ => {
+                return Err(ValueError::WrongConversion {
+                    letter: self.letter,
+                    value: value.summary(),
+                });
+            }
         };
         Ok(if self.letter.is_ascii_uppercase() { text.to_uppercase() } else { text })
     }
 
+    /// Shows `value` as `tracef` does, which has a few letters more than Java.
     fn swift(&self, value: &Value) -> Computed<String> {
         Ok(match (self.letter, value) {
             ('k', _) => String::new(),
             ('p', _) => format!("{value} - Closed"),
-            ('q', Value::Array(_)) => compact(value),
+            ('q', Value::Array(_) | Value::Rows(_)) => compact(value),
             ('M', _) => {
                 let mut names = Vec::new();
                 value.each_leaf(&mut |leaf| names.push(leaf.to_string()));
@@ -130,15 +142,16 @@ fn decimal(number: f64, style: char, precision: usize) -> String {
 
 fn compact(value: &Value) -> String {
     match value {
-        Value::Array(entries) => {
-            format!("[{}]", joined(entries.iter().map(|(_, item)| compact(item)), ","))
+        Value::Array(_) | Value::Rows(_) => {
+            format!("[{}]", joined(value.entries().map(|(_, item)| compact(&item)), ","))
         }
         other => other.to_string(),
     }
 }
 
-fn fill(a: &[Value], show: fn(&Conversion, &Value) -> Computed<String>) -> Computed<String> {
-    let (mut result, mut rest, mut next) = (String::new(), a[0].text(), 1..);
+/// Fills in the format that is the first argument with the others.
+fn fill(args: &[Value], show: fn(&Conversion, &Value) -> Computed<String>) -> Computed<String> {
+    let (mut result, mut rest, mut next) = (String::new(), args[0].text(), 1..);
     while let Some((before, after)) = rest.split_once('%') {
         let conversion;
         (conversion, rest) = Conversion::parse(after)?;
@@ -146,11 +159,8 @@ fn fill(a: &[Value], show: fn(&Conversion, &Value) -> Computed<String>) -> Compu
             '%' => "%".into(),
             'n' => "\n".into(),
             letter => {
-                let value = conversion.argument.or_else(|| next.next()).and_then(|at| a.get(at));
-                show(
-                    &conversion,
-                    value.ok_or_else(|| format!("there is no argument left for `%{letter}`"))?,
-                )?
+                let value = conversion.argument.or_else(|| next.next()).and_then(|at| args.get(at));
+                show(&conversion, value.ok_or(ValueError::NoArgumentLeft(letter))?)?
             }
         };
         result.extend([before, &conversion.pad(text)]);
@@ -158,10 +168,10 @@ fn fill(a: &[Value], show: fn(&Conversion, &Value) -> Computed<String>) -> Compu
     Ok(result + rest)
 }
 
-pub(super) fn swift_format(a: &[Value]) -> Computed<String> {
-    fill(a, |conversion, value| conversion.swift(value))
+pub(super) fn swift_format(args: &[Value]) -> Computed<String> {
+    fill(args, |conversion, value| conversion.swift(value))
 }
 
-pub(super) fn java_format(a: &[Value]) -> Computed<String> {
-    fill(a, |conversion, value| conversion.java(value))
+pub(super) fn java_format(args: &[Value]) -> Computed<String> {
+    fill(args, |conversion, value| conversion.java(value))
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use fancy_regex::{Captures, Regex};
 use rustc_hash::FxHashMap;
 
-use super::Computed;
+use crate::error::{Computed, ValueError};
 
 /// Loops reuse a few patterns, and compiling one costs far more than matching it.
 const CACHED_PATTERNS: usize = 64;
@@ -47,8 +47,9 @@ fn translate(pattern: &str) -> String {
 fn compiled(pattern: &str) -> Computed<Rc<Regex>> {
     COMPILED.with_borrow_mut(|cache| {
         if !cache.contains_key(pattern) {
-            let regex = Regex::new(&translate(pattern))
-                .map_err(|cause| format!("`{pattern}` is not a regular expression: {cause}"))?;
+            let regex = Regex::new(&translate(pattern)).map_err(|cause| {
+                ValueError::BadPattern { pattern: pattern.into(), cause: cause.into() }
+            })?;
             if cache.len() == CACHED_PATTERNS {
                 cache.clear();
             }
@@ -58,8 +59,8 @@ fn compiled(pattern: &str) -> Computed<Rc<Regex>> {
     })
 }
 
-fn gave_up(cause: fancy_regex::Error) -> String {
-    format!("the regular expression could not be matched: {cause}")
+fn gave_up(cause: fancy_regex::Error) -> ValueError {
+    ValueError::MatchAbandoned(cause.into())
 }
 
 /// The groups of one match, the whole match first. One that took no part is empty.
@@ -83,15 +84,14 @@ fn find(text: &str, pattern: &str, limit: usize) -> Computed<Vec<Match>> {
 }
 
 fn first_match(text: &str, pattern: &str) -> Computed<Match> {
-    find(text, pattern, 1)?.pop().ok_or_else(|| format!("`{pattern}` does not match `{text:.200}`"))
+    find(text, pattern, 1)?
+        .pop()
+        .ok_or_else(|| ValueError::NoMatch { pattern: pattern.into(), text: text.into() })
 }
 
 impl Match {
     fn group(&self, number: usize) -> Computed<&str> {
-        self.groups
-            .get(number)
-            .map(String::as_str)
-            .ok_or_else(|| format!("the pattern has no group {number}"))
+        self.groups.get(number).map(String::as_str).ok_or(ValueError::NoSuchGroup(number))
     }
 
     /// Fills in `$1` and `${name}`; a backslash makes the next character plain.
@@ -109,7 +109,7 @@ impl Match {
                 }
                 digit => digit.and_then(|digit| digit.to_digit(10)).map(|digit| digit as usize),
             }
-            .ok_or("`$` must be followed by a group's number or `{name}`")?;
+            .ok_or(ValueError::BadGroupReference)?;
             let longer = |number: usize, c: &char| {
                 Some(number * 10 + c.to_digit(10)? as usize).filter(|it| *it < self.groups.len())
             };

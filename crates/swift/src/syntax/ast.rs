@@ -2,6 +2,7 @@
 
 use crate::source::Span;
 
+/// One file, with its parts sorted by kind.
 #[derive(Default)]
 pub(crate) struct Script {
     pub(crate) imports: Vec<Name>,
@@ -10,12 +11,14 @@ pub(crate) struct Script {
     pub(crate) statements: Vec<Statement>,
 }
 
+/// A word or string, and where it stands.
 #[derive(Clone)]
 pub(crate) struct Name {
     pub(crate) text: String,
     pub(crate) span: Span,
 }
 
+/// A type as written: `file[string][]`.
 #[derive(Clone)]
 pub(crate) struct TypeName {
     pub(crate) base: Name,
@@ -23,23 +26,27 @@ pub(crate) struct TypeName {
     pub(crate) keys: Vec<Option<Name>>,
 }
 
+/// `type NAME ...`.
 pub(crate) struct TypeDefinition {
     pub(crate) name: Name,
     pub(crate) shape: Shape,
 }
 
+/// What follows a new type's name: nothing, another type, or fields.
 pub(crate) enum Shape {
     File,
     Alias(TypeName),
     Struct(Vec<(TypeName, Name)>),
 }
 
+/// An input or output of a procedure.
 pub(crate) struct Parameter {
     pub(crate) ty: TypeName,
     pub(crate) name: Name,
     pub(crate) default: Option<Expr>,
 }
 
+/// The definition of an app or of a procedure written in Swift.
 pub(crate) struct Procedure {
     pub(crate) name: Name,
     pub(crate) outputs: Vec<Parameter>,
@@ -47,11 +54,14 @@ pub(crate) struct Procedure {
     pub(crate) body: Body,
 }
 
+/// What a procedure does: statements, or commands with the keys and values of their `profile`
+/// lines.
 pub(crate) enum Body {
     Compound(Vec<Statement>),
     App { commands: Vec<Command>, profile: Vec<(Expr, Expr)> },
 }
 
+/// One line of an app.
 pub(crate) struct Command {
     pub(crate) program: Name,
     pub(crate) arguments: Vec<Expr>,
@@ -59,11 +69,13 @@ pub(crate) struct Command {
     pub(crate) streams: [Option<Expr>; 3],
 }
 
+/// `<mapper; name=value, ...>`.
 pub(crate) struct Mapper {
     pub(crate) name: Name,
     pub(crate) parameters: Vec<(Name, Expr)>,
 }
 
+/// The declaration of one variable. A first value is a statement of its own.
 pub(crate) struct Declaration {
     pub(crate) global: bool,
     pub(crate) ty: TypeName,
@@ -71,18 +83,22 @@ pub(crate) struct Declaration {
     pub(crate) mapper: Option<Mapper>,
 }
 
+/// A statement, and where it stands.
 pub(crate) struct Statement {
     pub(crate) kind: StatementKind,
     pub(crate) span: Span,
 }
 
+/// The statements of the language.
 pub(crate) enum StatementKind {
     Declare(Declaration),
     Assign(Expr, Expr),
     Append(Expr, Expr),
     /// Each result is a target and, if bound by name, the output it takes.
     Call(Vec<(Expr, Option<Name>)>, Call),
+    /// Each condition with its block, and the block of the last `else`.
     If(Vec<(Expr, Vec<Statement>)>, Vec<Statement>),
+    /// The subject, each case with its statements, and those of `default`.
     Switch(Expr, Vec<(Expr, Vec<Statement>)>, Vec<Statement>),
     Foreach {
         item: Name,
@@ -97,17 +113,34 @@ pub(crate) enum StatementKind {
     },
 }
 
+/// `name(arguments)`. An argument that is passed by name comes with that name.
 pub(crate) struct Call {
     pub(crate) name: Name,
     pub(crate) arguments: Vec<(Option<Name>, Expr)>,
     pub(crate) span: Span,
 }
 
+/// A [`Call`] that is borrowed, so that some of its arguments can be left out.
+#[derive(Clone, Copy)]
+pub(crate) struct CallView<'a> {
+    pub(crate) name: &'a Name,
+    pub(crate) arguments: &'a [(Option<Name>, Expr)],
+    pub(crate) span: Span,
+}
+
+impl Call {
+    pub(crate) fn view(&self) -> CallView<'_> {
+        CallView { name: &self.name, arguments: &self.arguments, span: self.span }
+    }
+}
+
+/// An expression, and where it stands.
 pub(crate) struct Expr {
     pub(crate) kind: ExprKind,
     pub(crate) span: Span,
 }
 
+/// The expressions of the language.
 pub(crate) enum ExprKind {
     Int(i32),
     Float(f64),
@@ -119,13 +152,16 @@ pub(crate) enum ExprKind {
     Call(Box<Call>),
     Not(Box<Expr>),
     Negate(Box<Expr>),
+    /// An operand, and operators with their right operands, applied from left to right.
     Chain(Box<Expr>, Vec<(Operator, Expr)>),
     List(Vec<Expr>),
     /// The first value, the last, and the step if there is one.
     Range(Vec<Expr>),
+    /// `{key: value, ...}`, which is a struct or a sparse array.
     Entries(Vec<(Expr, Expr)>),
 }
 
+/// The operators with two operands. `Quotient` is `%/` and `Remainder` is `%%`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operator {
     Or,

@@ -7,7 +7,7 @@ use super::ast::{
 use super::lexer::Kind;
 use super::parser::{Parsed, Parser};
 use crate::diagnostic::Diagnostic;
-use crate::mapping::MapperKind;
+use crate::mapper_kind::MapperKind;
 
 const STREAMS: [&str; 3] = ["stdin", "stdout", "stderr"];
 

@@ -1,9 +1,11 @@
 //! Expressions.
 
 use super::ast::{Call, Expr, ExprKind, Name, Operator};
-use super::lexer::{Kind, unquote};
+use super::lexer::Kind;
 use super::parser::{Parsed, Parser};
 use crate::diagnostic::Diagnostic;
+use crate::limits::MAX_NESTING;
+use crate::literal::unquote;
 use crate::source::Span;
 
 /// The binding strength of `+`.
@@ -98,9 +100,8 @@ impl Parser<'_> {
             };
             base = self.finish(start, kind);
             steps += 1;
-            if steps > super::MAX_NESTING {
-                let message =
-                    format!("this is nested more than {} levels deep", super::MAX_NESTING);
+            if steps > MAX_NESTING {
+                let message = format!("this is nested more than {} levels deep", MAX_NESTING);
                 return Err(Box::new(Diagnostic::at(self.previous(), message)));
             }
         }

@@ -1,8 +1,11 @@
-//! Tokens.
+//! Splitting a script into tokens.
 
 use crate::diagnostic::Diagnostic;
+use crate::limits::MAX_ERRORS;
+use crate::literal::{string_length, unquote};
 use crate::source::{SourceId, Sources, Span};
 
+/// What sort of token it is. `End` follows the last token of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Name,
@@ -13,6 +16,7 @@ pub(super) enum Kind {
     End,
 }
 
+/// A name, literal or symbol, and where it stands.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Token<'s> {
     pub(super) kind: Kind,
@@ -21,6 +25,20 @@ pub(super) struct Token<'s> {
     pub(super) span: Span,
 }
 
+/// Why some text is no token.
+#[derive(Debug, thiserror::Error)]
+enum BadToken {
+    #[error("this comment has no closing `*/`")]
+    OpenComment,
+    #[error("this string has no closing quote")]
+    OpenString,
+    #[error("this is not a number")]
+    NotANumber,
+    #[error("unexpected character `{}`{hint}", .character.escape_debug())]
+    Unexpected { character: char, hint: &'static str },
+}
+
+/// The symbols of two characters, and below them those of one.
 const PAIRS: [&str; 9] = ["<<", "<=", ">=", "==", "!=", "&&", "||", "%/", "%%"];
 const SINGLES: &str = "(){}[]<>,;:.=+-*/!@";
 
@@ -39,10 +57,10 @@ pub(super) fn tokenize<'s>(
         match result {
             Ok(Some(kind)) => tokens.push(Token { kind, text: &rest[..length], span }),
             Ok(None) => {}
-            Err(message) => errors.push(Diagnostic::at(span, message)),
+            Err(fault) => errors.push(Diagnostic::at(span, fault.to_string())),
         }
         start += length;
-        if errors.len() > crate::check::MAX_ERRORS {
+        if errors.len() > MAX_ERRORS {
             break;
         }
     }
@@ -52,7 +70,7 @@ pub(super) fn tokenize<'s>(
 }
 
 /// The length and kind of the token that `rest` starts with; blanks and comments have no kind.
-fn scan(rest: &str, first: char) -> (usize, Result<Option<Kind>, String>) {
+fn scan(rest: &str, first: char) -> (usize, Result<Option<Kind>, BadToken>) {
     let until = |stop: fn(char) -> bool| rest.find(stop).unwrap_or(rest.len());
     if first.is_whitespace() || first == '\u{feff}' {
         (first.len_utf8(), Ok(None))
@@ -61,12 +79,12 @@ fn scan(rest: &str, first: char) -> (usize, Result<Option<Kind>, String>) {
     } else if let Some(comment) = rest.strip_prefix("/*") {
         match comment.find("*/") {
             Some(end) => (end + 4, Ok(None)),
-            None => (rest.len(), Err("this comment has no closing `*/`".into())),
+            None => (rest.len(), Err(BadToken::OpenComment)),
         }
     } else if first == '"' {
         match string_length(rest) {
             Some(length) => (length, Ok(Some(Kind::Text))),
-            None => (rest.len(), Err("this string has no closing quote".into())),
+            None => (rest.len(), Err(BadToken::OpenString)),
         }
     } else if first.is_alphabetic() || first == '_' {
         (until(|c| !c.is_alphanumeric() && c != '_'), Ok(Some(Kind::Name)))
@@ -83,11 +101,11 @@ fn scan(rest: &str, first: char) -> (usize, Result<Option<Kind>, String>) {
             '|' | '&' | '$' => "; apps run without a shell, and each argument is a quoted string",
             _ => "",
         };
-        (first.len_utf8(), Err(format!("unexpected character `{}`{hint}", first.escape_debug())))
+        (first.len_utf8(), Err(BadToken::Unexpected { character: first, hint }))
     }
 }
 
-fn number(rest: &str) -> (usize, Result<Option<Kind>, String>) {
+fn number(rest: &str) -> (usize, Result<Option<Kind>, BadToken>) {
     let mut previous = ' ';
     let ends = |c: char| {
         let sign = matches!(c, '+' | '-') && matches!(previous, 'e' | 'E');
@@ -98,51 +116,9 @@ fn number(rest: &str) -> (usize, Result<Option<Kind>, String>) {
     let kind = if word.bytes().all(|byte| byte.is_ascii_digit()) {
         Ok(Some(Kind::Int))
     } else {
-        word.parse::<f64>().map(|_| Some(Kind::Float)).map_err(|_| "this is not a number".into())
+        word.parse::<f64>().map(|_| Some(Kind::Float)).map_err(|_| BadToken::NotANumber)
     };
     (word.len(), kind)
-}
-
-/// The length, quotes included, of the string literal that `text` starts with.
-pub(crate) fn string_length(text: &str) -> Option<usize> {
-    let mut bytes = text.bytes().enumerate().skip(1);
-    while let Some((at, byte)) = bytes.next() {
-        match byte {
-            b'"' => return Some(at + 1),
-            b'\\' => drop(bytes.next()),
-            _ => {}
-        }
-    }
-    None
-}
-
-/// The value of a string literal, given with its quotes. An unknown escape stands for itself.
-pub(crate) fn unquote(literal: &str) -> String {
-    let mut value = String::with_capacity(literal.len());
-    let mut chars = literal[1..literal.len() - 1].chars();
-    while let Some(c) = chars.next() {
-        if c != '\\' {
-            value.push(c);
-            continue;
-        }
-        match chars.next() {
-            Some('n') => value.push('\n'),
-            Some('r') => value.push('\r'),
-            Some('t') => value.push('\t'),
-            Some('b') => value.push('\u{8}'),
-            Some('f') => value.push('\u{c}'),
-            Some(same @ ('"' | '\'' | '\\')) => value.push(same),
-            other => value.extend(std::iter::once('\\').chain(other)),
-        }
-    }
-    value
-}
-
-/// The string literal whose value is `text`.
-pub(crate) fn quote(text: &str) -> String {
-    let escaped =
-        text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n").replace('\r', "\\r");
-    format!("\"{escaped}\"")
 }
 
 /// The string literals that calls of `function` begin with, in every file. Comments do not count.

@@ -8,6 +8,3 @@ mod parser;
 mod statement;
 
 pub(crate) use parser::parse;
-
-/// How deeply blocks, expressions and types may nest. Every later pass recurses this far.
-pub const MAX_NESTING: usize = 100;

@@ -1,12 +1,13 @@
 //! The parser's cursor, and its recovery from errors.
 
-use super::MAX_NESTING;
 use super::ast::{Name, Script};
-use super::lexer::{Kind, Token, tokenize, unquote};
-use crate::check::MAX_ERRORS;
+use super::lexer::{Kind, Token, tokenize};
 use crate::diagnostic::Diagnostic;
+use crate::limits::{MAX_ERRORS, MAX_NESTING};
+use crate::literal::unquote;
 use crate::source::{SourceId, Span};
 
+/// A piece of syntax, or the error that stopped its statement.
 pub(super) type Parsed<T> = Result<T, Box<Diagnostic>>;
 
 const KEYWORDS: [&str; 15] = [
@@ -14,11 +15,15 @@ const KEYWORDS: [&str; 15] = [
     "iterate", "switch", "true", "type", "until",
 ];
 
+/// A position in one file's tokens. Its methods for declarations, statements and expressions each
+/// have a file of their own.
 pub(super) struct Parser<'s> {
     tokens: Vec<Token<'s>>,
     /// For each opening bracket, the position of the token that closes it.
     closers: Vec<Option<usize>>,
+    /// The position of the token that is to be read.
     next: usize,
+    /// How many blocks and expressions are open.
     depth: usize,
     errors: Vec<Diagnostic>,
 }
@@ -81,6 +86,7 @@ impl<'s> Parser<'s> {
         self.peek().text == text
     }
 
+    /// Moves past the next token if it is `text`, and says whether it was.
     pub(super) fn eat(&mut self, text: &str) -> bool {
         let found = self.at(text);
         if found {
@@ -157,6 +163,7 @@ impl<'s> Parser<'s> {
         Ok(())
     }
 
+    /// Parses `part` one level deeper.
     pub(super) fn nested<T>(&mut self, part: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
         let outer = self.depth;
         let result = self.deepen().and_then(|()| part(self));

@@ -47,7 +47,7 @@ fn invalid_scripts_say_why() {
         ("type f; f x <simple_mapper; prefx=\"a\">;", "did you mean `prefix`"),
         ("app (int n) count() { wc; }", "an app cannot return"),
         ("trace(sin(1.0));", "stdlib.v2"),
-        ("trace(java(\"java.lang.Math\", \"sin\", 1.0));", "has no Java runtime"),
+        ("trace(java(\"java.util.UUID\", \"randomUUID\"));", "has no Java runtime"),
         ("import \"gone\";", "cannot import `gone.swift`"),
     ] {
         fails(script, expected);

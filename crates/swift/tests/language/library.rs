@@ -127,3 +127,20 @@ fn what_is_written_can_be_read_back() {
     let script = "type r { int cells[]; } type m { r rows[]; } m v = readStructured(\"s\"); trace(v.rows[1].cells[0], extractInt(\"n\"), exists(\"z\"));";
     assert_eq!(world.run(script).lines(), ["5, 12, false"]);
 }
+
+#[test]
+fn the_methods_of_java_that_scripts_call_are_built_in() {
+    let script = r#"
+        float a = @java("java.lang.Math", "random"); float b = java("java.lang.Math", "random");
+        trace(java("java.lang.System", "getProperty", "user.dir"), java("java.lang.System", "getProperty", "x", "y"),
+            java("java.lang.System", "getenv", "A"), java("java.lang.Math", "pow", 2, 3), java("java.lang.Math", "max", 1, 2),
+            java("java.lang.Integer", "parseInt", "z", 36), a != b && a >= 0 && a < 1);"#;
+    let settings = Settings {
+        environment: vec![("A".into(), "b".into())],
+        properties: vec![("user.dir".into(), "/here".into())],
+        ..Settings::default()
+    };
+    let printed = World { settings, ..World::default() }.run(script).lines();
+    assert_eq!(printed, ["/here, y, b, 8.0, 2, 35, true"]);
+    fails(r#"trace(java("java.lang.Math", "sqr", 1.0));"#, "did you mean `Math.sqrt`?");
+}

@@ -4,11 +4,14 @@ mod dataflow;
 mod errors;
 mod library;
 mod mappers;
+mod naming;
+mod tables;
 
 use std::collections::BTreeMap;
 
 use regatta_swift::{
-    Action, Evaluator, Reply, Request, Settings, Sources, Status, Task, Work, compile, decode,
+    Action, Evaluator, Import, Naming, Reply, Request, Settings, Sources, Status, Task, Work,
+    compile, decode,
 };
 
 /// Files by name. Every app succeeds, writing its words to each output, unless it is called `fail`.
@@ -22,6 +25,7 @@ struct World {
     commands: Vec<String>,
     removed: Vec<String>,
     errors: String,
+    warnings: Vec<String>,
     most_pending: usize,
 }
 
@@ -39,8 +43,8 @@ impl World {
         let mut import = |name: &str, _: &str| {
             self.files
                 .get(name)
-                .map(|text| (name.to_owned(), text.clone()))
-                .ok_or("absent".to_owned())
+                .map(|text| Import { name: name.into(), text: text.clone() })
+                .ok_or(std::io::Error::other("absent"))
         };
         match compile(&mut sources, main, &mut import) {
             Ok(program) => self.evaluate(Evaluator::new(&program, self.settings.clone()), &sources),
@@ -57,7 +61,7 @@ impl World {
             let status = evaluator.advance(100);
             while let Some(action) = evaluator.next_action() {
                 match action {
-                    Action::Ask(ticket, request) => pending.push((ticket, request)),
+                    Action::Ask(request_id, request) => pending.push((request_id, request)),
                     Action::Print(text) => self.printed.push(
                         text.trim_start_matches("SwiftScript trace: ")
                             .trim_end_matches('\n')
@@ -66,6 +70,8 @@ impl World {
                     Action::Remove(name) => {
                         self.removed.extend(self.files.remove_entry(&name).map(|(name, _)| name))
                     }
+                    Action::DeclareInput(_) => {}
+                    Action::Warn(warning) => self.warnings.push(warning.message),
                     Action::Fail { error, is_fatal } => {
                         self.errors.push_str(&error.render(sources, false));
                         if is_fatal {
@@ -79,8 +85,8 @@ impl World {
                 Status::Finished => return,
                 Status::Busy => {}
                 Status::Waiting => {
-                    let (ticket, request) = pending.swap_remove(random.usize(..pending.len()));
-                    evaluator.answer(ticket, self.answer(request).map_err(Into::into));
+                    let (request_id, request) = pending.swap_remove(random.usize(..pending.len()));
+                    evaluator.answer(request_id, self.answer(request).map_err(Into::into));
                 }
             }
         }
@@ -133,7 +139,7 @@ impl World {
                 }
             };
         self.files.extend(task.outputs.iter().map(|output| (output.name.clone(), text.clone())));
-        Ok(Reply::Made { version: 1, found: Vec::new() })
+        Ok(Reply::Made { found: Vec::new() })
     }
 
     /// The lines printed by a run that had no error, sorted.

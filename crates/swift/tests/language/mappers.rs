@@ -107,3 +107,23 @@ fn unmapped_files_go_after_their_last_use_and_keep_their_names() {
     // Restart logs refer to these names, so they must be the same in every release.
     assert_eq!(first.removed, ["_concurrent/t-760de2c73e8f02f3e473d98e"]);
 }
+
+#[test]
+fn array_mapper_keeps_the_keys_of_its_array() {
+    let script = r#"type file; string n[] = {1: "a", 5: "b"}; file f[] <array_mapper; files=n>;
+        string[string] m = {"x": "c"}; file[string] g <array_mapper; files=m>; trace(@f[1], @f[5], @g["x"]);"#;
+    prints(script, &["a, b, c"]);
+    fails(
+        r#"type file; file f[] <array_mapper; files={"x": "c"}>;"#,
+        "keys of the mapper's `files`",
+    );
+}
+
+#[test]
+fn no_file_is_dropped_silently_for_its_name() {
+    let script = r#"type file; file v[] <simple_mapper; prefix="p">; trace(length(v));"#;
+    let world = World::with(&[("p1", ""), ("pA", "")]).run(script);
+    assert!(world.warnings[0].starts_with("`pA` matches the mapper of `v`, but is left out"));
+    let errors = World::with(&[("p1", ""), ("p01", "")]).run(script).errors;
+    assert!(errors.contains("`p01` and `p1` would both be the element `[1]`"), "{errors}");
+}

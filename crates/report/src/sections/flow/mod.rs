@@ -4,7 +4,7 @@ mod findings;
 mod totals;
 
 use maud::{Markup, Render, html};
-use regatta_record::flow::Flow;
+use regatta_record::flow::{Flow, Reruns};
 use regatta_record::rusqlite::{self, Connection};
 use regatta_record::{Error, Record};
 use serde_json::json;
@@ -23,11 +23,16 @@ pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
     let Flow { done, failed, retried, skipped, .. } = flow;
     report.json.insert(
         "tasks".into(),
-        json!({"done": done, "failed": failed, "retried": retried, "skipped": skipped}),
+        json!({"done": done, "failed": failed, "retried": retried, "skipped": skipped, "reruns": flow.reruns}),
     );
     report.lines.push(format!(
         "tasks: {done} done, {failed} failed, {retried} retried, {skipped} already done"
     ));
+    if !flow.reruns.is_empty() {
+        let reasons = Reruns::describe(&flow.reruns);
+        report.lines.push(format!("why they ran: {reasons}"));
+        report.panel("Why tasks ran", reruns(&flow.reruns));
+    }
     let first_app = flow.errors.iter().position(|error| error.starts_with("error: app `"));
     if let Some(error) = flow.errors.first().filter(|_| first_app != Some(0)) {
         report.lines.push(format!("cause: {}", headline(error)));
@@ -65,6 +70,11 @@ pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
     report.panel("Workers", workers(&totals));
     report.panel("Attempts", record.query(|db| attempts(db, &totals))?);
     Ok(())
+}
+
+fn reruns(all: &[Reruns]) -> Table {
+    let row = |it: &Reruns| [Cell::Code(it.reason.name().into()), Cell::count(it.count)];
+    Table::new(["Reason", "Tasks"]).rows(all.iter().map(row))
 }
 
 /// The message and the place of an error, from the text that the user saw.

@@ -1,0 +1,158 @@
+//! A task from the moment that it is asked for until it has ended.
+
+use std::rc::Rc;
+
+use regatta_record::flow::{self as record, ContentHash, Reason};
+use regatta_swift::{Digest, RequestError, RequestId, Task, Work};
+
+use super::products::ProductId;
+use crate::identity::contents::{Content, Maker};
+use crate::identity::fingerprint::Fingerprint;
+use crate::identity::paths::RealPath;
+use crate::scheduler::SiteId;
+use crate::site::{Failure, Landing};
+
+/// One of a task's inputs or outputs.
+#[derive(Clone)]
+pub(super) struct TaskFile {
+    /// Its mapped name.
+    pub(super) name: String,
+    /// Where the task's commands see it.
+    pub(super) in_sandbox: String,
+    /// Where it is on this host. For a URL, that is where it is downloaded to.
+    pub(super) real: RealPath,
+    pub(super) kind: FileKind,
+}
+
+/// How a file got its name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum FileKind {
+    Mapped,
+    /// The script gave it no name.
+    Temporary,
+    Url,
+}
+
+impl TaskFile {
+    pub(super) fn product(&self) -> ProductId {
+        if self.kind == FileKind::Url { ProductId::of_url(&self.name) } else { self.real.id.into() }
+    }
+}
+
+/// A task whose files have been located, and whose outputs have been found harmless.
+pub(super) struct AdmittedTask {
+    pub(super) task: Box<Task>,
+    /// In the order of the task's own, with any repeats.
+    pub(super) inputs: Vec<TaskFile>,
+    pub(super) outputs: Vec<TaskFile>,
+    /// Names it in the restart log.
+    pub(super) key: Digest,
+    /// The sites that can run it.
+    pub(super) sites: Rc<[SiteId]>,
+}
+
+impl AdmittedTask {
+    /// Whether it is a call of an app. Copies and writes are not counted as tasks.
+    pub(super) fn is_app(&self) -> bool {
+        matches!(self.task.work, Work::Commands(_))
+    }
+
+    pub(super) fn app(&self) -> String {
+        self.task.procedure.to_string()
+    }
+
+    pub(super) fn maker(&self) -> Maker {
+        Maker::named(&self.task.procedure)
+    }
+
+    /// All that it declares it will make.
+    pub(super) fn products(&self) -> impl Iterator<Item = ProductId> {
+        let external = self.task.has_external_output.then(|| ProductId::of_external(self.task.id));
+        self.outputs.iter().map(TaskFile::product).chain(external)
+    }
+}
+
+/// Who is waiting for a task.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    Script(RequestId),
+    /// It was put off, and has turned out to be needed for a `-target`.
+    Target,
+    /// It was skipped, and an unmapped output of it that has been removed is needed again.
+    Remake,
+}
+
+/// An input as it was when its task was examined.
+#[derive(Clone)]
+pub(super) struct InputState {
+    /// Absent if a dry run cannot foresee it.
+    pub(super) hash: Option<ContentHash>,
+    /// Absent if it was not on disk.
+    pub(super) content: Option<Content>,
+}
+
+/// The latest attempt at a task that failed.
+pub(super) struct FailedTry {
+    pub(super) error: RequestError,
+    pub(super) site: SiteId,
+    pub(super) failure: Failure,
+    /// Its directory, which goes with this unless it is kept.
+    pub(super) directory: Option<Landing>,
+}
+
+/// Where and when a task ran.
+pub(super) struct Execution {
+    /// Absent for a copy or a write.
+    pub(super) site: Option<SiteId>,
+    pub(super) host: String,
+    /// Its commands as the site ran them.
+    pub(super) commands: Vec<String>,
+    /// Seconds since the run began.
+    pub(super) started: f64,
+    pub(super) ended: f64,
+    /// The attempt that succeeded. It is recorded once its outputs are in place.
+    pub(super) attempt: Option<record::Attempt>,
+}
+
+/// A task that has been asked for and has not ended.
+pub(super) struct ActiveTask {
+    pub(super) admitted: Rc<AdmittedTask>,
+    pub(super) purpose: Purpose,
+    /// How many of its inputs are still being fetched or made.
+    pub(super) awaited: usize,
+    /// Why it has to run, once that is decided.
+    pub(super) reason: Option<Reason>,
+    /// Whether `-force` applies to it.
+    pub(super) is_forced: bool,
+    /// One for each input, once it has been examined.
+    pub(super) inputs: Vec<InputState>,
+    /// What it is on each of its sites, once it has been examined. A copy or write has one.
+    pub(super) fingerprints: Vec<Fingerprint>,
+    pub(super) failures: u32,
+    pub(super) last_failure: Option<Box<FailedTry>>,
+    /// Set once it has succeeded, while its outputs are put in place.
+    pub(super) execution: Option<Box<Execution>>,
+}
+
+impl ActiveTask {
+    pub(super) fn new(admitted: Rc<AdmittedTask>, purpose: Purpose) -> Self {
+        Self {
+            admitted,
+            purpose,
+            awaited: 0,
+            reason: matches!(purpose, Purpose::Remake).then_some(Reason::Output),
+            is_forced: false,
+            inputs: Vec::new(),
+            fingerprints: Vec::new(),
+            failures: 0,
+            last_failure: None,
+            execution: None,
+        }
+    }
+
+    /// Each input that is on disk, with what it held.
+    pub(super) fn input_contents(&self) -> impl Iterator<Item = (&TaskFile, &Content)> {
+        let pairs = self.admitted.inputs.iter().zip(&self.inputs);
+        pairs.filter_map(|(file, state)| Some((file, state.content.as_ref()?)))
+    }
+}

@@ -1,0 +1,236 @@
+//! The first stage of a task: locating its files, and making sure that its outputs harm nothing.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path};
+use std::rc::Rc;
+use std::{fs, iter};
+
+use regatta_swift::{Diagnostic, Digest, Location, RequestError, RequestId, Task, sandbox_path};
+
+use super::active_task::{ActiveTask, AdmittedTask, FileKind, Purpose, TaskFile};
+use super::claims::OutputStage;
+use super::error::TaskError;
+use super::state::{Engine, Step};
+use crate::identity::fingerprint::{commands_of, task_key};
+use crate::identity::paths::RealPath;
+use crate::restart::Search;
+use crate::scheduler::TaskId;
+
+impl Engine<'_> {
+    /// Takes on a task that the script has asked for.
+    pub(super) fn admit(&mut self, request: RequestId, task: Box<Task>) {
+        let is_app = !commands_of(&task).is_empty();
+        match self.check_task(task) {
+            Ok(admitted) if self.selection.targets.is_empty() => {
+                self.start_task(admitted, Purpose::Script(request));
+            }
+            Ok(admitted) => self.admit_for_targets(request, admitted),
+            Err(error) => {
+                self.tally.failed += u64::from(is_app);
+                self.is_halted |= !self.config.lazy_errors;
+                self.answer(request, Err(error.into()));
+            }
+        }
+    }
+
+    pub(super) fn start_task(&mut self, admitted: Rc<AdmittedTask>, purpose: Purpose) {
+        self.task_count += 1;
+        let id = TaskId(self.task_count);
+        self.tasks.insert(id, ActiveTask::new(admitted, purpose));
+        self.steps.push_back(Step::Prepare(id));
+    }
+
+    /// Finds the file of a mapped name.
+    pub(super) fn locate(&mut self, name: String, is_temporary: bool) -> TaskFile {
+        let (path, kind) = match Location::of(&name) {
+            Location::Local(path) if is_temporary => (path, FileKind::Temporary),
+            Location::Local(path) => (path, FileKind::Mapped),
+            Location::Url(url) => {
+                let directory = self.files.as_ref().map_or(Path::new(""), |it| &it.directory);
+                (
+                    directory.join(format!("download-{}", Digest::default().text(&url))),
+                    FileKind::Url,
+                )
+            }
+        };
+        TaskFile { in_sandbox: sandbox_path(&name), real: self.resolver.resolve(&path), name, kind }
+    }
+
+    fn check_task(&mut self, task: Box<Task>) -> Result<Rc<AdmittedTask>, TaskError> {
+        let sites = self.sites_for(&task)?;
+        let inputs =
+            task.inputs.iter().map(|it| self.locate(it.name(), it.is_temporary())).collect();
+        let outputs = task.outputs.iter().map(|it| self.locate(it.name.clone(), it.is_temporary));
+        let outputs: Vec<TaskFile> = outputs.collect();
+        let mapped =
+            outputs.iter().filter(|it| it.kind == FileKind::Mapped && !it.real.is_device());
+        let key = task_key(&task, mapped.map(|output| output.real.id));
+        let admitted = AdmittedTask { task, inputs, outputs, key, sites };
+        self.check_streams(&admitted)?;
+        self.claim_outputs(&admitted, &admitted.outputs)?;
+        Ok(Rc::new(admitted))
+    }
+
+    /// Makes `outputs` the task's own, unless one of them would harm an input or another output.
+    pub(super) fn claim_outputs(
+        &mut self,
+        task: &AdmittedTask,
+        outputs: &[TaskFile],
+    ) -> Result<(), TaskError> {
+        let mut claims = Vec::new();
+        for output in outputs.iter().filter(|output| !output.real.is_device()) {
+            if output.kind == FileKind::Url {
+                return Err(TaskError::OutputIsUrl(output.name.clone()));
+            }
+            let folders = self.resolver.folders_above(&output.real);
+            if output.kind == FileKind::Mapped {
+                self.check_against_inputs(task, output)?;
+            }
+            let stage_of = |folder| self.claims.outputs.get(folder).copied();
+            if self.claims.outputs.contains_key(&output.real.id) {
+                return Err(TaskError::SharedOutput { name: output.name.clone() });
+            }
+            if self.claims.folders_with_outputs.contains(&output.real.id)
+                || folders.iter().any(|folder| stage_of(folder) == Some(OutputStage::Claimed))
+            {
+                return Err(TaskError::NestedOutput { name: output.name.clone() });
+            }
+            claims.push((output.real.id, folders));
+        }
+        for (id, folders) in claims {
+            self.claims.outputs.insert(id, OutputStage::Claimed);
+            if folders.iter().any(|folder| self.claims.inputs.contains_key(folder)) {
+                self.contents.leave_out_of_inputs(id);
+            }
+            self.claims.folders_with_outputs.extend(folders);
+        }
+        Ok(())
+    }
+
+    /// Checks that putting `output` in place would lose no input of its task or of the run.
+    pub(super) fn check_against_inputs(
+        &mut self,
+        task: &AdmittedTask,
+        output: &TaskFile,
+    ) -> Result<(), TaskError> {
+        let path = &output.real.path;
+        if self.resolver.folder().starts_with(path) {
+            return Err(TaskError::SwallowsFlow { output: output.name.clone() });
+        }
+        let existing = fs::symlink_metadata(path).ok();
+        let target = existing.as_ref().filter(|it| it.is_symlink());
+        let target = target.and_then(|_| self.resolver.link_target(&output.real));
+        let paths: Vec<&RealPath> = iter::once(&output.real).chain(&target).collect();
+        let both = || TaskError::InputAndOutput { app: task.app(), name: output.name.clone() };
+        let other_links = existing.as_ref().filter(|it| it.is_file() && it.nlink() > 1);
+        for input in &task.inputs {
+            if paths.iter().any(|real| real.id == input.real.id) {
+                return Err(both());
+            }
+            if paths.iter().any(|real| input.real.path.starts_with(&real.path)) {
+                let (output, input) = (output.name.clone(), input.name.clone());
+                return Err(TaskError::SwallowsInput { app: task.app(), output, input });
+            }
+            if let Some(existing) = other_links
+                && fs::metadata(&input.real.path).is_ok_and(|it| is_same_file(&it, existing))
+                && !self.was_made_by(task, &output.real, Search::All)
+            {
+                return Err(both());
+            }
+        }
+        let is_input = |id| self.claims.inputs.contains_key(id);
+        let is_input = existing.is_some()
+            && (paths.iter().any(|real| is_input(&real.id))
+                || self.resolver.folders_above(&output.real).iter().any(is_input));
+        if is_input && !self.was_made_by(task, &output.real, Search::All) {
+            return Err(TaskError::ReplacesInput { app: task.app(), name: output.name.clone() });
+        }
+        Ok(())
+    }
+
+    /// A stream is opened in the task's directory, where each input is a link to the original.
+    fn check_streams(&mut self, task: &AdmittedTask) -> Result<(), TaskError> {
+        let commands = commands_of(&task.task).iter();
+        for name in commands.flat_map(|command| command.streams[1..].iter().flatten()) {
+            if task.outputs.iter().any(|output| output.in_sandbox == *name) {
+                continue;
+            }
+            let path = Path::new(name);
+            if path.is_absolute() || path.components().any(|step| step == Component::ParentDir) {
+                // Two levels below the flow's folder is where a task's directory usually lies.
+                self.check_written(name, &Path::new(".regatta-run/task").join(path))?;
+            }
+            let inside = lexically_normal(path);
+            if task.inputs.iter().any(|input| inside.starts_with(&input.in_sandbox)) {
+                return Err(TaskError::WritesToInput { name: name.clone() });
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks that `path`, which is written to in place, is no input of the run.
+    pub(super) fn check_written(&mut self, name: &str, path: &Path) -> Result<(), TaskError> {
+        let real = self.resolver.resolve(path);
+        let real = self.resolver.link_target(&real).unwrap_or(real);
+        let Ok(existing) = fs::metadata(&real.path) else { return Ok(()) };
+        let mut ids = self.resolver.folders_above(&real);
+        ids.push(real.id);
+        let is_input = ids.iter().any(|id| self.claims.inputs.contains_key(id))
+            || self.claims.linked_inputs.contains(&(existing.dev(), existing.ino()));
+        if is_input && existing.is_file() {
+            return Err(TaskError::WritesToInput { name: name.into() });
+        }
+        Ok(())
+    }
+
+    /// Notes that the script reads the file of this name, so that no task replaces it.
+    pub(super) fn declare_input(&mut self, name: String) {
+        let file = self.locate(name, false);
+        if file.kind != FileKind::Url && !file.name.is_empty() {
+            self.protect(&file.real);
+        }
+    }
+
+    /// Counts `real`, and what it leads to, among the run's inputs.
+    pub(super) fn protect(&mut self, real: &RealPath) {
+        if self.claims.inputs.contains_key(&real.id) {
+            return;
+        }
+        self.claims.inputs.insert(real.id, None);
+        if let Some(displaced) = self.claims.displaced.remove(&real.id) {
+            let is_restored = crate::files::place(&displaced, &real.path, false).is_ok();
+            let name = self.resolver.shown(&real.path);
+            let RequestError { message, notes } =
+                TaskError::ReplacedInput { name, is_restored }.into();
+            self.fail(&Diagnostic { notes, ..Diagnostic::new(message) }, true);
+        }
+        match fs::symlink_metadata(&real.path) {
+            Ok(link) if link.is_symlink() => {
+                if let Some(target) = self.resolver.link_target(real) {
+                    self.protect(&target);
+                }
+            }
+            Ok(file) if file.is_file() && file.nlink() > 1 => {
+                self.claims.linked_inputs.insert((file.dev(), file.ino()));
+            }
+            _ => {}
+        }
+    }
+}
+
+fn is_same_file(first: &fs::Metadata, second: &fs::Metadata) -> bool {
+    (first.dev(), first.ino()) == (second.dev(), second.ino())
+}
+
+/// `path` without `.`, and without the steps that a `..` takes back.
+fn lexically_normal(path: &Path) -> std::path::PathBuf {
+    let mut normal = std::path::PathBuf::new();
+    for step in path.components() {
+        match step {
+            Component::CurDir => {}
+            Component::ParentDir if normal.file_name().is_some() => drop(normal.pop()),
+            other => normal.push(other),
+        }
+    }
+    normal
+}

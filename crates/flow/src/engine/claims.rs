@@ -1,0 +1,37 @@
+//! Which paths are this run's inputs, and which its tasks' outputs. No path may be both by
+//! accident, and none may be the output of two tasks.
+
+use std::path::PathBuf;
+
+use regatta_record::flow::ContentHash;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::identity::paths::PathId;
+
+/// How far the task that has a path as its output has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum OutputStage {
+    Claimed,
+    Finished,
+}
+
+/// What this run has to do with each path.
+#[derive(Default)]
+pub(super) struct FileClaims {
+    /// The script's inputs and programs, each with what it held when a task first read it.
+    pub(super) inputs: FxHashMap<PathId, Option<ContentHash>>,
+    /// The device and inode of each input that has other names too.
+    pub(super) linked_inputs: FxHashSet<(u64, u64)>,
+    pub(super) outputs: FxHashMap<PathId, OutputStage>,
+    /// The files that the script itself has appended to.
+    pub(super) appended: FxHashSet<PathId>,
+    /// The folders above every output.
+    pub(super) folders_with_outputs: FxHashSet<PathId>,
+    /// Where the files that outputs have replaced lie until the run ends, if no flow had made
+    /// them. The script may yet turn out to have one of them as an input.
+    pub(super) displaced: FxHashMap<PathId, PathBuf>,
+    /// What small inputs held before any app saw them.
+    pub(super) originals: FxHashMap<PathId, Vec<u8>>,
+    /// The size of all of those.
+    pub(super) original_bytes: u64,
+}

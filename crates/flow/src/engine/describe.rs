@@ -1,0 +1,73 @@
+//! A task as one site will run it.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashSet;
+
+use super::active_task::ActiveTask;
+use super::error::TaskError;
+use crate::config::{SiteConfig, parse_time};
+use crate::identity::fingerprint::commands_of;
+use crate::site::{Attempt, AttemptId, Input, version_of};
+
+/// The options that give an app's number of MPI ranks. Swift's `count` does so only above one.
+const RANK_OPTIONS: [&str; 3] = ["ranks", "mpi.processes", "count"];
+
+/// The attempt to give `site`. The script's `profile` overrides the site's settings for the app.
+pub(super) fn describe(
+    id: AttemptId,
+    active: &ActiveTask,
+    site: &SiteConfig,
+) -> Result<Attempt, TaskError> {
+    let task = &active.admitted.task;
+    let mut linked = FxHashSet::default();
+    let inputs = active.input_contents().filter(|(file, _)| linked.insert(&file.in_sandbox));
+    let inputs = inputs.map(|(file, content)| Input {
+        source: file.real.path.clone(),
+        path: file.in_sandbox.clone(),
+        bytes: content.metadata.len(),
+        version: version_of(&content.metadata),
+    });
+    let mut attempt = Attempt {
+        id,
+        app: task.procedure.to_string(),
+        commands: commands_of(task).to_vec(),
+        environment: Vec::new(),
+        inputs: inputs.collect(),
+        outputs: active.admitted.outputs.iter().map(|output| output.in_sandbox.clone()).collect(),
+        scans: task.scans.clone(),
+        walltime: None,
+        ranks: None,
+        hosts: Vec::new(),
+        options: BTreeMap::new(),
+    };
+    for command in &mut attempt.commands {
+        let Some(app) = site.app(&command.program) else { continue };
+        if let Some(executable) = &app.executable {
+            command.program.clone_from(executable);
+        }
+        attempt.environment.extend(app.environment.clone());
+        attempt.options.extend(app.options.clone());
+        if let Some(more) = app.walltime {
+            *attempt.walltime.get_or_insert_default() += more;
+        }
+    }
+    attempt.options.extend(task.profile.iter().cloned());
+    let option =
+        |name: &str| attempt.options.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
+    let bad = |key: &String, wanted, value: &String| TaskError::BadSetting {
+        key: key.clone(),
+        wanted,
+        value: value.clone(),
+    };
+    if let Some((key, text)) = option("maxWallTime") {
+        let wanted = "a time such as \"01:30:00\"";
+        attempt.walltime = Some(parse_time(text).ok_or_else(|| bad(key, wanted, text))?);
+    }
+    if let Some((key, text)) = RANK_OPTIONS.into_iter().find_map(option) {
+        let ranks = text.parse().ok().filter(|ranks| *ranks > 0);
+        let ranks = ranks.ok_or_else(|| bad(key, "a number of ranks", text))?;
+        attempt.ranks = (!key.eq_ignore_ascii_case("count") || ranks > 1).then_some(ranks);
+    }
+    Ok(attempt)
+}

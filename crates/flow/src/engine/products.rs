@@ -1,0 +1,51 @@
+//! What tasks hand on to each other.
+
+use regatta_record::flow::ContentHash;
+use regatta_swift::Digest;
+
+use crate::identity::paths::PathId;
+
+/// Names a file, a download, or the end of a task that others wait for by an `external`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct ProductId(u64);
+
+impl ProductId {
+    pub(super) fn of_url(url: &str) -> Self {
+        Self(Digest::default().text("url").text(url).short())
+    }
+
+    /// `task` is the task's id in the script.
+    pub(super) fn of_external(task: Digest) -> Self {
+        Self(task.text("external").short())
+    }
+}
+
+impl From<PathId> for ProductId {
+    fn from(path: PathId) -> Self {
+        Self(path.0)
+    }
+}
+
+/// Something that a task of this run has made, or is taken to have made.
+#[derive(Clone, Copy)]
+pub(super) struct Product {
+    /// What it holds. This means nothing if it is [`Presence::Unforeseeable`].
+    pub(super) hash: ContentHash,
+    /// The `execution` of the task that made it, as the restart log has it.
+    pub(super) execution: u64,
+    pub(super) presence: Presence,
+    /// Whether `-force` made its task run.
+    pub(super) is_forced: bool,
+}
+
+/// Whether a [`Product`] can be read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Presence {
+    OnDisk,
+    /// An unmapped file that has been removed since an earlier run made it.
+    Removed,
+    /// A dry run expects it to be made again as it was.
+    Foreseen,
+    /// A dry run expects it to be made, with contents that nobody knows yet.
+    Unforeseeable,
+}

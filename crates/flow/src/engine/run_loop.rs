@@ -1,0 +1,139 @@
+//! The loop that takes turns between the evaluator and the messages of other threads.
+
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+
+use regatta_node::signals;
+use regatta_swift::{Action, Diagnostic, Status};
+
+use super::ending::Ending;
+use super::state::{Engine, Message, Setup};
+use crate::console::Console;
+use crate::restart::HEARTBEAT;
+use crate::scheduler::{self, Scheduler};
+
+/// Steps of evaluation between looks at the sites, which a long loop would otherwise starve.
+const STEPS: usize = 200;
+/// How often progress is shown and the record is fed.
+const PULSE: Duration = Duration::from_millis(200);
+
+/// Runs a script to its end.
+pub(crate) fn run<'a>(setup: Setup<'a>, console: &'a mut Console) -> Ending {
+    let (sender, inbox) = mpsc::channel();
+    let mut engine = Engine::new(setup, console, sender);
+    match engine.start() {
+        Ok(()) => engine.run_script(&inbox),
+        Err(error) => engine.fail(&error, true),
+    }
+    engine.finish(&inbox)
+}
+
+impl Engine<'_> {
+    fn start(&mut self) -> Result<(), Box<Diagnostic>> {
+        self.locate_targets();
+        for name in self.sources.names() {
+            self.declare_input(name.into());
+        }
+        let Some(files) = &self.files else { return Ok(()) };
+        self.console.start(&files.run);
+        if files.log.is_none() {
+            let message = "no restart log can be written, so this run cannot be resumed";
+            self.warn("log", Diagnostic::new(message));
+        }
+        let sender = self.sender.clone();
+        signals::on_interrupt(move |signal| drop(sender.send(Message::Signal(signal))))
+            .map_err(|cause| Diagnostic::new(format!("cannot watch for signals: {cause}")))?;
+        self.open_sites()
+    }
+
+    fn run_script(&mut self, inbox: &Receiver<Message>) {
+        let mut next_pulse = PULSE;
+        let mut next_heartbeat = HEARTBEAT;
+        while self.stop.is_none() {
+            self.has_news = false;
+            let status = self.evaluator.advance(STEPS);
+            self.take_actions();
+            self.console.flush();
+            if status == Status::Finished {
+                return;
+            }
+            let is_waiting = status == Status::Waiting && !self.has_news;
+            if is_waiting && self.tasks.is_empty() && self.helpers.pending == 0 {
+                self.release_held();
+                self.take_steps();
+            }
+            let tick = self.sites.scheduler.as_ref().and_then(Scheduler::next_tick);
+            if is_waiting && !self.has_news && self.stop.is_none() {
+                let patience =
+                    tick.unwrap_or(next_pulse).min(next_pulse).saturating_sub(self.now());
+                if let Ok(message) = inbox.recv_timeout(patience) {
+                    self.receive(message);
+                }
+            }
+            for message in inbox.try_iter().take(STEPS) {
+                self.receive(message);
+            }
+            let now = self.now();
+            if tick.is_some_and(|tick| tick <= now) {
+                self.schedule(scheduler::Event::Tick);
+            }
+            if now >= next_pulse {
+                next_pulse = now + PULSE;
+                self.pulse(now);
+            }
+            if let Some(files) = self.files.as_mut().filter(|_| now >= next_heartbeat) {
+                next_heartbeat = now + HEARTBEAT;
+                files.beat();
+            }
+        }
+    }
+
+    /// All the actions are taken before any task is examined, so that every input that the script
+    /// has declared by now is protected from it.
+    fn take_actions(&mut self) {
+        loop {
+            let Some(action) = self.evaluator.next_action().filter(|_| self.stop.is_none()) else {
+                if self.steps.is_empty() {
+                    return;
+                }
+                self.take_steps();
+                continue;
+            };
+            match action {
+                Action::Ask(id, request) => self.receive_request(id, request),
+                Action::Print(text) => self.console.print(&text),
+                Action::DeclareInput(name) => self.declare_input(name),
+                Action::Remove(name) => self.release(name),
+                Action::Warn(warning) => {
+                    let place = warning.labels.first().map(|(span, _)| self.sources.place(*span));
+                    self.warn(&place.unwrap_or_default(), warning);
+                }
+                Action::Fail { error, is_fatal } => self.fail(&error, is_fatal),
+            }
+        }
+    }
+
+    pub(super) fn receive(&mut self, message: Message) {
+        match message {
+            Message::Site(site, event) => self.on_site_event(site, event),
+            Message::Continue(continuation) => {
+                self.helpers.pending -= 1;
+                continuation(self);
+            }
+            Message::Signal(signal) => {
+                self.console.say(&format!("Stopping on {}.", signals::number_and_name(signal)));
+                self.stop = Some(128 + signal as u8);
+            }
+        }
+    }
+
+    fn pulse(&mut self, now: Duration) {
+        self.console.progress(now, self.current_tally());
+        self.sample_loads(now);
+        self.log_files();
+        self.update_summary();
+        if let Some(files) = &mut self.files {
+            files.recorder.flush(&files.flow);
+        }
+    }
+}

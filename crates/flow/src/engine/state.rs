@@ -1,0 +1,316 @@
+//! The engine's state, and the small steps that all its parts take.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+use std::time::{Duration, Instant};
+
+use regatta_record::Home;
+use regatta_record::flow::{self as record, ContentHash, Reason, Reruns};
+use regatta_swift::{
+    Diagnostic, Digest, Evaluator, Naming, Program, Reply, Request, RequestError, RequestId,
+    Settings, Sources,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::active_task::{ActiveTask, AdmittedTask};
+use super::claims::FileClaims;
+use super::products::{Product, ProductId};
+use crate::config::Config;
+use crate::console::{Console, Tally};
+use crate::identity::contents::ContentCache;
+use crate::identity::paths::{PathId, RealPath, Resolver};
+use crate::identity::programs::ProgramFinder;
+use crate::restart::{EarlierOutputs, Entries};
+use crate::run_files::RunFiles;
+use crate::scheduler::{Scheduler, SiteId, TaskId};
+use crate::site::{self, AttemptId, Site};
+use crate::status::FAILED;
+use crate::threads::Threads;
+
+/// With lazy errors a million tasks can fail alike.
+pub(super) const MAX_ERRORS_SHOWN: usize = 20;
+/// Mappers, shell commands, copies and hashes in progress at once.
+const HELPER_THREADS: usize = 8;
+
+/// Which tasks the command line picks out.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Selection {
+    /// `-force`: the apps that run even if nothing has changed.
+    pub(crate) forced_apps: Vec<String>,
+    /// `-target`: if there are any, only what these files need runs.
+    pub(crate) targets: Vec<String>,
+}
+
+/// What a run starts from.
+pub(crate) struct Setup<'a> {
+    pub(crate) program: &'a Program,
+    pub(crate) sources: &'a Sources,
+    pub(crate) settings: Settings,
+    pub(crate) config: Arc<Config>,
+    pub(crate) selection: Selection,
+    /// The `regatta` binary.
+    pub(crate) regatta: PathBuf,
+    /// The real path of the folder where the flow runs.
+    pub(crate) folder: PathBuf,
+    pub(crate) home: Home,
+    /// Absent for a dry run.
+    pub(crate) files: Option<RunFiles>,
+    /// What the run that is resumed had finished, if one is.
+    pub(crate) resumed: Option<Entries>,
+}
+
+/// What is left to do on the engine's thread, once another thread has done the slow part.
+pub(super) type Continuation = Box<dyn FnOnce(&mut Engine) + Send>;
+
+/// What other threads tell the engine.
+pub(super) enum Message {
+    Site(SiteId, site::Event),
+    Continue(Continuation),
+    Signal(i32),
+}
+
+/// An attempt that a site has.
+pub(super) struct ActiveAttempt {
+    pub(super) task: TaskId,
+    pub(super) site: SiteId,
+    /// As they could be typed into a shell.
+    pub(super) commands: Vec<String>,
+    pub(super) walltime: Option<Duration>,
+    /// Its row in the record, as far as that is known.
+    pub(super) row: record::Attempt,
+}
+
+/// The sites and what they are doing.
+#[derive(Default)]
+pub(super) struct Sites {
+    /// Absent in a dry run.
+    pub(super) scheduler: Option<Scheduler>,
+    pub(super) open: Vec<Box<dyn Site>>,
+    /// Why each site that is down is so.
+    pub(super) down: BTreeMap<SiteId, String>,
+    pub(super) attempts: FxHashMap<AttemptId, ActiveAttempt>,
+    /// How many of the attempts have started.
+    pub(super) running: u64,
+    /// Each site's permitted and actual load as last recorded.
+    pub(super) sampled: FxHashMap<SiteId, (usize, usize)>,
+}
+
+/// Something that cannot go on until a product is here.
+pub(super) enum Waiter {
+    Task(TaskId),
+    Request(RequestId, Request),
+}
+
+/// Products that are made only if something turns out to need them.
+#[derive(Default)]
+pub(super) struct OnDemand {
+    /// The task that can make each of them.
+    pub(super) makers: FxHashMap<ProductId, Rc<AdmittedTask>>,
+    /// Those that are being made or fetched, and who waits for each.
+    pub(super) waiters: FxHashMap<ProductId, Vec<Waiter>>,
+    /// Downloads that have ended, and products that could not be made.
+    pub(super) settled: FxHashMap<ProductId, Result<(), RequestError>>,
+    /// The `-target` files that no task has been seen to make yet, each as it was typed.
+    pub(super) unseen_targets: Vec<(String, RealPath)>,
+    /// Requests that would run tasks which a target may not need. They are carried out only if the
+    /// script cannot reach a target without them.
+    pub(super) held: Vec<Held>,
+}
+
+/// A request that is held back while a `-target` is looked for.
+pub(super) enum Held {
+    /// A task whose outputs are known only when it has run.
+    Scan(RequestId, Rc<AdmittedTask>),
+    /// A request that needs a file which has not been made.
+    Request(RequestId, Request),
+}
+
+/// The next step for something that has waited. Steps are queued and not called, since a chain of
+/// them can be very long.
+pub(super) enum Step {
+    Prepare(TaskId),
+    Fail(TaskId, RequestError),
+    Retry(RequestId, Request),
+}
+
+/// The threads that do what would hold up the engine.
+pub(super) struct Helpers {
+    pub(super) general: Threads,
+    pub(super) downloads: Threads,
+    /// How many continuations they still owe.
+    pub(super) pending: usize,
+    /// Removes the directories of finished tasks, once there has been one.
+    pub(super) sweeper:
+        Option<(std::sync::mpsc::SyncSender<site::Landing>, std::thread::JoinHandle<()>)>,
+}
+
+/// One run of a script. Its methods are in the files of this folder, one for each stage of a task.
+pub(super) struct Engine<'a> {
+    pub(super) evaluator: Evaluator<'a>,
+    /// Whether the evaluator has been told something since it last ran.
+    pub(super) has_news: bool,
+    pub(super) sources: &'a Sources,
+    pub(super) config: Arc<Config>,
+    pub(super) selection: Selection,
+    pub(super) console: &'a mut Console,
+    pub(super) regatta: PathBuf,
+    /// Absent for a dry run.
+    pub(super) files: Option<RunFiles>,
+    pub(super) began: Instant,
+    pub(super) sender: Sender<Message>,
+    pub(super) sites: Sites,
+    pub(super) helpers: Helpers,
+
+    pub(super) tasks: FxHashMap<TaskId, ActiveTask>,
+    /// How many tasks there have been, which numbers the next.
+    pub(super) task_count: u64,
+    pub(super) steps: VecDeque<Step>,
+    pub(super) products: FxHashMap<ProductId, Product>,
+    pub(super) on_demand: OnDemand,
+    pub(super) claims: FileClaims,
+
+    pub(super) is_resumed: bool,
+    /// The restart log of the run that is resumed. Its files have gone to `contents`.
+    pub(super) log: Entries,
+    pub(super) earlier_outputs: EarlierOutputs,
+    pub(super) resolver: Resolver,
+    pub(super) contents: Arc<ContentCache>,
+    pub(super) programs: ProgramFinder,
+    /// The hash of each program file, taken once in a run.
+    pub(super) program_hashes: FxHashMap<PathId, ContentHash>,
+    /// What the names of this run's unmapped files are derived from, if they come from calls.
+    pub(super) names_seed: Option<Digest>,
+    /// Unmapped files that the script read, which every resume will read again.
+    pub(super) read_temporaries: FxHashSet<String>,
+
+    pub(super) tally: Tally,
+    /// How many tasks have been found to need running, for each reason.
+    pub(super) reasons: BTreeMap<Reason, u64>,
+    pub(super) errors: usize,
+    pub(super) first_error: Option<String>,
+    /// The mapped file that was made last.
+    pub(super) latest_output: Option<String>,
+    /// The topics that have been warned about.
+    pub(super) warned: FxHashSet<String>,
+    /// A task has failed for good and errors are not lazy.
+    pub(super) is_halted: bool,
+    /// Set when the run must end now, with this status.
+    pub(super) stop: Option<u8>,
+}
+
+impl<'a> Engine<'a> {
+    pub(super) fn new(setup: Setup<'a>, console: &'a mut Console, sender: Sender<Message>) -> Self {
+        let is_resumed = setup.resumed.is_some();
+        let mut log = setup.resumed.unwrap_or_default();
+        let contents = ContentCache::new(setup.folder.clone(), std::mem::take(&mut log.files));
+        let run = setup.files.as_ref().map(|files| files.run.clone());
+        Self {
+            names_seed: (setup.settings.naming == Naming::ByCall).then_some(setup.settings.seed),
+            evaluator: Evaluator::new(setup.program, setup.settings),
+            has_news: false,
+            sources: setup.sources,
+            helpers: Helpers {
+                general: Threads::new(HELPER_THREADS),
+                downloads: Threads::new(setup.config.transfer_throttle),
+                pending: 0,
+                sweeper: None,
+            },
+            config: setup.config,
+            selection: setup.selection,
+            console,
+            regatta: setup.regatta,
+            files: setup.files,
+            began: Instant::now(),
+            sender,
+            sites: Sites::default(),
+            tasks: FxHashMap::default(),
+            task_count: 0,
+            steps: VecDeque::new(),
+            products: FxHashMap::default(),
+            on_demand: OnDemand::default(),
+            claims: FileClaims::default(),
+            is_resumed,
+            log,
+            earlier_outputs: EarlierOutputs::new(setup.home, run),
+            resolver: Resolver::new(setup.folder),
+            contents: Arc::new(contents),
+            programs: ProgramFinder::default(),
+            program_hashes: FxHashMap::default(),
+            read_temporaries: FxHashSet::default(),
+            tally: Tally::default(),
+            reasons: BTreeMap::new(),
+            errors: 0,
+            first_error: None,
+            latest_output: None,
+            warned: FxHashSet::default(),
+            is_halted: false,
+            stop: None,
+        }
+    }
+
+    pub(super) fn now(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    pub(super) fn is_dry_run(&self) -> bool {
+        self.files.is_none()
+    }
+
+    pub(super) fn answer(&mut self, request: RequestId, answer: Result<Reply, RequestError>) {
+        self.has_news = true;
+        self.evaluator.answer(request, answer);
+    }
+
+    /// Reports an error. The run ends now if it `is_fatal` or errors are not lazy.
+    pub(super) fn fail(&mut self, error: &Diagnostic, is_fatal: bool) {
+        self.errors += 1;
+        self.first_error.get_or_insert_with(|| error.message.clone());
+        if self.errors <= MAX_ERRORS_SHOWN || is_fatal {
+            self.console.report(error, self.sources);
+            if let Some(files) = &mut self.files {
+                files.flow.errors.push(error.render(self.sources, false));
+            }
+        }
+        if is_fatal || !self.config.lazy_errors {
+            self.stop.get_or_insert(FAILED);
+        }
+    }
+
+    /// Warns once about each `topic`.
+    pub(super) fn warn(&mut self, topic: &str, warning: Diagnostic) {
+        if self.warned.insert(topic.into()) {
+            self.console.report(&warning.warning(), self.sources);
+        }
+    }
+
+    /// How many tasks are in each state now.
+    pub(super) fn current_tally(&self) -> Tally {
+        let attempts = self.sites.attempts.len() as u64;
+        Tally {
+            waiting: (self.tasks.len() as u64).saturating_sub(attempts),
+            queued: attempts - self.sites.running,
+            running: self.sites.running,
+            ..self.tally
+        }
+    }
+
+    /// Why tasks ran, if this run resumes another.
+    pub(super) fn reruns(&self) -> Vec<Reruns> {
+        let reasons = self.reasons.iter().filter(|_| self.is_resumed);
+        reasons.map(|(&reason, &count)| Reruns { reason, count }).collect()
+    }
+
+    /// Brings the summary that the record holds up to date.
+    pub(super) fn update_summary(&mut self) {
+        let reruns = self.reruns();
+        if let Some(files) = &mut self.files {
+            files.flow.done = self.tally.done;
+            files.flow.failed = self.tally.failed;
+            files.flow.skipped = self.tally.skipped;
+            files.flow.reruns = reruns;
+        }
+    }
+}

@@ -1,0 +1,372 @@
+//! Hashes of files and folders. A file that looks as it did when it was last hashed is not read.
+
+use std::fs::{self, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
+
+use regatta_record::flow::ContentHash;
+use regatta_swift::Digest;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::paths::{PathId, RealPath};
+use crate::files;
+
+/// What looking at a file's attributes costs, counted as bytes read.
+const LOOKUP_COST: u64 = 2 << 10;
+/// A folder that takes longer than this to walk is not walked again for every task.
+const SLOW_WALK: Duration = Duration::from_millis(20);
+/// Such a walk is reused for this many times its own length, and for [`LONGEST_REUSE`] at most.
+const REUSE_FACTOR: u32 = 20;
+const LONGEST_REUSE: Duration = Duration::from_secs(60);
+/// Where time stamps count whole seconds, a file may change again within the second in which it was
+/// hashed. One up to this size is then hashed again next time.
+const CHEAP_TO_HASH: u64 = 16 << 20;
+
+/// A hash of a file's attributes, which changes whenever the file is written or replaced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct FileVersion(pub(crate) u64);
+
+impl FileVersion {
+    pub(crate) fn of(file: &Metadata) -> Self {
+        let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
+        let start = Digest::default().number(file.len()).number(file.ino());
+        Self(times.into_iter().map(i64::cast_unsigned).fold(start, Digest::number).short())
+    }
+}
+
+/// Stands for the name of the app that made a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Maker(pub(crate) u64);
+
+impl Maker {
+    pub(crate) fn named(app: &str) -> Self {
+        Self(Digest::default().text(app).short())
+    }
+}
+
+/// What a path held when it was last hashed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct KnownFile {
+    pub(crate) version: FileVersion,
+    pub(crate) hash: ContentHash,
+    /// The app that gave it these contents, if one did.
+    pub(crate) maker: Option<Maker>,
+}
+
+pub(crate) type KnownFiles = FxHashMap<PathId, KnownFile>;
+
+/// How a path is to be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reading {
+    /// It need only exist. Its hash is left at zero.
+    Presence,
+    /// An input of the script. Tasks' outputs that lie within a folder are no part of it.
+    Input,
+    /// An output, with all that a folder holds.
+    Output,
+    /// An output that this app has just made.
+    NewOutput(Maker),
+}
+
+/// A file or folder as it is now.
+#[derive(Clone, Debug)]
+pub(crate) struct Content {
+    pub(crate) hash: ContentHash,
+    pub(crate) metadata: Metadata,
+    /// For a folder, every file below it, sorted.
+    pub(crate) files: Option<Arc<[FolderFile]>>,
+}
+
+/// One file below a folder.
+#[derive(Clone, Debug)]
+pub(crate) struct FolderFile {
+    /// Its path within the folder.
+    pub(crate) name: PathBuf,
+    pub(crate) id: PathId,
+    pub(crate) hash: ContentHash,
+}
+
+/// The hash of a folder that holds these files.
+pub(crate) fn hash_of_folder<'a>(files: impl IntoIterator<Item = &'a FolderFile>) -> ContentHash {
+    let add = |digest: Digest, file: &FolderFile| {
+        digest.bytes(file.name.as_os_str().as_bytes()).number(file.hash.0)
+    };
+    ContentHash(files.into_iter().fold(Digest::default().text("folder"), add).short())
+}
+
+/// How many bytes a reader may still read. The engine's own thread has few, and others have no end.
+pub(crate) struct Budget(pub(crate) u64);
+
+impl Budget {
+    pub(crate) fn unlimited() -> Self {
+        Self(u64::MAX)
+    }
+
+    /// Fails with [`ErrorKind::WouldBlock`] when the budget is used up.
+    fn spend(&mut self, bytes: u64) -> io::Result<()> {
+        self.0 = self.0.checked_sub(bytes).ok_or(ErrorKind::WouldBlock)?;
+        Ok(())
+    }
+}
+
+/// The latest walk of a folder that is slow to walk.
+struct SlowWalk {
+    path: PathBuf,
+    reading: Reading,
+    content: Content,
+    reusable_until: Instant,
+    was_reused: bool,
+}
+
+#[derive(Default)]
+struct CacheState {
+    known: KnownFiles,
+    /// What has been learnt since it was last taken for the restart log.
+    unlogged: Vec<(PathId, KnownFile)>,
+    being_hashed: FxHashSet<PathId>,
+    /// This run's outputs that lie within a folder that is an input.
+    outputs_in_inputs: FxHashSet<PathId>,
+    slow_walks: FxHashMap<PathId, SlowWalk>,
+}
+
+/// Hashes files for any thread, and remembers what it found.
+pub(crate) struct ContentCache {
+    /// The real path of the folder where the flow runs.
+    folder: PathBuf,
+    state: Mutex<CacheState>,
+    hashed: Condvar,
+}
+
+impl ContentCache {
+    pub(crate) fn new(folder: PathBuf, known: KnownFiles) -> Self {
+        let state = Mutex::new(CacheState { known, ..CacheState::default() });
+        Self { folder, state, hashed: Condvar::new() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, CacheState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn known(&self, id: PathId) -> Option<KnownFile> {
+        self.state().known.get(&id).copied()
+    }
+
+    /// What the restart log does not have yet.
+    pub(crate) fn take_unlogged(&self) -> Vec<(PathId, KnownFile)> {
+        std::mem::take(&mut self.state().unlogged)
+    }
+
+    /// Keeps an output from counting as a part of the input folder that holds it.
+    pub(crate) fn leave_out_of_inputs(&self, id: PathId) {
+        self.state().outputs_in_inputs.insert(id);
+    }
+
+    /// Whether a file within an input folder is, or lies within, a task's output.
+    pub(crate) fn is_left_out(&self, path: &Path) -> bool {
+        let state = self.state();
+        path.ancestors().any(|it| state.outputs_in_inputs.contains(&PathId::new(&self.folder, it)))
+    }
+
+    /// Looks at a path. Fails with [`ErrorKind::WouldBlock`] if `budget` does not suffice.
+    pub(crate) fn read(
+        &self,
+        real: &RealPath,
+        reading: Reading,
+        budget: &mut Budget,
+    ) -> io::Result<Content> {
+        budget.spend(LOOKUP_COST)?;
+        let metadata = fs::metadata(&real.path)?;
+        if reading == Reading::Presence || real.is_device() {
+            return Ok(Content { hash: ContentHash(0), metadata, files: None });
+        }
+        if metadata.is_dir() {
+            return self.read_folder(real, metadata, reading, budget);
+        }
+        let maker = if let Reading::NewOutput(maker) = reading { Some(maker) } else { None };
+        let hash = self.read_file(real, &metadata, maker, budget)?.hash;
+        Ok(Content { hash, metadata, files: None })
+    }
+
+    /// The folders whose walks were reused, each as it was then and as it is now. Nobody has looked
+    /// for changes to them since.
+    pub(crate) fn walk_reused_folders(&self) -> Vec<(PathBuf, Content, io::Result<Content>)> {
+        let walks = std::mem::take(&mut self.state().slow_walks);
+        let walk_again = |(id, walk): (PathId, SlowWalk)| {
+            let real = RealPath { path: walk.path, id };
+            let now = self.read(&real, walk.reading, &mut Budget::unlimited());
+            (real.path, walk.content, now)
+        };
+        walks.into_iter().filter(|(_, walk)| walk.was_reused).map(walk_again).collect()
+    }
+
+    fn read_file(
+        &self,
+        real: &RealPath,
+        metadata: &Metadata,
+        maker: Option<Maker>,
+        budget: &mut Budget,
+    ) -> io::Result<KnownFile> {
+        let version = FileVersion::of(metadata);
+        if !metadata.is_file() {
+            // Reading a pipe would take its data from the app.
+            return Ok(KnownFile { version, hash: ContentHash(0), maker });
+        }
+        let mut state = self.state();
+        let before = loop {
+            let before = state.known.get(&real.id).copied();
+            if let Some(known) = before.filter(|it| it.version == version && maker.is_none()) {
+                return Ok(known);
+            }
+            budget.spend(metadata.len())?;
+            if state.being_hashed.insert(real.id) {
+                break before;
+            }
+            state = self.hashed.wait(state).unwrap_or_else(PoisonError::into_inner);
+        };
+        drop(state);
+        let hash = match ContentHash::of_file(&real.path, metadata) {
+            // A program may be runnable and not readable, and so may what an app never opens.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(ContentHash(version.0)),
+            other => other,
+        };
+        let known = hash.map(|hash| KnownFile {
+            version: if may_change_unseen(metadata) { FileVersion::default() } else { version },
+            hash,
+            maker: maker.or(before.filter(|it| it.hash == hash).and_then(|it| it.maker)),
+        });
+        let mut state = self.state();
+        state.being_hashed.remove(&real.id);
+        self.hashed.notify_all();
+        known.inspect(|known| state.learn(real.id, *known))
+    }
+
+    fn read_folder(
+        &self,
+        real: &RealPath,
+        metadata: Metadata,
+        reading: Reading,
+        budget: &mut Budget,
+    ) -> io::Result<Content> {
+        let began = Instant::now();
+        if let Some(walk) = self.state().slow_walks.get_mut(&real.id)
+            && walk.reading == reading
+            && began < walk.reusable_until
+        {
+            walk.was_reused = true;
+            return Ok(walk.content.clone());
+        }
+        let mut walk = Walk {
+            cache: self,
+            root: &real.path,
+            skips_outputs: reading == Reading::Input,
+            open_folders: vec![(metadata.dev(), metadata.ino())],
+            files: Vec::new(),
+            budget,
+        };
+        walk.visit(&real.path)?;
+        let mut files = walk.files;
+        files.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        let hash = hash_of_folder(&files);
+        let content = Content { hash, metadata, files: Some(files.into()) };
+        let mut state = self.state();
+        state.slow_walks.remove(&real.id);
+        let took = began.elapsed();
+        if let Reading::NewOutput(maker) = reading {
+            let version = FileVersion::default();
+            state.learn(real.id, KnownFile { version, hash, maker: Some(maker) });
+        } else if took > SLOW_WALK && content.files.as_deref().is_some_and(is_many) {
+            let reusable_until = Instant::now() + (REUSE_FACTOR * took).min(LONGEST_REUSE);
+            let path = real.path.clone();
+            let content = content.clone();
+            let walk = SlowWalk { path, reading, content, reusable_until, was_reused: false };
+            state.slow_walks.insert(real.id, walk);
+        }
+        Ok(content)
+    }
+}
+
+/// Whether a walk was slow for its number of files, and not just for their size or a busy machine.
+fn is_many(files: &[FolderFile]) -> bool {
+    files.len() >= 500
+}
+
+impl CacheState {
+    fn learn(&mut self, id: PathId, file: KnownFile) {
+        if self.known.insert(id, file) != Some(file) {
+            self.unlogged.push((id, file));
+        }
+    }
+}
+
+fn may_change_unseen(file: &Metadata) -> bool {
+    let is_recent = || {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        now.abs_diff(file.ctime().cast_unsigned()) <= 1
+    };
+    file.ctime_nsec() == 0 && file.len() <= CHEAP_TO_HASH && is_recent()
+}
+
+/// One pass through a folder. It follows links, as an app would.
+struct Walk<'a> {
+    cache: &'a ContentCache,
+    root: &'a Path,
+    skips_outputs: bool,
+    /// The device and inode of each folder that it is in, so that no link leads it in a circle.
+    open_folders: Vec<(u64, u64)>,
+    files: Vec<FolderFile>,
+    budget: &'a mut Budget,
+}
+
+impl Walk<'_> {
+    fn visit(&mut self, folder: &Path) -> io::Result<()> {
+        let entries = match fs::read_dir(folder) {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(()),
+            entries => entries?,
+        };
+        for entry in entries {
+            self.budget.spend(LOOKUP_COST)?;
+            let path = entry?.path();
+            let real = RealPath { id: PathId::new(&self.cache.folder, &path), path };
+            let is_skipped = files::is_by_product(&real.path)
+                || (self.skips_outputs && self.cache.state().outputs_in_inputs.contains(&real.id));
+            if !is_skipped {
+                self.add(real)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, real: RealPath) -> io::Result<()> {
+        let hash = match fs::metadata(&real.path) {
+            Ok(metadata) if metadata.is_dir() => return self.enter(&real, &metadata),
+            Ok(metadata) => match self.cache.read_file(&real, &metadata, None, self.budget)? {
+                KnownFile { maker: Some(_), .. } if self.skips_outputs => return Ok(()),
+                known => known.hash,
+            },
+            // A link that leads nowhere counts by where it points.
+            Err(_) => {
+                let Ok(target) = fs::read_link(&real.path) else { return Ok(()) };
+                ContentHash(Digest::default().bytes(target.as_os_str().as_bytes()).short())
+            }
+        };
+        let name = real.path.strip_prefix(self.root).unwrap_or(&real.path).into();
+        self.files.push(FolderFile { name, id: real.id, hash });
+        Ok(())
+    }
+
+    fn enter(&mut self, folder: &RealPath, metadata: &Metadata) -> io::Result<()> {
+        let inode = (metadata.dev(), metadata.ino());
+        let is_output = || self.cache.known(folder.id).is_some_and(|it| it.maker.is_some());
+        if self.open_folders.contains(&inode) || (self.skips_outputs && is_output()) {
+            return Ok(());
+        }
+        self.open_folders.push(inode);
+        self.visit(&folder.path)?;
+        self.open_folders.pop();
+        Ok(())
+    }
+}

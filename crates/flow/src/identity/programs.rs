@@ -1,0 +1,121 @@
+//! The files that make up what an app runs: its executables, their scripts, and those scripts'
+//! modules.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::rc::Rc;
+
+use regatta_swift::Command;
+use rustc_hash::FxHashMap;
+
+use super::paths::{PathId, RealPath, Resolver};
+use super::scripts::{has_script_extension, is_interpreter, modules_of, path_like_words};
+use crate::config::SiteConfig;
+
+/// Finds program files on this host, and remembers them for the run.
+#[derive(Default)]
+pub(crate) struct ProgramFinder {
+    /// By an executable's name and the app's own `PATH`, if it has one.
+    executables: FxHashMap<(String, Option<String>), RealPath>,
+    modules: FxHashMap<PathId, Rc<[RealPath]>>,
+}
+
+/// One of a task's inputs, which may be a script.
+pub(crate) struct InputPath<'a> {
+    /// Where the task's commands see it.
+    pub(crate) in_sandbox: &'a str,
+    pub(crate) real: &'a RealPath,
+}
+
+impl ProgramFinder {
+    /// The files that `commands` run on `site`, as far as this host can see them. Those that are
+    /// among the `inputs` are left out, but not their modules.
+    pub(crate) fn files_of(
+        &mut self,
+        commands: &[Command],
+        site: &SiteConfig,
+        inputs: &[InputPath],
+        resolver: &mut Resolver,
+    ) -> Vec<RealPath> {
+        let mut files = Vec::new();
+        let mut scripts: Vec<RealPath> = Vec::new();
+        let input_at = |word: &str| {
+            inputs.iter().find(|input| input.in_sandbox == word.trim_start_matches("./"))
+        };
+        for command in commands {
+            let app = site.app(&command.program);
+            let program = app.and_then(|app| app.executable.as_ref()).unwrap_or(&command.program);
+            let own_path = app.and_then(|app| app.environment.get("PATH"));
+            if let Some(input) = input_at(program) {
+                scripts.push(input.real.clone());
+            } else if let Some(executable) = self.executable(program, own_path, resolver) {
+                files.push(executable.clone());
+                scripts.push(executable);
+            }
+            let first_word = command.arguments.iter().find(|word| !word.starts_with('-'));
+            let interpreted = first_word.filter(|_| is_interpreter(program));
+            scripts.extend(interpreted.and_then(|it| input_at(it)).map(|it| it.real.clone()));
+            for script in named_scripts(command, interpreted) {
+                let script = resolver.resolve(script);
+                files.push(script.clone());
+                scripts.push(script);
+            }
+        }
+        let script_inputs = inputs.iter().filter(|input| has_script_extension(&input.real.path));
+        scripts.extend(script_inputs.map(|input| input.real.clone()));
+        for script in &scripts {
+            files.extend(self.modules(script, resolver).iter().cloned());
+        }
+        files
+    }
+
+    /// Drops what is known about a file that a task has just made.
+    pub(crate) fn forget(&mut self, id: PathId) {
+        self.modules.remove(&id);
+    }
+
+    fn executable(
+        &mut self,
+        program: &str,
+        own_path: Option<&String>,
+        resolver: &mut Resolver,
+    ) -> Option<RealPath> {
+        let key = (program.to_owned(), own_path.cloned());
+        if let Some(known) = self.executables.get(&key) {
+            return Some(known.clone());
+        }
+        let search_path = own_path.map(OsString::from).or_else(|| std::env::var_os("PATH"));
+        let found = regatta_host::find_program(program, search_path.as_deref(), resolver.folder())?;
+        let found = resolver.resolve(&found);
+        self.executables.insert(key, found.clone());
+        Some(found)
+    }
+
+    fn modules(&mut self, script: &RealPath, resolver: &Resolver) -> Rc<[RealPath]> {
+        let find =
+            || modules_of(&script.path).into_iter().map(|it| resolver.identify(it)).collect();
+        self.modules.entry(script.id).or_insert_with(find).clone()
+    }
+}
+
+/// The scripts and programs that a command's arguments name by an absolute path. Other files are
+/// left out, since an app may well write to them. `interpreted` is the argument that its
+/// interpreter runs.
+fn named_scripts<'a>(command: &'a Command, interpreted: Option<&String>) -> Vec<&'a Path> {
+    let mut found = Vec::new();
+    for argument in command.arguments.iter().filter(|argument| argument.contains('/')) {
+        let whole = Path::new(argument);
+        if whole.is_absolute() && interpreted == Some(argument) && whole.is_file() {
+            found.push(whole);
+            continue;
+        }
+        // The argument of `sh -c` holds a whole command line.
+        let pieces = path_like_words(argument).filter(|piece| piece.len() < argument.len());
+        for path in pieces.map(Path::new).chain([whole]).filter(|path| path.is_absolute()) {
+            if regatta_host::is_runnable(path) || (has_script_extension(path) && path.is_file()) {
+                found.push(path);
+            }
+        }
+    }
+    found
+}

@@ -1,0 +1,196 @@
+//! What a real run keeps while it goes on: its record, its restart log and its private directory.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use regatta_record::flow::{self as record, Flow, RESTART_LOG, Recorder};
+use regatta_record::{Header, Home, Writer};
+use regatta_swift::Digest;
+
+use crate::config::{Config, Provider, SiteConfig};
+use crate::files::PRIVATE;
+use crate::restart::{Author, EarlierRun, Entries, RestartLog, ResumeError, is_running};
+
+/// Why a run cannot start.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StartError {
+    #[error(transparent)]
+    Resume(#[from] ResumeError),
+    #[error("cannot make a work directory, here or in TMPDIR: {0}")]
+    NoDirectory(io::Error),
+    #[error(
+        "run {} of the same script is still running in this directory, as process {} on {}, and \
+         uses the same unmapped files",
+        .0.run, .0.pid, .0.host
+    )]
+    NamesInUse(Box<Header>),
+}
+
+/// What a real run keeps, and a dry run does not.
+pub(crate) struct RunFiles {
+    /// The run's id.
+    pub(crate) run: String,
+    /// When it began, in seconds since the Unix epoch.
+    pub(crate) started: f64,
+    /// Private to the run, and beside its outputs.
+    pub(crate) directory: PathBuf,
+    /// The run's folder in the home, if that can be written.
+    pub(crate) folder: Option<PathBuf>,
+    /// Absent if it can be written neither in the home nor in the current directory.
+    pub(crate) log: Option<RestartLog>,
+    pub(crate) recorder: Recorder,
+    /// The summary that the record holds.
+    pub(crate) flow: Flow,
+    /// The file that tells other runs which unmapped names this one uses.
+    reservation: Option<File>,
+}
+
+impl RunFiles {
+    /// Starts the record and the restart log, and makes the run's private directory. A new run gets
+    /// another seed if a live one in this directory has `author`'s.
+    pub(crate) fn open(
+        home: &Home,
+        config: &Config,
+        author: &mut Author,
+        earlier: Option<&EarlierRun>,
+    ) -> Result<Self, StartError> {
+        let writer = Writer::start(home, author.header.clone());
+        let log_writer = writer.clone();
+        regatta_node::log::send_to(move |entry| log_writer.log(entry));
+        let folder = writer.folder().ok().map(Path::to_owned);
+        let prepared = match earlier {
+            Some(earlier) => prepare_resume(author, earlier, folder.as_deref()),
+            None => prepare_new(author, folder.as_deref()),
+        };
+        let Prepared { directory, reservation, log } = prepared.inspect_err(|_| {
+            let _ = writer.clone().finish(1).and_then(|()| home.remove(writer.id()));
+        })?;
+        let site = |site: &SiteConfig| record::Site {
+            name: site.name.clone(),
+            submits_each_task: site.provider != Provider::Local
+                && site.coasters.is_none()
+                && config.clustering.is_none(),
+        };
+        let flow = Flow {
+            resumed: earlier.map(|earlier| earlier.author.header.run.clone()),
+            sites: config.sites.iter().map(site).collect(),
+            ..Flow::default()
+        };
+        Ok(Self {
+            run: author.header.run.to_string(),
+            started: author.header.started,
+            directory,
+            folder,
+            log,
+            recorder: Recorder::start(writer, &flow),
+            flow,
+            reservation,
+        })
+    }
+
+    pub(crate) fn is_log_in_home(&self) -> bool {
+        self.log.as_ref().is_some_and(|log| log.path.parent() == self.folder.as_deref())
+    }
+
+    /// What to give `-resume` to go on from this run.
+    pub(crate) fn resume_name(&self) -> Option<String> {
+        let log = self.log.as_ref()?;
+        Some(if self.is_log_in_home() { self.run.clone() } else { log.path.display().to_string() })
+    }
+
+    /// Shows other hosts that the run is alive. A failure only lets them think otherwise.
+    pub(crate) fn beat(&mut self) {
+        if let Some(log) = &mut self.log {
+            let _ = log.beat();
+        }
+        if let Some(reservation) = &self.reservation {
+            let _ = reservation.set_modified(SystemTime::now());
+        }
+    }
+}
+
+/// The files that must exist before a run's record can begin.
+struct Prepared {
+    directory: PathBuf,
+    reservation: Option<File>,
+    log: Option<RestartLog>,
+}
+
+fn prepare_new(author: &mut Author, folder: Option<&Path>) -> Result<Prepared, StartError> {
+    let directory = make_private_directory(&author.header)?;
+    let mut reservation = reserve_names(&directory, author);
+    if rival(author).is_some() {
+        let _ = fs::remove_file(reservation_in(&directory, author));
+        author.seed = Digest::default().text(author.header.run.as_str()).to_string();
+        reservation = reserve_names(&directory, author);
+    }
+    Ok(Prepared { directory, reservation, log: create_log(author, &Entries::default(), folder) })
+}
+
+/// The log comes first, so that whoever resumes this run in turn knows to clear up after it.
+fn prepare_resume(
+    author: &Author,
+    earlier: &EarlierRun,
+    folder: Option<&Path>,
+) -> Result<Prepared, StartError> {
+    let log = create_log(author, &earlier.entries, folder);
+    if let Some(log) = log.as_ref().filter(|_| earlier.was_started_here()) {
+        earlier.hand_over(log)?;
+    }
+    let left_behind = private_name(&earlier.author.header);
+    let _ = fs::remove_dir_all(Path::new(&author.header.cwd).join(left_behind));
+    let directory = make_private_directory(&author.header)?;
+    let reservation = reserve_names(&directory, author);
+    if let Some(rival) = rival(author) {
+        let _ = fs::remove_dir_all(&directory);
+        return Err(StartError::NamesInUse(Box::new(rival)));
+    }
+    Ok(Prepared { directory, reservation, log })
+}
+
+/// Starts the log in the run's `folder`, or else in the current directory.
+fn create_log(author: &Author, entries: &Entries, folder: Option<&Path>) -> Option<RestartLog> {
+    let in_home = folder.map(|folder| folder.join(RESTART_LOG));
+    let here = Path::new(&author.header.cwd).join(format!("{}.rlog", author.header.run));
+    let mut places = in_home.into_iter().chain([here]);
+    places.find_map(|path| RestartLog::create(path, author, entries).ok())
+}
+
+fn private_name(header: &Header) -> String {
+    format!("{PRIVATE}{}", header.run)
+}
+
+fn make_private_directory(header: &Header) -> Result<PathBuf, StartError> {
+    let make = |base: &Path| {
+        let path = base.join(private_name(header));
+        fs::create_dir(&path).map(|()| path)
+    };
+    let made = make(Path::new(&header.cwd)).or_else(|_| make(&std::env::temp_dir()));
+    made.map_err(StartError::NoDirectory)
+}
+
+fn reservation_in(directory: &Path, author: &Author) -> PathBuf {
+    directory.join(format!("names-{}", author.seed))
+}
+
+/// Says that this run uses the unmapped names of its seed. Each run says so before it looks for a
+/// [`rival`], so of two that start together at least one sees the other.
+fn reserve_names(directory: &Path, author: &Author) -> Option<File> {
+    let mut file = File::create(reservation_in(directory, author)).ok()?;
+    file.write_all(&serde_json::to_vec(&author.header).ok()?).ok()?;
+    Some(file)
+}
+
+/// Another live run in this directory that has the same seed.
+fn rival(author: &Author) -> Option<Header> {
+    let entries = fs::read_dir(&author.header.cwd).ok()?.flatten();
+    let mut private = entries.filter(|it| it.file_name().to_string_lossy().starts_with(PRIVATE));
+    private.find_map(|entry| {
+        let path = reservation_in(&entry.path(), author);
+        let header: Header = serde_json::from_slice(&fs::read(&path).ok()?).ok()?;
+        let is_other = header.run != author.header.run && header.cwd == author.header.cwd;
+        (is_other && is_running(&header, &path)).then_some(header)
+    })
+}

@@ -1,0 +1,64 @@
+//! What a mapped name refers to, and where it appears in a task's directory.
+
+use std::path::PathBuf;
+
+/// What a mapped name refers to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Location {
+    /// A path on this machine, relative to where the flow started unless absolute.
+    Local(PathBuf),
+    /// Anything else with a scheme.
+    Url(String),
+}
+
+impl Location {
+    /// Reads a mapped name.
+    pub fn of(name: &str) -> Self {
+        match split_url(name) {
+            Some(_) => Self::Url(name.into()),
+            None => Self::Local(local_name(name).into()),
+        }
+    }
+}
+
+/// Drops a `file:` scheme. As in Swift/K, `file://localhost/a` is relative and
+/// `file://localhost//a` is not.
+pub(crate) fn local_name(name: &str) -> &str {
+    name.strip_prefix("file://localhost/").or_else(|| name.strip_prefix("file://")).unwrap_or(name)
+}
+
+/// The scheme of a URL and the rest of it. A `file:` URL is a local name, and gives nothing.
+fn split_url(name: &str) -> Option<(&str, &str)> {
+    let is_scheme = |text: &str| {
+        !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '+')
+    };
+    name.split_once("://").filter(|(scheme, _)| *scheme != "file" && is_scheme(scheme))
+}
+
+/// Stands for `/` at the start of a path in a task's directory.
+const ROOT: &str = "__root__";
+/// Stands for `..` there.
+const PARENT: &str = "__parent__";
+
+/// Where a mapped name appears in a task's directory. The path never leads out of it.
+pub fn sandbox_path(name: &str) -> String {
+    let (top, path) = match split_url(name) {
+        Some((_, rest)) => (Some("__remote__"), rest),
+        None => (local_name(name).starts_with('/').then_some(ROOT), local_name(name)),
+    };
+    let steps = path.split('/').filter(|step| !matches!(*step, "" | "."));
+    top.into_iter()
+        .chain(steps.map(|step| if step == ".." { PARENT } else { step }))
+        .collect::<Vec<_>>()
+        .join("/")
+}
+
+/// The local name that [`sandbox_path`] turns into `path`.
+pub(crate) fn name_outside_sandbox(path: &str) -> String {
+    let steps = path.split('/').map(|step| match step {
+        ROOT => "",
+        PARENT => "..",
+        other => other,
+    });
+    steps.collect::<Vec<_>>().join("/")
+}
