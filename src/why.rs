@@ -8,6 +8,7 @@ use std::{env, fs};
 use anyhow::bail;
 use regatta_record::flow::{Condition, History, Origin, Step, dependents_of_site};
 use regatta_record::{Error, Home};
+use regatta_text::printable;
 use serde_json::json;
 
 /// The plain form stops after this many tasks, and names this many inputs of each.
@@ -53,9 +54,9 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn warn(unreadable: &[Error]) {
-    unreadable
-        .iter()
-        .for_each(|error| crate::say(&format!("warning: a record was passed over: {error}")));
+    for error in unreadable {
+        crate::say(&format!("warning: a record was passed over: {error}"));
+    }
 }
 
 /// Tries the name itself, and then what it links to.
@@ -81,11 +82,7 @@ fn history_of(home: &Home, file: &Path) -> anyhow::Result<History> {
 /// Relative to the current directory if under it, and safe for a terminal.
 fn shown(path: &str) -> String {
     let short = env::current_dir().ok().and_then(|here| Path::new(path).strip_prefix(here).ok());
-    plain(short.and_then(Path::to_str).unwrap_or(path))
-}
-
-fn plain(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
+    printable(short.and_then(Path::to_str).unwrap_or(path))
 }
 
 fn described(file: &Origin) -> String {
@@ -103,29 +100,29 @@ fn described(file: &Origin) -> String {
 fn call(step: &Step) -> String {
     let arguments: Vec<_> =
         step.made.arguments.iter().map(|(name, value)| format!("{name} = {value}")).collect();
-    plain(&format!("{}({})", step.made.procedure, arguments.join(", ")))
+    printable(&format!("{}({})", step.made.procedure, arguments.join(", ")))
 }
 
 fn tell(out: &mut impl Write, history: &History) -> io::Result<()> {
     let mut outputs = vec![Vec::new(); history.steps.len()];
-    history
-        .files
-        .iter()
-        .for_each(|file| file.step.into_iter().for_each(|step| outputs[step].push(file)));
+    for file in &history.files {
+        if let Some(step) = file.step {
+            outputs[step].push(file);
+        }
+    }
     for (at, (step, outputs)) in history.steps.iter().zip(outputs).enumerate().take(MAX_STEPS) {
         let made = &step.made;
         write!(out, "{}", if at == 0 { "" } else { "\n" })?;
-        outputs
-            .iter()
-            .take(MAX_INPUTS)
-            .try_for_each(|file| writeln!(out, "{}", described(file)))?;
-        writeln!(out, "  made by  {} at {}", call(step), plain(&made.place))?;
-        made.commands
-            .iter()
-            .try_for_each(|line| writeln!(out, "  command  {:.500}", plain(line)))?;
+        for file in outputs.iter().take(MAX_INPUTS) {
+            writeln!(out, "{}", described(file))?;
+        }
+        writeln!(out, "  made by  {} at {}", call(step), printable(&made.place))?;
+        for line in &made.commands {
+            writeln!(out, "  command  {:.500}", printable(line))?;
+        }
         let site =
             if made.site.is_empty() { String::new() } else { format!("site {}, ", made.site) };
-        writeln!(out, "  where    {}", plain(&format!("{site}host {}", made.host)))?;
+        writeln!(out, "  where    {}", printable(&format!("{site}host {}", made.host)))?;
         let started = jiff::Timestamp::from_second(made.started as i64)
             .unwrap_or_default()
             .to_zoned_datetime(jiff::tz::TimeZone::system());
@@ -191,16 +188,20 @@ fn draw(out: &mut impl Write, history: &History) -> io::Result<()> {
     for (at, file) in history.files.iter().enumerate() {
         let colour = if file.condition == Condition::Changed { ", color=red" } else { "" };
         writeln!(out, "  file{at} [shape=note, label=\"{}\"{colour}];", quoted(described(file)))?;
-        file.step.iter().try_for_each(|step| writeln!(out, "  task{step} -> file{at};"))?;
+        if let Some(step) = file.step {
+            writeln!(out, "  task{step} -> file{at};")?;
+        }
     }
     for (at, step) in history.steps.iter().enumerate() {
         writeln!(
             out,
             "  task{at} [shape=box, style=rounded, label=\"{}\\n{}\"];",
             quoted(call(step)),
-            quoted(plain(&step.made.site))
+            quoted(printable(&step.made.site))
         )?;
-        step.inputs.iter().try_for_each(|input| writeln!(out, "  file{input} -> task{at};"))?;
+        for input in &step.inputs {
+            writeln!(out, "  file{input} -> task{at};")?;
+        }
     }
     writeln!(out, "}}")
 }
@@ -211,9 +212,12 @@ fn list_site(out: &mut impl Write, home: &Home, site: &str, as_json: bool) -> an
     if as_json {
         return Ok(writeln!(out, "{}", json!({"format": 1, "site": site, "files": files}))?);
     }
-    files.retain(|file| file.condition != Condition::Missing);
+    files.retain(|file| file.condition != Condition::Missing && !file.is_unmapped);
     if files.is_empty() {
         crate::say(&format!("No file that still exists depended on the site `{site}`."));
     }
-    Ok(files.iter().try_for_each(|file| writeln!(out, "{}", shown(&file.path)))?)
+    for file in &files {
+        writeln!(out, "{}", shown(&file.path))?;
+    }
+    Ok(())
 }

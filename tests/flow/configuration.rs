@@ -96,3 +96,48 @@ fn as_many_apps_run_at_once_as_the_site_allows() {
     scratch.write("swift.conf", "site.local.maxParallelTasks: 1");
     flow(&scratch, "main.swift").ok();
 }
+
+#[test]
+fn includes_that_double_are_refused() {
+    let scratch = project("");
+    for level in 0..15 {
+        scratch
+            .write(&format!("{level}.conf"), format!("include \"{}.conf\"\n", level + 1).repeat(2));
+    }
+    scratch.write("15.conf", "");
+    flow(&scratch, "-config 0.conf main.swift").run().exits(1).says("includes at most 1000 files");
+}
+
+#[test]
+fn the_sites_and_apps_of_swift_0_95_are_read() {
+    let properties = "site=desk\nsite.desk {\n jobmanager=local\n tasksPerWorker=2\n workDir=$HOME/tasks\n}\n\
+                      app.desk.greeter=/bin/sh\nsite.far.jobManager=login.example.org:slurm\n\
+                      site.far {\n jobWalltime=01:00:00\n slurm.qos=long\n}";
+    for save in [str::to_owned, untidy] {
+        let scratch = project(GREET);
+        scratch.write("swift.properties", save(properties));
+        assert!(!flow(&scratch, "main.swift").ok().stderr.contains("warning"));
+        assert!(scratch.read("out").contains("/tasks/"));
+        flow(&scratch, "-site far -listconfig")
+            .ok()
+            .prints("site.far.execution.URL: \"login.example.org\"")
+            .prints("site.far.execution.jobManager: \"ssh:slurm\"")
+            .prints("site.far.execution.options.jobOptions.slurm.qos: \"long\"")
+            .prints("site.far.execution.options.maxJobTime: \"01:00:00\"");
+    }
+}
+
+#[test]
+fn misspelt_options_and_profile_keys_are_pointed_out() {
+    let scratch = project(r#"app f() { profile "maxWalTime" = 1; echo; } f(); f();"#);
+    scratch.write(
+        "swift.conf",
+        "site.local { execution.options.maxJbos: 1, app.ALL.options.jobQeue: a }",
+    );
+    let done = flow(&scratch, "main.swift")
+        .ok()
+        .says("`maxWallTime`?")
+        .says("`maxJobs`?")
+        .says("`jobQueue`?");
+    assert_eq!(done.stderr.matches("warning").count(), 3);
+}

@@ -7,9 +7,12 @@ mod examples;
 mod findings;
 mod manual;
 mod provenance;
+mod random_edits;
 mod remote;
+mod reruns;
 mod resume;
 mod rigs;
+mod safety;
 mod slurm;
 
 use regatta_testkit::{Run, Scratch, scratch};

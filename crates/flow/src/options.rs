@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use regatta_swift::{Diagnostic, Sources, first_literals};
 
-use crate::config::{self, GLOBAL_KEYS, IGNORED_KEYS, modern_key};
+use crate::config::keys::{GLOBAL_KEYS, IGNORED_KEYS};
+use crate::config::{self, modern_key};
 use crate::engine::Selection;
 
 /// What `-help` prints.

@@ -4,27 +4,40 @@ use std::path::Path;
 
 use regatta_swift::{Diagnostic, MAX_NESTING, SourceId, Sources, Span};
 
+use super::text::{add_file, expand, variable};
 use super::tree::{Entry, Tree, Value};
 
 /// Substitutions can double a value or an object with each line.
 const MAX_VALUE: usize = 1 << 20;
 const MAX_SETTINGS: usize = 200_000;
 const MAX_INCLUDE_DEPTH: usize = 16;
+/// Files that each include the next twice would be read millions of times within that depth.
+const MAX_INCLUDES: usize = 1000;
 
 type Parsed<T = ()> = Result<T, Box<Diagnostic>>;
 
+/// What one file has included so far, with all that those files have.
+#[derive(Default)]
+struct Included {
+    /// How many includes lead to the file that is being read.
+    depth: usize,
+    files: usize,
+    bytes: u64,
+}
+
+/// A position in one file, whose settings go to `tree`.
 struct Parser<'a> {
     sources: &'a mut Sources,
     tree: &'a mut Tree,
     source: SourceId,
     text: &'a str,
     at: usize,
-    includes: usize,
+    included: &'a mut Included,
 }
 
 /// Adds a file's settings to `tree`.
 pub(super) fn read(sources: &mut Sources, source: SourceId, tree: &mut Tree) -> Parsed {
-    read_into(sources, source, tree, &[], 0)
+    read_into(sources, source, tree, &[], &mut Included::default())
 }
 
 fn read_into(
@@ -32,10 +45,10 @@ fn read_into(
     source: SourceId,
     tree: &mut Tree,
     prefix: &[String],
-    includes: usize,
+    included: &mut Included,
 ) -> Parsed {
     let text = &sources.text(source).to_owned();
-    let mut parser = Parser { sources, tree, source, text, at: 0, includes };
+    let mut parser = Parser { sources, tree, source, text, at: 0, included };
     parser.skip(true);
     if parser.rest().starts_with('{') {
         parser.object(prefix)?
@@ -170,14 +183,14 @@ impl<'a> Parser<'a> {
         if !self.rest().starts_with('"') {
             return self.fail("expected the name of a file, in quotes");
         }
-        let name = super::legacy::expand(&self.quoted()?);
+        let name = expand(&self.quoted()?);
         self.eat(&")".repeat(wrappers));
         // Swift's own distribution file, whose settings are built in.
         if name.starts_with("${swift.home}") {
             return Ok(());
         }
         let span = self.since(start);
-        if self.includes >= MAX_INCLUDE_DEPTH {
+        if self.included.depth >= MAX_INCLUDE_DEPTH {
             return Err(Box::new(Diagnostic::at(
                 span,
                 format!(
@@ -187,9 +200,20 @@ impl<'a> Parser<'a> {
         }
         let beside = Path::new(self.sources.name(self.source)).with_file_name("").join(&name);
         let path = if beside.exists() { beside } else { name.into() };
-        let source =
-            super::load::add_file(self.sources, &path).map_err(|error| error.label(span, ""))?;
-        read_into(self.sources, source, self.tree, prefix, self.includes + 1)
+        let source = add_file(self.sources, &path).map_err(|error| error.label(span, ""))?;
+        self.included.files += 1;
+        self.included.bytes += self.sources.text(source).len() as u64;
+        if self.included.files > MAX_INCLUDES || self.included.bytes > Sources::MAX_BYTES {
+            let message = format!(
+                "a configuration includes at most {MAX_INCLUDES} files and {} MiB in all",
+                Sources::MAX_BYTES >> 20
+            );
+            return Err(Box::new(Diagnostic::at(span, message)));
+        }
+        self.included.depth += 1;
+        read_into(self.sources, source, self.tree, prefix, self.included)?;
+        self.included.depth -= 1;
+        Ok(())
     }
 
     fn value(&mut self, path: Vec<String>, span: Span, appends: bool) -> Parsed {
@@ -227,7 +251,8 @@ impl<'a> Parser<'a> {
     }
 
     fn list(&mut self) -> Parsed<Value> {
-        let (mut items, mut unresolved) = (Vec::new(), None);
+        let mut items = Vec::new();
+        let mut unresolved = None;
         loop {
             self.skip(true);
             if self.eat("]") {
@@ -245,7 +270,9 @@ impl<'a> Parser<'a> {
 
     /// Strings, bare words and substitutions, joined. A substituted object is copied to `path`.
     fn scalar(&mut self, path: &[String]) -> Parsed<Option<Value>> {
-        let (mut text, mut other, mut gap) = (None::<String>, None, "");
+        let mut text = None::<String>;
+        let mut other = None;
+        let mut gap = "";
         while !self.rest().is_empty()
             && !self.rest().starts_with(['\n', ',', '}', ']', '{', '[', '#'])
             && !self.rest().starts_with("//")
@@ -255,8 +282,8 @@ impl<'a> Parser<'a> {
             } else if self.eat("${") {
                 self.substitution(path)?
             } else {
-                let (start, rest) = (self.at, self.rest());
-                self.at += rest.chars().next().map_or(0, char::len_utf8);
+                let start = self.at;
+                self.at += self.rest().chars().next().map_or(0, char::len_utf8);
                 self.take_until(|c| c.is_whitespace() || ",{}[]#\"$".contains(c));
                 Some(Value::Text(self.text[start..self.at].into()))
             };
@@ -286,14 +313,14 @@ impl<'a> Parser<'a> {
             .collect();
         Ok(match &copies[..] {
             [(target, only)] if target == path => Some(only.value.clone()),
-            [] => super::legacy::variable(&name)
+            [] => variable(&name)
                 .map(Value::Text)
                 .or_else(|| (!is_optional).then_some(Value::Unresolved(name))),
             _ if path.is_empty() => return self.fail("a list cannot hold an object"),
             _ => {
-                copies
-                    .into_iter()
-                    .for_each(|(target, entry)| self.tree.set(target, entry.value, entry.span));
+                for (target, entry) in copies {
+                    self.tree.set(target, entry.value, entry.span);
+                }
                 None
             }
         })

@@ -1,55 +1,10 @@
-//! The configuration of Swift 0.94 and earlier: `swift.properties`, `sites.xml` and `tc.data`.
+//! The sites and programs of Swift 0.94 and earlier: `sites.xml` and `tc.data`.
 
 use regatta_swift::{Diagnostic, MAX_NESTING, SourceId, Sources, Span};
 use roxmltree::Node;
 
+use super::text::{expand, lines};
 use super::tree::{Tree, Value, path};
-
-/// Old property names and the keys that replaced them.
-const PROPERTIES: [(&str, &str); 22] = [
-    ("sites.file", "sitesFile"),
-    ("tc.file", "tcFile"),
-    ("lazy.errors", "lazyErrors"),
-    ("execution.retries", "executionRetries"),
-    ("sitedir.keep", "keepSiteDir"),
-    ("foreach.max.threads", "maxForeachThreads"),
-    ("file.gc.enabled", "fileGCEnabled"),
-    ("throttle.submit", "jobSubmitThrottle"),
-    ("throttle.host.submit", "hostJobSubmitThrottle"),
-    ("throttle.transfers", "fileTransfersThrottle"),
-    ("throttle.file.operations", "fileOperationsThrottle"),
-    ("throttle.score.job.factor", "siteScoreThrottlingFactor"),
-    ("clustering.enabled", "clusteringEnabled"),
-    ("clustering.queue.delay", "clusteringQueueDelay"),
-    ("clustering.min.time", "clusteringMinTime"),
-    ("replication.enabled", "replicationEnabled"),
-    ("replication.min.queue.time", "replicationMinQueueTime"),
-    ("replication.limit", "replicationLimit"),
-    ("use.provider.staging", "useProviderStaging"),
-    ("tcp.port.range", "TCPPortRange"),
-    ("provenance.log", "logProvenance"),
-    ("site", "sites"),
-];
-
-/// Properties of parts of Swift/K that have no counterpart.
-const IGNORED_PROPERTIES: [&str; 16] = [
-    "status.mode",
-    "wrapperlog.always.transfer",
-    "wrapper.parameter.mode",
-    "wrapper.invocation.mode",
-    "caching.algorithm",
-    "provider.staging.pin.swiftfiles",
-    "use.wrapper.staging",
-    "kickstart.enabled",
-    "kickstart.always.transfer",
-    "pgraph",
-    "pgraph.graph.options",
-    "pgraph.node.options",
-    "ip.address",
-    "tracing.enabled",
-    "ticker.date.format",
-    "ticker.prefix",
-];
 
 /// Keys of the `globus` namespace and the execution options that replaced them.
 const EXECUTION_OPTIONS: [(&str, &str); 18] = [
@@ -73,91 +28,6 @@ const EXECUTION_OPTIONS: [(&str, &str); 18] = [
     ("internalHostname", "internalHostName"),
 ];
 
-/// The `swift.conf` key for an old property; one that does nothing here becomes `tracingEnabled`,
-/// which does nothing.
-pub(crate) fn modern_key(property: &str) -> Option<&'static str> {
-    let ignored = IGNORED_PROPERTIES
-        .iter()
-        .any(|old| old.eq_ignore_ascii_case(property))
-        .then_some("tracingEnabled");
-    PROPERTIES
-        .iter()
-        .find(|(old, _)| old.eq_ignore_ascii_case(property))
-        .map(|(_, new)| *new)
-        .or(ignored)
-}
-
-/// An environment variable, as `env.NAME`, `NAME` or one of Java's `user.*` properties.
-pub(crate) fn variable(name: &str) -> Option<String> {
-    match name.strip_prefix("env.").unwrap_or(name) {
-        "user.home" => std::env::var("HOME").ok(),
-        "user.name" | "USER" => std::env::var("USER")
-            .or_else(|_| std::env::var("LOGNAME"))
-            .ok()
-            .or_else(|| Some(rustix::process::getuid().as_raw().to_string())),
-        "user.dir" => Some(std::env::current_dir().ok()?.display().to_string()),
-        name => std::env::var(name).ok(),
-    }
-}
-
-/// Fills in `${name}` and `{env.NAME}` where they are set.
-pub(super) fn expand(text: &str) -> String {
-    let (mut expanded, mut rest) = (String::new(), text);
-    while let Some((before, (name, after))) =
-        rest.split_once('{').and_then(|(before, inner)| Some((before, inner.split_once('}')?)))
-    {
-        match variable(name).filter(|_| before.ends_with('$') || name.contains('.')) {
-            Some(value) => expanded.extend([before.strip_suffix('$').unwrap_or(before), &value]),
-            None => expanded.extend([before, "{", name, "}"]),
-        }
-        rest = after;
-    }
-    expanded + rest
-}
-
-/// The lines that are neither blank nor comments.
-fn lines(text: &str, source: SourceId) -> impl Iterator<Item = (&str, Span)> {
-    let starts = text
-        .split_inclusive('\n')
-        .scan(0, |next, line| Some((line, std::mem::replace(next, *next + line.len()))));
-    let spanned = starts.map(move |(line, start)| {
-        (line.trim(), Span::new(source, start..start + line.trim_end().len()))
-    });
-    spanned.filter(|(line, _)| !line.is_empty() && !line.starts_with(['#', '!']))
-}
-
-/// Whether a file given to `-config` is in the old form.
-pub(super) fn is_properties(text: &str) -> bool {
-    lines(text, SourceId::default()).any(|(line, _)| {
-        line.split_once('=').is_some_and(|(key, _)| modern_key(key.trim()).is_some())
-    })
-}
-
-pub(super) fn read_properties(
-    sources: &Sources,
-    source: SourceId,
-    tree: &mut Tree,
-) -> Result<(), Box<Diagnostic>> {
-    for (line, span) in lines(sources.text(source), source) {
-        let Some((key, value)) = line
-            .split_once(['=', ':'])
-            .or_else(|| line.split_once(char::is_whitespace))
-            .filter(|_| !line.ends_with('{'))
-        else {
-            return Err(Box::new(
-                Diagnostic::at(span, "expected `name=value`")
-                    .help("sites belong in `swift.conf` or `sites.xml`"),
-            ));
-        };
-        tree.set_text(
-            &[modern_key(key.trim()).unwrap_or(key.trim())],
-            expand(value.trim().trim_matches('"')),
-            Some(span),
-        );
-    }
-    Ok(())
-}
-
 /// Applies a profile entry to one app of a site.
 fn set_app_profile(
     tree: &mut Tree,
@@ -177,7 +47,8 @@ fn set_app_profile(
     tree.set_text(&[&["site", site, "app", app], place].concat(), value, Some(span));
 }
 
-fn set_site_profile(
+/// Applies a profile entry, which is a namespace, a key and a value, to a site.
+pub(super) fn set_site_profile(
     tree: &mut Tree,
     site: &str,
     profile @ (namespace, key, value): (&str, &str, &str),
@@ -220,9 +91,9 @@ fn attribute<'a>(node: Node<'a, '_>, name: &str) -> Option<&'a str> {
 fn read_pool_element(tree: &mut Tree, site: &str, element: Node, span: Span) {
     let text = expand(element.text().unwrap_or_default().trim());
     let mut set = |steps: &[&str], value: Option<&str>| {
-        value.inspect(|value| {
-            tree.set_text(&[&["site", site], steps].concat(), expand(value), Some(span))
-        });
+        if let Some(value) = value {
+            tree.set_text(&[&["site", site], steps].concat(), expand(value), Some(span));
+        }
     };
     match element.tag_name().name().to_lowercase().as_str() {
         "execution" => {
@@ -253,7 +124,8 @@ pub(super) fn read_sites(
     tree: &mut Tree,
 ) -> Result<Vec<String>, Box<Diagnostic>> {
     let whole = sources.text(source);
-    let (text, offset) = (whole.trim_start(), whole.len() - whole.trim_start().len());
+    let text = whole.trim_start();
+    let offset = whole.len() - text.len();
     let span =
         |range: std::ops::Range<usize>| Span::new(source, range.start + offset..range.end + offset);
     // The parser recurses, so depth is checked before it starts.
@@ -289,9 +161,9 @@ pub(super) fn read_sites(
             .or(attribute(pool, "name"))
             .ok_or_else(|| Diagnostic::at(span(pool.range()), "this pool has no `handle`"))?;
         tree.set(path(&["site", name]), Value::Object, Some(span(pool.range())));
-        pool.children()
-            .filter(Node::is_element)
-            .for_each(|element| read_pool_element(tree, name, element, span(element.range())));
+        for element in pool.children().filter(Node::is_element) {
+            read_pool_element(tree, name, element, span(element.range()));
+        }
         names.push(name.to_owned());
     }
     if names.is_empty() {
@@ -337,8 +209,11 @@ pub(super) fn read_catalogue(
             executable.strip_prefix("file://").unwrap_or(executable),
             Some(span),
         );
-        sites.extend((!sites.iter().any(|known| known == site)).then(|| site.to_owned()));
-        let (profiles, mut namespace) = (words.get(5..).unwrap_or_default().join(" "), "");
+        if !sites.iter().any(|known| known == site) {
+            sites.push(site.to_owned());
+        }
+        let profiles = words.get(5..).unwrap_or_default().join(" ");
+        let mut namespace = "";
         for entry in split_unquoted(&profiles, |c| c == ';' || c == ',')
             .into_iter()
             .filter(|entry| !entry.trim().eq_ignore_ascii_case("null"))

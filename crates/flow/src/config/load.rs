@@ -1,11 +1,13 @@
 //! Which files are read, and in what order.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use regatta_swift::{Diagnostic, SourceId, Sources, decode};
+use regatta_swift::{Diagnostic, Sources, decode};
 
+use super::settings::Config;
+use super::text::add_file;
 use super::tree::{Tree, Value, path};
-use super::{Config, hocon, legacy, reader};
+use super::{hocon, legacy, properties, reader};
 
 /// What the command line says about the configuration.
 #[derive(Clone, Debug, Default)]
@@ -21,17 +23,6 @@ pub struct Request {
 /// A configuration and any warnings, or the errors.
 type Loaded = Result<(Config, Vec<Diagnostic>), Vec<Diagnostic>>;
 
-/// Reads a file that a person wrote.
-pub(crate) fn read_text(path: &Path) -> std::io::Result<String> {
-    crate::files::read_at_most(path, Sources::MAX_BYTES).map(|bytes| decode(&bytes))
-}
-
-pub(super) fn add_file(sources: &mut Sources, path: &Path) -> Result<SourceId, Box<Diagnostic>> {
-    let text = read_text(path)
-        .map_err(|cause| Diagnostic::new(format!("cannot read {}: {cause}", path.display())))?;
-    Ok(sources.add(path.display().to_string(), text))
-}
-
 /// Reads the configuration that applies in the current directory.
 pub fn load(request: &Request, sources: &mut Sources) -> Loaded {
     let mut tree = Tree::default();
@@ -42,7 +33,8 @@ pub fn load(request: &Request, sources: &mut Sources) -> Loaded {
 /// Reads one file's text and nothing else. `name` tells its form: `*.xml`, `*.properties`, `tc*`,
 /// or `swift.conf`'s.
 pub fn from_text(name: &str, text: &str, sources: &mut Sources) -> Loaded {
-    let (source, mut tree) = (sources.add(name, decode(text.as_bytes())), Tree::default());
+    let source = sources.add(name, decode(text.as_bytes()));
+    let mut tree = Tree::default();
     let select = |tree: &mut Tree, names| tree.set(path(&["sites"]), Value::List(names), None);
     let read = match name {
         _ if name.ends_with(".xml") => {
@@ -51,7 +43,7 @@ pub fn from_text(name: &str, text: &str, sources: &mut Sources) -> Loaded {
         _ if name.starts_with("tc") => {
             legacy::read_catalogue(sources, source, &mut tree).map(|names| select(&mut tree, names))
         }
-        _ if name.ends_with(".properties") => legacy::read_properties(sources, source, &mut tree),
+        _ if name.ends_with(".properties") => properties::read(sources, source, &mut tree),
         _ => hocon::read(sources, source, &mut tree),
     };
     read.map_err(|error| vec![*error])?;
@@ -61,6 +53,8 @@ pub fn from_text(name: &str, text: &str, sources: &mut Sources) -> Loaded {
 fn usual_files(request: &Request) -> Vec<PathBuf> {
     let own = |name: &str| std::env::home_dir().map(|home| home.join(".swift").join(name));
     let site = std::env::var_os("SWIFT_SITE_CONF").map(PathBuf::from);
+    // Swift 0.95 took the name of a folder.
+    let site = site.map(|path| if path.is_dir() { path.join("swift.properties") } else { path });
     let here = |name: &str| request.file.is_none().then(|| PathBuf::from(name));
     let usual = [
         site,
@@ -78,7 +72,8 @@ fn gather(
     sources: &mut Sources,
     tree: &mut Tree,
 ) -> Result<bool, Box<Diagnostic>> {
-    let (mut has_properties, mut has_conf) = (false, false);
+    let mut has_properties = false;
+    let mut has_conf = false;
     for file in request
         .search_path
         .clone()
@@ -89,24 +84,24 @@ fn gather(
         let source = add_file(sources, file)?;
         let extension = file.extension().unwrap_or_default();
         if extension == "properties"
-            || (extension != "conf" && legacy::is_properties(sources.text(source)))
+            || (extension != "conf" && properties::is_properties(sources.text(source)))
         {
             has_properties = true;
-            legacy::read_properties(sources, source, tree)?;
+            properties::read(sources, source, tree)?;
         } else {
             has_conf = true;
             hocon::read(sources, source, tree)?;
         }
     }
-    let apply_overrides = |tree: &mut Tree| {
-        request.overrides.iter().for_each(|(key, value)| tree.set_text(&[key], value, None))
-    };
-    apply_overrides(tree);
+    for (key, value) in &request.overrides {
+        tree.set_text(&[key], value, None);
+    }
     let named = |key: &str, usual: &str| match tree.get(&path(&[key])).map(|entry| &entry.value) {
         Some(Value::Text(name)) if !name.starts_with("${swift.home}") => Some(PathBuf::from(name)),
         _ => Some(PathBuf::from(usual)).filter(|path| !has_conf && path.exists()),
     };
-    let (sites_file, catalogue) = (named("sitesFile", "sites.xml"), named("tcFile", "tc.data"));
+    let sites_file = named("sitesFile", "sites.xml");
+    let catalogue = named("tcFile", "tc.data");
     let mut names = Vec::new();
     if let Some(file) = &sites_file {
         let source = add_file(sources, file)?;

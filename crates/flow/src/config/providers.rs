@@ -2,10 +2,28 @@
 
 use regatta_batch::queue::System;
 
-use super::Provider;
+use super::settings::Provider;
 
-/// A provider, or an error and advice.
-pub(super) fn provider_named(word: &str) -> Result<Provider, (String, &'static str)> {
+/// Why a word names no provider.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ProviderError {
+    #[error("there is no provider `{0}`")]
+    Unknown(String),
+    #[error("the `{name}` provider no longer exists")]
+    Retired { name: String, advice: &'static str },
+}
+
+impl ProviderError {
+    /// What to write instead.
+    pub(super) fn advice(&self) -> &'static str {
+        match self {
+            Self::Unknown(_) => "the providers are local, ssh, slurm, condor, pbs, sge and coaster",
+            Self::Retired { advice, .. } => advice,
+        }
+    }
+}
+
+pub(super) fn provider_named(word: &str) -> Result<Provider, ProviderError> {
     let advice = match word {
         "local" | "fork" => return Ok(Provider::Local),
         "slurm" => return Ok(Provider::Batch(System::Slurm)),
@@ -23,12 +41,7 @@ pub(super) fn provider_named(word: &str) -> Result<Provider, (String, &'static s
         "ec2-cloud" | "gce-cloud" => {
             "start the machines yourself, and use `jobManager: \"ssh:local\"`"
         }
-        _ => {
-            return Err((
-                format!("there is no provider `{word}`"),
-                "the providers are local, ssh, slurm, condor, pbs, sge and coaster",
-            ));
-        }
+        _ => return Err(ProviderError::Unknown(word.into())),
     };
-    Err((format!("the `{word}` provider no longer exists"), advice))
+    Err(ProviderError::Retired { name: word.into(), advice })
 }

@@ -1,10 +1,12 @@
 //! Settings by path, each with the place that set it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use regatta_swift::{Diagnostic, Span};
 
+use super::keys::canonical;
+
+/// What one setting holds.
 #[derive(Clone, Debug)]
 pub(super) enum Value {
     Text(String),
@@ -15,10 +17,11 @@ pub(super) enum Value {
     Unresolved(String),
 }
 
+/// A value, and where it was set.
 #[derive(Clone, Debug)]
 pub(super) struct Entry {
     pub(super) value: Value,
-    /// Absent for the command line.
+    /// Where it was set. A flag has no place.
     pub(super) span: Option<Span>,
 }
 
@@ -31,7 +34,8 @@ impl Entry {
     }
 }
 
-/// Keys match whatever their letter case, except where they are names that the user chose.
+/// Every setting, by the keys that lead to it. Keys match whatever their letter case, except where
+/// they are names that the user chose.
 #[derive(Default)]
 pub(super) struct Tree(BTreeMap<Vec<String>, Entry>);
 
@@ -46,7 +50,7 @@ impl Tree {
 
     /// Later settings win, and objects merge.
     pub(super) fn set(&mut self, path: Vec<String>, value: Value, span: Option<Span>) {
-        self.0.insert(super::reader::canonical(path), Entry { value, span });
+        self.0.insert(canonical(path), Entry { value, span });
     }
 
     pub(super) fn set_text(&mut self, steps: &[&str], text: impl Into<String>, span: Option<Span>) {
@@ -55,7 +59,9 @@ impl Tree {
 
     pub(super) fn remove(&mut self, path: &[String]) {
         let doomed: Vec<_> = self.under(path).map(|(rest, _)| [path, rest].concat()).collect();
-        doomed.iter().for_each(|path| drop(self.0.remove(path)));
+        for path in &doomed {
+            self.0.remove(path);
+        }
     }
 
     pub(super) fn get(&self, path: &[String]) -> Option<&Entry> {
@@ -77,6 +83,7 @@ impl Tree {
         self.under(prefix).filter_map(|(rest, _)| rest.first().cloned()).collect()
     }
 
+    /// Every setting as `key: value`.
     pub(super) fn listing(&self) -> Vec<String> {
         let line = |(path, entry): (&Vec<String>, &Entry)| match &entry.value {
             Value::Text(text) => Some(format!("{}: {text:?}", path.join("."))),
@@ -85,20 +92,4 @@ impl Tree {
         };
         self.0.iter().filter_map(line).collect()
     }
-}
-
-/// Reads a walltime as Swift writes it: minutes, `hh:mm` or `hh:mm:ss`.
-pub fn parse_time(text: &str) -> Option<Duration> {
-    let parts: Vec<u64> = text
-        .trim()
-        .split(':')
-        .map(|part| part.parse::<u32>().ok().map(u64::from))
-        .collect::<Option<_>>()?;
-    let seconds = match parts[..] {
-        [minutes] => minutes * 60,
-        [hours, minutes] => hours * 3600 + minutes * 60,
-        [hours, minutes, seconds] => hours * 3600 + minutes * 60 + seconds,
-        _ => return None,
-    };
-    (seconds > 0).then(|| Duration::from_secs(seconds))
 }

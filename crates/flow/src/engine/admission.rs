@@ -11,6 +11,7 @@ use super::active_task::{ActiveTask, AdmittedTask, FileKind, Purpose, TaskFile};
 use super::claims::OutputStage;
 use super::error::TaskError;
 use super::state::{Engine, Step};
+use crate::config::keys::{APP_OPTIONS, profile_key};
 use crate::identity::fingerprint::{commands_of, task_key};
 use crate::identity::paths::RealPath;
 use crate::restart::Search;
@@ -56,7 +57,8 @@ impl Engine<'_> {
         TaskFile { in_sandbox: sandbox_path(&name), real: self.resolver.resolve(&path), name, kind }
     }
 
-    fn check_task(&mut self, task: Box<Task>) -> Result<Rc<AdmittedTask>, TaskError> {
+    fn check_task(&mut self, mut task: Box<Task>) -> Result<Rc<AdmittedTask>, TaskError> {
+        self.check_profile_keys(&mut task);
         let sites = self.sites_for(&task)?;
         let inputs =
             task.inputs.iter().map(|it| self.locate(it.name(), it.is_temporary())).collect();
@@ -69,6 +71,20 @@ impl Engine<'_> {
         self.check_streams(&admitted)?;
         self.claim_outputs(&admitted, &admitted.outputs)?;
         Ok(Rc::new(admitted))
+    }
+
+    /// Gives the keys of a task's `profile` lines their usual spelling, and warns of unknown ones.
+    fn check_profile_keys(&mut self, task: &mut Task) {
+        for (key, _) in &mut task.profile {
+            match profile_key(key) {
+                Some(usual) => *key = usual,
+                None if self.warned.contains(key) => {}
+                None => {
+                    let message = format!("the profile key `{key}` is not known, and is ignored");
+                    self.warn(key, Diagnostic::at(task.span, message).suggest(key, APP_OPTIONS));
+                }
+            }
+        }
     }
 
     /// Makes `outputs` the task's own, unless one of them would harm an input or another output.

@@ -86,10 +86,10 @@ impl Engine<'_> {
     /// A command that is stopped along with the run's apps.
     pub(super) fn helper_command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        
+
         if let Some(files) = &self.files {
             let mark = local::mark_of_run(&files.run);
-command.env(mark.name, mark.value);
+            command.env(mark.name, mark.value);
         }
         command
     }
@@ -114,7 +114,7 @@ command.env(mark.name, mark.value);
             self.helpers.general.clear();
             self.helpers.downloads.clear();
             let mark = local::mark_of_run(&files.run);
-trees::kill(Search::WholeHost, |process| mark.is_on(process));
+            trees::kill(Search::WholeHost, |process| mark.is_on(process));
         }
     }
 }

@@ -288,7 +288,9 @@ impl Engine<'_> {
         };
         let mut seen = FxHashSet::default();
         let inputs = active.input_contents().filter(|(file, _)| seen.insert(file.real.id));
+        let unmapped = outputs.iter().filter(|(file, _)| file.kind == FileKind::Temporary);
         files.recorder.made(&Made {
+            unmapped: unmapped.map(|(file, _)| file.real.path.display().to_string()).collect(),
             procedure: task.procedure.to_string(),
             place: self.sources.place(task.span),
             arguments: task

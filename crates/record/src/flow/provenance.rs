@@ -158,6 +158,9 @@ pub struct Dependent {
     pub procedure: String,
     /// Whether its own task ran there.
     pub direct: bool,
+    /// Whether the script gave it no name.
+    #[serde(skip)]
+    pub is_unmapped: bool,
     /// How it compares now with what was made.
     pub condition: Condition,
 }
@@ -182,23 +185,23 @@ pub fn dependents_of_site(home: &Home, site: &str) -> Result<(Vec<Dependent>, Ve
                 if depends {
                     watched.extend([Key::input(&output.path), Key::output(&output.path)]);
                     tainted.extend(output.versions());
-                    latest.insert(
-                        output.path.clone(),
-                        (output.clone(), flow.run.clone(), made.procedure.clone(), direct),
-                    );
+                    let dependent = Dependent {
+                        path: output.path.clone(),
+                        run: flow.run.clone(),
+                        procedure: made.procedure.clone(),
+                        direct,
+                        is_unmapped: made.unmapped.contains(&output.path),
+                        condition: Condition::Unchanged,
+                    };
+                    latest.insert(output.path.clone(), (output.clone(), dependent));
                 }
             }
         });
         unreadable.extend(visited.err());
     }
-    let dependent = |(stamp, run, procedure, direct): (Stamp, _, _, _)| Dependent {
-        condition: stamp.condition(),
-        path: stamp.path,
-        run,
-        procedure,
-        direct,
-    };
-    Ok((latest.into_values().map(dependent).collect(), unreadable))
+    let as_it_is_now =
+        |(stamp, dependent): (Stamp, _)| Dependent { condition: stamp.condition(), ..dependent };
+    Ok((latest.into_values().map(as_it_is_now).collect(), unreadable))
 }
 
 /// The flows that pruning must keep: those that can be resumed, and those that the history of a
@@ -216,7 +219,8 @@ pub fn runs_to_keep(home: &Home) -> Result<BTreeSet<RunId>, Error> {
             let mut matters = false;
             for output in &made.outputs {
                 let is_latest = seen.insert(Key::output(&output.path));
-                matters |= is_latest && fs::exists(&output.path).unwrap_or(true);
+                let is_result = is_latest && !made.unmapped.contains(&output.path);
+                matters |= is_result && fs::exists(&output.path).unwrap_or(true);
                 for version in output.versions() {
                     matters |= wanted.remove(&version);
                 }

@@ -149,6 +149,9 @@ pub struct Made {
     pub inputs: Vec<Stamp>,
     /// The files that it made.
     pub outputs: Vec<Stamp>,
+    /// The paths of those that are unmapped. They are kept only for reruns, and are no results.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unmapped: Vec<String>,
 }
 
 /// One try at one task: a row of `flow_attempt`. Times are seconds since the run began.
