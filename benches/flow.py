@@ -31,6 +31,7 @@ from harness import (
 TASKS = 10_000
 # The peers take several times as long for each task.
 PEER_TASKS = 2_000
+RESUMED_TASKS = 100_000
 JOBS = 12
 CORES = len(os.sched_getaffinity(0))
 
@@ -46,6 +47,11 @@ app (file o) second(file i) { cp @i @o; }
 file a[] <simple_mapper; location="a">;
 file b[] <simple_mapper; location="b">;
 foreach i in [1:toInt(arg("n"))] { a[i] = first(i); b[i] = second(a[i]); }
+"""
+
+TABLE = """type row { string id; string tissue; int lane; float dose; string reads; }
+row rows[] = readData("sheet.csv");
+assert(length(rows) == 1000000 && rows[999999].lane == 7);
 """
 
 PARSL = """import sys, parsl
@@ -104,7 +110,7 @@ def ours(scratch: Path, count: int) -> Callable[[], float]:
 def bench_touch(scratch: Path) -> Iterator[Row]:
     line = f"seq -f out%.0f {TASKS} | xargs -n 1 -P {CORES} touch"
     mine, xargs = interleave(2, ours(scratch, TASKS), rate(scratch, TASKS, ["sh", "-c", line]))
-    yield compare(f"{TASKS:,} touch apps", mine, "xargs -P", xargs, unit="/s", at_least=0.7)
+    yield compare(f"{TASKS:,} touch apps", mine, "xargs -P", xargs, unit="/s", at_least=0.8)
 
 
 def bench_peers(scratch: Path) -> Iterator[Row]:
@@ -114,6 +120,35 @@ def bench_peers(scratch: Path) -> Iterator[Row]:
     mine, *theirs = interleave(2, ours(scratch, PEER_TASKS), *contenders)
     for name, peer in zip(peers, theirs, strict=True):
         yield compare(f"{PEER_TASKS:,} touch apps", mine, name, peer, unit="/s")
+
+
+def bench_resume(scratch: Path) -> Iterator[Row]:
+    """A graph that is wholly done: make compares times, and regatta what each task is."""
+    (scratch / "chain.swift").write_text(CHAIN)
+    pairs = RESUMED_TASKS // 2
+    run([REGATTA, "flow", "chain.swift", f"-n={pairs}"], scratch)
+    rules = [f"all: b/{n:04}\nb/{n:04}: a/{n:04}\n\tcp $< $@\n" for n in range(1, pairs + 1)]
+    (scratch / "Makefile").write_text("".join(rules) + "a/%:\n\ttouch $@\n")
+    resume = timed([REGATTA, "flow", "-resume", "last"], scratch)
+    mine, make = interleave(3, resume, timed(["make", "--no-builtin-rules", "--question"], scratch))
+    skipped = json.loads(run([REGATTA, "report", "--json"]))["tasks"]["skipped"]
+    if skipped != RESUMED_TASKS:
+        raise RuntimeError(f"the resume skipped {skipped} tasks of {RESUMED_TASKS}")
+    name = f"Resuming {RESUMED_TASKS:,} finished tasks"
+    yield Row(name, figure(mine), f"make {figure(make)}", target="< 5 s", met=sorted(mine)[1] < 5)
+
+
+def bench_table(scratch: Path) -> Iterator[Row]:
+    if not available("the table's memory", "/usr/bin/time"):
+        return
+    sheet = scratch / "sheet.csv"
+    rows = (f"s{n:07},liver,{n % 8},0.25,reads/s{n:07}.fq\n" for n in range(1_000_000))
+    sheet.write_text("id,tissue,lane,dose,reads\n" + "".join(rows))
+    words: Words = ["/usr/bin/time", "-f", "%M", "-o", "peak", REGATTA, "flow", "-e", TABLE]
+    (times,) = interleave(3, timed(words, scratch))
+    yield Row("readData of 1,000,000 rows", figure(times), target="< 3 s", met=sorted(times)[1] < 3)
+    factor = int((scratch / "peak").read_text()) * 1024 / sheet.stat().st_size
+    yield Row("Its peak memory", f"{factor:.1f} x the file", target="<= 8 x", met=factor <= 8)
 
 
 def bench_start(scratch: Path) -> Iterator[Row]:

@@ -86,6 +86,7 @@ fn the_page_shows_a_flow_and_keeps_its_text_as_text() {
         assert!(page.contains(part), "{part}");
     }
     assert!(!page.contains("<script>"));
+    assert!(!page.contains("Nothing to fix"));
 }
 
 #[test]

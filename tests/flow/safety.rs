@@ -21,7 +21,7 @@ fn an_output_never_replaces_an_input_however_it_is_spelt() {
         "link",
         "hard",
         "sub",
-        ".",
+        "sub/..",
         "..",
         "main.swift",
     ] {

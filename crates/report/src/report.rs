@@ -126,7 +126,13 @@ impl Report {
     pub(crate) fn findings_markup(&self) -> Markup {
         html! {
             @for finding in &self.findings { (finding) }
-            @if self.findings.is_empty() { p.healthy { "Nothing to fix in what was measured." } }
+            @if self.findings.is_empty() {
+                @if let State::Exited(1..) | State::Killed = self.header.state() {
+                    p { "The run did not succeed, and no measurement explains why." }
+                } @else {
+                    p.healthy { "Nothing to fix in what was measured." }
+                }
+            }
         }
     }
 
