@@ -32,7 +32,7 @@ lint:
 	grep -rlE --exclude-dir=target --exclude-dir=.git --exclude='*.rs' --exclude='*.md' \
 		'^#!.*\b(ba)?sh$$' . | xargs shellcheck
 
-# The counting tests of `watch`, with both hook sets, on Debian's kernel under qemu.
+# The counting tests of `watch`, with both hook sets, on Debian's 5.10 and 6.1 under qemu.
 second-kernel:
 	scripts/setup build kernel
 	tests/rigs/second-kernel

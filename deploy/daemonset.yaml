@@ -17,7 +17,7 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9747"
     spec:
-      # The mount table of a pod is read through one of its processes.
+      # Calls in flight are found among the processes that the daemon can see.
       hostPID: true
       automountServiceAccountToken: false
       tolerations:

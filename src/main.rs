@@ -7,6 +7,7 @@ mod calibrate;
 mod cluster;
 mod doctor;
 mod flow;
+mod job_report;
 mod live;
 mod manuals;
 mod observe;

@@ -27,9 +27,14 @@ pub(crate) struct Args {
     /// Write the page here instead of in the run's folder
     #[arg(short, long, value_name = "FILE.html")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    batch: crate::job_report::Args,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if args.batch.is_given() {
+        return args.batch.run(args.json, args.output.as_deref()).map(|()| ExitCode::SUCCESS);
+    }
     let home = Home::from_env();
     let report_of = |name: &str| Report::of(&home.open(&home.find(name)?)?);
     let report = report_of(&args.run)?;

@@ -4,11 +4,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use regatta_watch::{Exporter, ExporterOptions, Hooks, Monitor, Settings, socket};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
+use regatta_text::parse_duration;
+use regatta_watch::{Daemon, DaemonOptions, Hooks, HttpOptions, MountFilter, Settings};
 
 use crate::say;
 
@@ -26,6 +24,12 @@ pub(crate) struct Args {
     /// Watch only this cgroup and those below it; may be repeated
     #[arg(long, value_name = "PATH")]
     cgroup: Vec<PathBuf>,
+    /// Report only mounts at or under this path, and those of --fstype; may be repeated
+    #[arg(long, value_name = "PATH", value_parser = absolute_path)]
+    mount: Vec<PathBuf>,
+    /// Report only mounts of these types, such as lustre,nfs4, and those of --mount
+    #[arg(long, value_name = "TYPE", value_delimiter = ',')]
+    fstype: Vec<String>,
     /// Use this hook set, instead of the first that loads
     #[arg(long, value_name = "SET", value_parser = PossibleValuesParser::new(["vfs", "syscalls"])
         .map(|name| if name == "vfs" { Hooks::Vfs } else { Hooks::Syscalls }))]
@@ -40,8 +44,14 @@ pub(crate) struct Args {
     #[arg(long)]
     ceems: bool,
     /// How long a finished job stays in the metrics; keep it above the scrape interval
-    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
-    keep: u32,
+    #[arg(long, value_name = "TIME", default_value = "300", value_parser = parse_duration)]
+    keep: Duration,
+    /// Store each batch job's report here; by default in /var/lib/regatta/jobs, if that exists
+    #[arg(long, value_name = "DIR")]
+    reports: Option<PathBuf>,
+    /// The room that this node's reports may take; the oldest are removed
+    #[arg(long, value_name = "MIB", default_value_t = 1024, value_parser = clap::value_parser!(u32).range(1..))]
+    reports_mib: u32,
     /// Serve HTTPS with this PEM certificate chain
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -60,52 +70,32 @@ fn address(text: &str) -> Result<String, &'static str> {
     }
 }
 
+fn absolute_path(text: &str) -> Result<PathBuf, &'static str> {
+    if text.starts_with('/') { Ok(text.into()) } else { Err("expected a path such as /scratch") }
+}
+
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    // Each traced process holds descriptors, and so does each processor's sampler.
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    let _inside = runtime.enter();
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-
-    let tls = args.tls_cert.zip(args.tls_key);
-    let scheme = if tls.is_some() { "https" } else { "http" };
-    let exporter = Exporter::bind(&ExporterOptions {
-        listen: args.listen,
-        ceems: args.ceems,
-        tls,
-        auth_file: args.auth_file,
+    let daemon = Daemon::start(&DaemonOptions {
+        settings: Settings {
+            cgroups: args.cgroup,
+            mounts: MountFilter { points: args.mount, kinds: args.fstype },
+            hooks: args.hooks,
+            latency: !args.no_latency,
+            profile: args.profile,
+            keep: args.keep,
+        },
+        http: HttpOptions {
+            listen: args.listen,
+            ceems: args.ceems,
+            tls: args.tls_cert.zip(args.tls_key),
+            auth_file: args.auth_file,
+        },
+        reports: args.reports,
+        reports_limit: u64::from(args.reports_mib) << 20,
     })?;
-    let monitor = Monitor::of_node(&Settings {
-        cgroups: args.cgroup,
-        hooks: args.hooks,
-        latency: !args.no_latency,
-        profile: args.profile,
-        keep: Duration::from_secs(args.keep.into()),
-    })
-    .context("cannot watch")?;
-    say(&format!(
-        "using the {} hooks, which cannot see: {}",
-        monitor.hooks().name(),
-        monitor.blind_spots().join("; ")
-    ));
-
-    let path = socket::path();
-    let _socket = socket::Server::start(&path, monitor.clone()).inspect_err(|error| {
-        say(&format!(
-            "warning: {}: {error}; users' reports and `top` cannot use this daemon",
-            path.display()
-        ));
-    });
-    let address = exporter.address()?;
-    exporter.serve(monitor)?;
-    say(&format!("serving {scheme}://{address}/metrics"));
-    runtime.block_on(async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    });
+    for note in daemon.notes() {
+        say(note);
+    }
+    daemon.serve();
     Ok(ExitCode::SUCCESS)
 }

@@ -6,22 +6,23 @@ use std::process::{Command, exit};
 fn main() {
     println!("cargo:rerun-if-changed=bpf");
     println!("cargo:rerun-if-env-changed=CLANG");
-    let variable = |name| env::var(name).unwrap_or_else(|_| panic!("cargo did not set {name}"));
+    compile("fast.o", "-UPORTABLE");
+    compile("portable.o", "-DPORTABLE");
+}
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|_| panic!("cargo did not set {name}"))
+}
+
+fn compile(object: &str, portability: &str) {
     let clang = env::var("CLANG").unwrap_or_else(|_| "clang".into());
     let status = Command::new(&clang)
-        .args([
-            "-target",
-            "bpfel",
-            "-O2",
-            "-g",
-            "-Wall",
-            "-fno-stack-protector",
-            "-c",
-            "bpf/probe.bpf.c",
-        ])
+        // Without -mcpu, a newer clang chooses instructions that RHEL 8 and Linux 5.10 lack.
+        .args(["-target", "bpfel", "-mcpu=v2", "-O2", "-g", "-Wall", "-fno-stack-protector"])
+        .args([portability, "-c", "bpf/probe.bpf.c"])
         .arg(format!("-DARCH_{}", variable("CARGO_CFG_TARGET_ARCH")))
         .arg(format!("-I{}/bpf", variable("DEP_BPF_INCLUDE")))
-        .arg(format!("-o{}/probe.o", variable("OUT_DIR")))
+        .arg(format!("-o{}/{object}", variable("OUT_DIR")))
         .status();
     match status {
         Ok(status) if status.success() => return,

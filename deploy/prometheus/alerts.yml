@@ -26,6 +26,12 @@ groups:
           severity: warning
         annotations:
           summary: "One in a hundred {{ $labels.op }} calls on {{ $labels.mountpoint }} takes over a second"
+      - alert: FileSystemHung
+        expr: max by (mountpoint) (regatta_io_oldest_call_seconds) > 60
+        labels:
+          severity: critical
+        annotations:
+          summary: "A call on {{ $labels.mountpoint }} has had no answer for {{ $value | humanizeDuration }}"
       - alert: RegattaWatchLosingCounts
         expr: rate(regatta_watch_drops_total{kind=~"mount|cgroup|task"}[5m]) > 0
         for: 5m

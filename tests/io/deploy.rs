@@ -1,19 +1,15 @@
 //! The files of `deploy/`, against a real Prometheus.
 
 use std::fs;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
-use regatta_testkit::{Run, Scratch, eventually, need, root_dir, scratch};
+use regatta_testkit::{Run, eventually, need, root_dir, scratch};
 use serde_json::Value;
 
-use crate::rig::{Cgroup, FILE_CALLS, Watch, compile, free_address, get};
+use crate::rig::{Cgroup, FILE_CALLS, Prometheus, Watch, compile, deployed, now};
 
 /// The seconds that stand for every range in rules and dashboards.
 const WINDOW: u64 = 10;
-
-fn deployed(name: &str) -> String {
-    fs::read_to_string(root_dir().join("deploy").join(name)).unwrap()
-}
 
 #[test]
 fn promtool_accepts_the_rules() {
@@ -40,41 +36,6 @@ fn man_pages_and_completions_cover_the_commands() {
     let script = ". share/bash-completion/completions/regatta
         COMP_WORDS=(regatta watch --ce) COMP_CWORD=2; _regatta regatta --ce watch; echo $COMPREPLY";
     assert_eq!(scratch.command("bash").args(["-c", script]).ok().stdout, "--ceems\n");
-}
-
-struct Prometheus(String);
-
-impl Prometheus {
-    fn api(&self, target: &str) -> Option<Value> {
-        Some(serde_json::from_slice::<Value>(&get(&self.0, &format!("/api/v1/{target}"))?.1).ok()?["data"].take())
-    }
-
-    fn query(&self, expression: &str, time: f64) -> Vec<(Value, f64)> {
-        let escaped: String = expression.bytes().map(|byte| format!("%{byte:02x}")).collect();
-        let result = self.api(&format!("query?time={time}&query={escaped}")).unwrap_or_default();
-        let sample = |sample: &Value| {
-            (sample["metric"].clone(), sample["value"][1].as_str().unwrap().parse().unwrap())
-        };
-        result["result"].as_array().into_iter().flatten().map(sample).collect()
-    }
-}
-
-fn now() -> f64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64()
-}
-
-fn configure(scratch: &Scratch, target: &str) {
-    for name in ["recording.yml", "alerts.yml"] {
-        scratch.write(
-            name,
-            deployed(&format!("prometheus/{name}")).replace("[5m]", &format!("[{WINDOW}s]")),
-        );
-    }
-    let config = format!(
-        "global: {{scrape_interval: 500ms, evaluation_interval: 500ms}}\nrule_files: [recording.yml, alerts.yml]\n\
-         scrape_configs: [{{job_name: regatta, static_configs: [{{targets: ['{target}']}}]}}]"
-    );
-    scratch.write("prometheus.yml", config);
 }
 
 /// What the queries of a panel must give, in order, for two runs of `file_calls.c` with the second
@@ -106,6 +67,15 @@ fn expected(title: &str, per_run: f64) -> Vec<f64> {
         "Failures" => rates(&["failed_lookups", "read_errors", "write_errors"]),
         "Paged in for mapped files" => rates(&["paged_in_bytes"]),
         "Mean size of a call" => vec![1048576.0; 2],
+        "Metadata calls now, by job" | "Metadata calls now, by user" => {
+            rates(&["opens+stats+mkdirs+unlinks"])
+        }
+        "Bytes now, by job" => rates(&["read_bytes+write_bytes"]),
+        "Reads and writes now, by job" => rates(&["read_calls+write_calls"]),
+        "Calls in flight, by job" | "Oldest call" | "Oldest call by node" => vec![0.0],
+        "Type and source" => vec![1.0],
+        "Other metadata calls" => vec![0.0; 5],
+        "Dirtied through mapped files" => vec![0.0],
         "Nodes by hook set" => vec![1.0],
         _ => panic!("the panel `{title}` has no expected value"),
     }
@@ -129,8 +99,8 @@ fn check(
     };
     // Prometheus divides by the time between the first and last scrapes in the window. That factor
     // is checked roughly, once; given it, every value must be exact.
-    let reading = panels.iter().find(|panel| panel["title"] == "Bytes by file system").unwrap();
-    let per_run = answers(reading)[0].1 / FILE_CALLS[0].1 as f64;
+    let is_reading = |panel: &&Value| panel["title"].as_str().unwrap().starts_with("Bytes by ");
+    let per_run = answers(panels.iter().find(is_reading).unwrap())[0].1 / FILE_CALLS[0].1 as f64;
     assert!((0.7..1.4).contains(&(per_run * WINDOW as f64)), "{per_run}");
     for panel in panels {
         let (title, answers) = (panel["title"].as_str().unwrap(), answers(panel));
@@ -149,10 +119,13 @@ fn check(
         assert_eq!(answers.len(), expected.len(), "{title}: {answers:?}");
         for ((labels, value), expected) in answers.iter().zip(expected) {
             assert!(
-                (value / expected - 1.0).abs() < 1e-6,
+                (value - expected).abs() <= 1e-6 * expected,
                 "{title} {labels}: {value}, not {expected}"
             );
             assert!(!title.ends_with("partition") || labels["partition"] == "gpu");
+            if title.ends_with(", by job") {
+                assert_eq!([&labels["user"], &labels["account"]], ["root", "physics"], "{title}");
+            }
         }
     }
 }
@@ -162,20 +135,16 @@ fn every_dashboard_query_gives_the_known_value_on_a_real_prometheus() {
     need!(root, "prometheus", "promtool");
     let (scratch, root) = (scratch!(), Cgroup::v2());
     let watch = Watch::start(&scratch, &root, "--ceems");
-    configure(&scratch, &watch.address);
-    let prometheus = Prometheus(free_address());
-    let flags = [
-        "--config.file=prometheus.yml",
-        "--storage.tsdb.path=tsdb",
-        "--web.listen-address",
-        &prometheus.0,
-    ];
-    let _server = scratch.command("prometheus").args(flags).start();
+    let rules = ["recording.yml", "alerts.yml"].map(|name| {
+        (name, deployed(&format!("prometheus/{name}")).replace("[5m]", &format!("[{WINDOW}s]")))
+    });
+    let prometheus = Prometheus::start(&scratch, &watch.address, &rules);
 
     let (program, data) = (compile(&scratch, "cc", "file_calls"), scratch.path("data"));
     let job = root.child("slurm/uid_0/job_5/step_0");
-    let _step =
-        job.shell(&scratch, &[], "exec sleep 200").env("SLURM_JOB_PARTITION", "gpu").start();
+    let details = [("SLURM_JOB_PARTITION", "gpu"), ("SLURM_JOB_ACCOUNT", "physics")];
+    let mut step = job.shell(&scratch, &[], "echo ready; exec sleep 200").envs(details).start();
+    step.wait_for("ready");
     let work = || {
         watch.run(&scratch, &job, &["data"], &format!("{program} {}", data.display()));
         ["source", "copy"].into_iter().for_each(|name| fs::remove_file(data.join(name)).unwrap());
@@ -214,6 +183,7 @@ fn every_dashboard_query_gives_the_known_value_on_a_real_prometheus() {
     };
     check("grafana/cluster.json", ask, slowest);
     check("grafana/job.json", ask, slowest);
+    check("grafana/file-system.json", ask, slowest);
     for group in prometheus.api("rules").unwrap()["groups"].as_array().unwrap() {
         assert!(
             group["rules"].as_array().unwrap().iter().all(|rule| rule["health"] == "ok"),

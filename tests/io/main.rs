@@ -1,6 +1,9 @@
 //! I/O accounting from end to end: `run --report`, `--profile` and `--otlp`, `report`, `watch`, `top`.
 
 mod deploy;
+mod in_flight;
+mod job_reports;
+mod metadata;
 mod otlp;
 mod page;
 mod profile;

@@ -8,8 +8,9 @@ use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use regatta_testkit::{Run, Running, Scratch, eventually, root_dir, skip};
+use regatta_testkit::{Run, Running, Scratch, root_dir, skip};
 use serde_json::Value;
 
 pub(crate) const MIB: u64 = 1 << 20;
@@ -268,16 +269,60 @@ impl Watch {
         Metrics(samples.map(|(series, value)| (series.into(), value.parse().unwrap())).collect())
     }
 
-    /// Runs a script in a cgroup, once the daemon has read the mounts of its namespace.
+    /// Runs a script in a cgroup, once the daemon has seen that cgroup.
     pub(crate) fn run(&self, scratch: &Scratch, cgroup: &Cgroup, mounts: &[&str], script: &str) {
-        let _ = ["ready", "go"].map(|name| fs::remove_file(scratch.path(name)));
-        let script =
-            format!("test -e /; : > ready; until test -e go; do sleep 0.02; done\n{script}");
-        let job = cgroup.shell(scratch, mounts, &script).start();
-        eventually("the job starts", || scratch.path("ready").exists());
         self.scrape();
-        scratch.write("go", "");
-        job.wait().exits(0);
+        cgroup.shell(scratch, mounts, script).ok();
+    }
+}
+
+/// The text of a file in `deploy/`.
+pub(crate) fn deployed(name: &str) -> String {
+    fs::read_to_string(root_dir().join("deploy").join(name)).unwrap()
+}
+
+/// The seconds since the Unix epoch.
+pub(crate) fn now() -> f64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64()
+}
+
+/// A running Prometheus.
+pub(crate) struct Prometheus {
+    address: String,
+    _server: Running,
+}
+
+impl Prometheus {
+    /// Scrapes `target` twice a second, with these files of rules, each a name and its text.
+    pub(crate) fn start(scratch: &Scratch, target: &str, rules: &[(&str, String)]) -> Self {
+        for (name, text) in rules {
+            scratch.write(name, text);
+        }
+        let names = Vec::from_iter(rules.iter().map(|(name, _)| *name)).join(", ");
+        let config = format!(
+            "global: {{scrape_interval: 500ms, evaluation_interval: 500ms}}\nrule_files: [{names}]\n\
+             scrape_configs: [{{job_name: regatta, static_configs: [{{targets: ['{target}']}}]}}]"
+        );
+        scratch.write("prometheus.yml", config);
+        let address = free_address();
+        let mut server = scratch.command("prometheus");
+        server.args(["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb"]);
+        Self { _server: server.args(["--web.listen-address", &address]).start(), address }
+    }
+
+    pub(crate) fn api(&self, target: &str) -> Option<Value> {
+        let (_, body) = get(&self.address, &format!("/api/v1/{target}"))?;
+        Some(serde_json::from_slice::<Value>(&body).ok()?["data"].take())
+    }
+
+    /// The labels and value of each sample of an expression at a time.
+    pub(crate) fn query(&self, expression: &str, time: f64) -> Vec<(Value, f64)> {
+        let escaped: String = expression.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        let result = self.api(&format!("query?time={time}&query={escaped}")).unwrap_or_default();
+        let sample = |sample: &Value| {
+            (sample["metric"].clone(), sample["value"][1].as_str().unwrap().parse().unwrap())
+        };
+        result["result"].as_array().into_iter().flatten().map(sample).collect()
     }
 }
 

@@ -46,17 +46,15 @@ fn bytes_equal_fios(root: &Cgroup, layouts: &[(&str, &str, &str)]) {
         let mut running = shell.env("SLURM_JOB_ID", "13").start_with(std::process::Stdio::piped());
         running.wait_for("done");
         // A SLUID's job id is read from a living process.
-        watch.scrape();
+        eventually("the job is listed", || watch.scrape().jobs().len() == index + 1);
         drop(running.child.stdin.take());
         running.wait().exits(0);
         drop(cgroup);
         let metrics = watch.scrape();
         fio.check(&scratch, |point, name| metrics.io(name, job, point));
-        assert!(
-            metrics
-                .jobs()
-                .contains(&&*format!("{{job_id=\"{job}\",manager=\"{manager}\",partition=\"\"}}"))
-        );
+        assert!(metrics.jobs().contains(&&*format!(
+            "{{job_id=\"{job}\",manager=\"{manager}\",partition=\"\",user=\"root\",account=\"\"}}"
+        )));
     }
     assert_eq!(watch.scrape().jobs().len(), layouts.len());
 }
@@ -172,9 +170,10 @@ fn a_guest_is_named_by_its_uuid_and_a_sluid_by_its_step_daemon() {
         (running, cgroup)
     });
     let expected = [
-        r#"{job_id="6f1c-42",manager="libvirt",partition=""}"#,
-        r#"{job_id="881",manager="slurm",partition=""}"#,
+        r#"{job_id="6f1c-42",manager="libvirt",partition="",user="root",account=""}"#,
+        r#"{job_id="881",manager="slurm",partition="",user="root",account=""}"#,
     ];
+    eventually("both are listed", || watch.scrape().jobs().len() == 2);
     assert_eq!(watch.scrape().jobs(), expected);
     drop(started);
 }
@@ -211,7 +210,10 @@ fn jobs_of_a_real_slurm_equal_fio_and_an_mpi_program_matches_to_the_byte() {
     eventually("slurmd's cgroups are seen to go", || watch.scrape().jobs().len() == 3);
     let metrics = watch.scrape();
     fio.check(&scratch, |point, name| metrics.io(name, "1", point));
-    assert_eq!(metrics.jobs()[0], r#"{job_id="1",manager="slurm",partition="main"}"#);
+    assert_eq!(
+        metrics.jobs()[0],
+        r#"{job_id="1",manager="slurm",partition="main",user="root",account=""}"#
+    );
     for (job, api) in [("2", "posix"), ("3", "mpiio")] {
         for name in ["read_bytes", "write_bytes"] {
             assert_eq!(metrics.io(name, job, scratch.path(api)), 2 * 31 * MIB, "{name} of {api}");
@@ -238,12 +240,12 @@ fn five_thousand_short_jobs_are_all_counted_and_leave_nothing_behind() {
             .unwrap()
             << 10
     };
-    let without_mount_table = || {
+    let steady_metrics = || {
         let mut metrics = watch.scrape().0;
-        metrics.retain(|series, _| !series.contains("prefixes") && !series.contains("busy"));
+        metrics.retain(|series, _| !series.contains("busy"));
         metrics
     };
-    let (before, memory) = (without_mount_table(), resident());
+    let (before, memory) = (steady_metrics(), resident());
 
     // One shell passes through them all; the shell's own cgroup is not watched.
     let script = format!(
@@ -261,7 +263,7 @@ fn five_thousand_short_jobs_are_all_counted_and_leave_nothing_behind() {
 
     eventually("the jobs expire", || {
         std::thread::sleep(std::time::Duration::from_secs(1));
-        without_mount_table() == before
+        steady_metrics() == before
     });
     eventually("memory returns", || resident() < memory + 2 * MIB);
 }

@@ -6,7 +6,7 @@ use regatta_node::{Observer, Setup, Workload};
 use regatta_record::Writer;
 use regatta_record::io::Io;
 use regatta_record::profile::Profile;
-use regatta_watch::{Collector, Outcome, Request, Session, SpanExport, Trace};
+use regatta_watch::{Collector, ExportError, Outcome, Request, Session, SpanExport, Trace};
 use serde_json::{Value, json};
 
 /// Stacks that a record keeps of all nodes together.
@@ -33,7 +33,7 @@ impl Probe {
         }
     }
 
-    fn start_export(&self, job: &Workload<'_>) -> std::io::Result<Option<SpanExport>> {
+    fn start_export(&self, job: &Workload<'_>) -> Result<Option<SpanExport>, ExportError> {
         let name =
             job.programs.first().and_then(|program| Path::file_name(program)).unwrap_or_default();
         let trace = Trace {

@@ -1,4 +1,4 @@
-/* I/O that is not done by the time a system call returns: libaio, io_uring and page faults. */
+/* I/O that is not done by the time a system call returns: libaio and io_uring. */
 #pragma once
 #include "count.h"
 
@@ -13,20 +13,32 @@ static __always_inline struct request_key aio_key(u64 iocb)
 	return (struct request_key){ bpf_get_current_pid_tgid() >> 32, iocb };
 }
 
-__noinline int add_vectors(s64 *total, u64 vectors, s64 count)
+/* The bytes in the first TURNS of `count` vectors. */
+__noinline s64 sum_of_vectors(u64 vectors, s64 count)
 {
 	struct user_iovec vector;
+	s64 total = 0;
 
 #pragma nounroll
-	for (int i = 0; i < TURNS && i < count && total; i++) {
+	for (int i = 0; i < TURNS && i < count; i++) {
 		bpf_probe_read_user(&vector, sizeof(vector), (struct user_iovec *)vectors + i);
-		*total += vector.length;
+		total += vector.length;
 	}
-	return 0;
+	return total;
+}
+
+__noinline s64 sum_of_all_vectors(u64 vectors, s64 count)
+{
+	s64 total = 0;
+
+#pragma nounroll
+	for (int first = 0; first < AIO_VECTORS && first < count; first += TURNS)
+		total += sum_of_vectors(vectors + first * sizeof(struct user_iovec), count - first);
+	return total;
 }
 
 /* Sets the result that a request will have if it succeeds. Returns whether it is one to count. */
-__noinline int expect_aio(struct call *request, u64 address)
+SUBPROGRAM int expect_aio(struct call *request, u64 address)
 {
 	enum { PREAD, PWRITE, FSYNC, FDSYNC, PREADV = 7, PWRITEV };
 	struct user_iocb iocb;
@@ -35,13 +47,10 @@ __noinline int expect_aio(struct call *request, u64 address)
 	if (!request || !aim_at_file(request, file_at(iocb.fd)))
 		return false;
 	request->result = iocb.opcode <= PWRITE ? iocb.length : 0;
-	if (iocb.opcode == PREADV || iocb.opcode == PWRITEV) {
-#pragma nounroll
-		for (int i = 0; i < AIO_VECTORS && i < iocb.length; i += TURNS)
-			add_vectors(&request->result, iocb.buffer + i * sizeof(struct user_iovec), iocb.length - i);
-	} else if (iocb.opcode > FDSYNC) {
+	if (iocb.opcode == PREADV || iocb.opcode == PWRITEV)
+		request->result = sum_of_all_vectors(iocb.buffer, iocb.length);
+	else if (iocb.opcode > FDSYNC)
 		return false;
-	}
 	request->op = iocb.opcode == PREAD || iocb.opcode == PREADV ? READ
 		      : iocb.opcode == FSYNC || iocb.opcode == FDSYNC ? SYNC : WRITE;
 
@@ -54,25 +63,13 @@ __noinline int expect_aio(struct call *request, u64 address)
 	return true;
 }
 
-/* Older kernels take a map's value only from the stack, hence the copy. */
-__noinline int remember_aio(const struct call *request, u64 address)
-{
-	if (!request)
-		return 0;
-
-	struct request_key key = aio_key(address);
-	struct call copy = *request;
-
-	copy.mnt = copy.file = 0;
-	return bpf_map_update_elem(&requests, &key, &copy, 0);
-}
-
 /*
  * Notes a submitted request. A program may reap it from user space, unseen. It is then counted at
  * its expected size, when its iocb is used again or, by user space, when its owner ends.
  */
-__noinline int aio_submitted(struct call *request, u64 pointer)
+__noinline int aio_submitted(u64 pointer, u64 started)
 {
+	struct call request = { .started = started };
 	u64 address = 0;
 
 	bpf_probe_read_user(&address, sizeof(address), (void *)pointer);
@@ -85,16 +82,17 @@ __noinline int aio_submitted(struct call *request, u64 pointer)
 		count(unseen);
 		bpf_map_delete_elem(&requests, &key);
 	}
-	if (!request || !expect_aio(request, address))
+	if (!identify(&request, current_job(), current_thread(0)) || !expect_aio(&request, address))
 		return 0;
 
 	/* The file may be closed before the request is reaped, so its entries are named now. */
-	u16 op = request->op;
+	u16 op = request.op;
 
-	request->op = NAME_ONLY;
-	count(request);
-	request->op = op;
-	return remember_aio(request, address);
+	request.op = NAME_ONLY;
+	count(&request);
+	request.op = op;
+	request.mnt = request.file = 0;
+	return bpf_map_update_elem(&requests, &key, &request, 0);
 }
 
 __noinline int aio_reaped(u64 address)
@@ -114,24 +112,26 @@ __noinline int aio_reaped(u64 address)
 	return 0;
 }
 
-/* Goes through some of the iocb pointers of a submission, or with no `request`, of the events. */
-__noinline int aio_turns(struct call *request, u64 array, s64 first, s64 count)
+/* Goes through the first TURNS of the iocb pointers of a submission, or of the events reaped. */
+__noinline int aio_turns(u32 form, u64 array, s64 count, u64 started)
 {
 #pragma nounroll
-	for (int i = 0; i < TURNS && first + i < count; i++) {
-		if (request)
-			aio_submitted(request, array + (first + i) * sizeof(u64));
+	for (int i = 0; i < TURNS && i < count; i++) {
+		if (form == AIO_SUBMIT)
+			aio_submitted(array + i * sizeof(u64), started);
 		else
-			aio_reaped(array + (first + i) * sizeof(struct user_io_event));
+			aio_reaped(array + i * sizeof(struct user_io_event));
 	}
 	return 0;
 }
 
-static __always_inline int count_aio(struct call *request, u64 array, s64 count)
+static __always_inline int count_aio(enum form form, u64 array, s64 count, u64 started)
 {
+	u64 item_bytes = form == AIO_SUBMIT ? sizeof(u64) : sizeof(struct user_io_event);
+
 #pragma nounroll
 	for (int first = 0; first < AIO_BATCH && first < count; first += TURNS)
-		aio_turns(request, array, first, count);
+		aio_turns(form, array + first * item_bytes, count - first, started);
 	return 0;
 }
 
@@ -156,8 +156,6 @@ static __always_inline int uring_submitted(u64 request)
 	struct request_key key = { 0, request };
 	struct call call = {};
 
-	if (!bpf_core_field_exists(struct io_kiocb, cqe))
-		return 0;
 	/* The kernel reuses requests, and one that asked for no completion has left its note behind. */
 	if (!identify(&call, current_job(), current_thread(0)) || (call.op = uring_op(request)) == OPS) {
 		if (bpf_map_lookup_elem(&requests, &key))
@@ -169,71 +167,31 @@ static __always_inline int uring_submitted(u64 request)
 	return 0;
 }
 
-SEC("raw_tp/io_uring_submit_req")
+SEC("tp_btf/io_uring_submit_req")
 int uring_submit(u64 *args)
 {
-	return uring_submitted(args[0]);
+	return uring_submitted(untyped(args));
 }
 
 /* The same tracepoint, as it was named before Linux 6.4. */
-SEC("raw_tp/io_uring_submit_sqe")
+SEC("tp_btf/io_uring_submit_sqe")
 int uring_submit_sqe(u64 *args)
 {
-	return uring_submitted(args[0]);
+	return uring_submitted(untyped(args));
 }
 
-SEC("raw_tp/io_uring_complete")
+SEC("tp_btf/io_uring_complete")
 int uring_complete(u64 *args)
 {
-	struct io_kiocb *request = (void *)args[1];
-	struct request_key key = { 0, args[1] };
+	struct io_kiocb *request = (void *)untyped(args + 1);
+	struct request_key key = { 0, (u64)request };
 	struct call *call = bpf_map_lookup_elem(&requests, &key);
 
-	if (!call || !bpf_core_field_exists(struct io_kiocb, cqe))
+	if (!call)
 		return 0;
 	call->result = BPF_CORE_READ(request, cqe.res);
 	if (aim_at_file(call, (u64)BPF_CORE_READ(request, file)))
 		count(call);
 	bpf_map_delete_elem(&requests, &key);
 	return 0;
-}
-
-static __always_inline u32 folio_order(struct folio *folio)
-{
-	u64 flags = 0;
-
-	bpf_probe_read_kernel(&flags, sizeof(flags), folio);
-	if (!(flags >> bpf_core_enum_value(enum pageflags, PG_head) & 1))
-		return 0;
-	if (bpf_core_field_exists(folio->_folio_order))
-		return BPF_CORE_READ(folio, _folio_order);
-	return bpf_core_field_exists(folio->_flags_1) ? BPF_CORE_READ(folio, _flags_1) & PAGE_CACHE_ORDER : 0;
-}
-
-/* Pages that a mapping brings into the cache. Those that a read brings are counted as read. */
-SEC("raw_tp/mm_filemap_add_to_page_cache")
-int page_in(u64 *args)
-{
-	struct folio *folio = (void *)args[0];
-	struct call call = { .op = PAGE_IN };
-
-	if (!bpf_core_type_exists(struct folio) || !identify(&call, current_job(), current_thread(0)))
-		return 0;
-
-	/* A fault leaves -1 where a system call leaves its number. */
-	long number = SYSCALL_NUMBER((struct pt_regs *)bpf_task_pt_regs(current()));
-	struct inode *inode = BPF_CORE_READ(folio, mapping, host);
-
-	if (number != -1 && config.shapes[number & (SYSCALLS - 1)] < MAP)
-		return 0;
-	if ((BPF_CORE_READ(inode, i_mode) & S_IFMT) != S_IFREG)
-		return 0;
-
-	struct opened_key key = { call.job, call.account, BPF_CORE_READ(inode, i_ino), BPF_CORE_READ(inode, i_sb, s_dev) };
-	u64 *mount = bpf_map_lookup_elem(&opened, &key);
-	struct mount_key named = { call.job ?: call.account, mount ? *mount : 0 };
-
-	call.mount = bpf_map_lookup_elem(&mounts, &named) ? named.mount : BY_DEVICE | key.device;
-	call.result = (u64)config.page_bytes << folio_order(folio);
-	return count(&call);
 }

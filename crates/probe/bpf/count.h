@@ -26,9 +26,19 @@ static __always_inline bool holds_data(unsigned long magic)
 
 static __always_inline u64 file_at(int fd)
 {
-	struct fdtable *table = current()->files->fdt;
+	struct fdtable *table = CURRENT(files, fdt);
 
-	return (u32)fd < table->max_fds ? WORD_AT((u64)table->fd + (u32)fd * sizeof(u64)) : 0;
+	return (u32)fd < THROUGH(table, max_fds) ? WORD_AT((u64)THROUGH(table, fd) + (u32)fd * sizeof(u64)) : 0;
+}
+
+/* As `file_at`, for any task. */
+static __always_inline u64 file_of_task(u64 task, int fd)
+{
+	u64 table = POINTER(struct files_struct, POINTER(struct task_struct, task, files), fdt);
+
+	if ((u32)fd >= FIELD(struct fdtable, table, max_fds))
+		return 0;
+	return WORD_AT(POINTER(struct fdtable, table, fd) + (u32)fd * sizeof(u64));
 }
 
 /* Points a call at a mount. Returns whether that is one to count. */
@@ -49,7 +59,7 @@ static __always_inline bool aim_at_mount(struct call *call, u64 vfsmount)
 }
 
 /* Points a call at an open file. Pipes, sockets and terminals are not counted. */
-__noinline int aim_at_file(struct call *call, u64 file)
+SUBPROGRAM int aim_at_file(struct call *call, u64 file)
 {
 	struct inode *inode = FIELD(struct file, file, f_inode);
 	u32 type = FIELD(struct inode, inode, i_mode) & S_IFMT;
@@ -105,18 +115,49 @@ static __always_inline u64 read_op(const struct call *call)
 	return op;
 }
 
-__noinline int name_mount(struct mount_value *mount, u64 vfsmount)
+/* These two find their entry again, so that they take only numbers. */
+__noinline int name_mount(u64 owner, u64 id, u64 vfsmount)
 {
-	struct super_block *super = BPF_CORE_READ((struct vfsmount *)vfsmount, mnt_sb);
+	struct mount_key key = { owner, id };
+	struct mount_value *mount = bpf_map_lookup_elem(&mounts, &key);
 
-	if (!mount)
-		return 0;
-	mount->device = BPF_CORE_READ(super, s_dev);
-	bpf_probe_read_kernel_str(mount->type, sizeof(mount->type), BPF_CORE_READ(super, s_type, name));
-	return write_name(&mount->name, vfsmount, 0);
+	return mount ? write_mount_name(&mount->name, vfsmount) : 0;
 }
 
-__noinline int count_on_mount(const struct call *call, u64 owner, u64 elapsed)
+__noinline int name_file(u64 owner, u64 mount, u64 file, u32 uid)
+{
+	u64 inode = POINTER(struct file, file, f_inode);
+	struct file_key key = { owner, mount, FIELD(struct inode, inode, i_ino),
+				FIELD(struct inode, inode, i_generation), uid };
+	struct file_value *entry = bpf_map_lookup_elem(&files, &key);
+
+	if (!entry)
+		return 0;
+	entry->program = current_program();
+	return write_name(&entry->name, POINTER(struct file, file, f_path.mnt), file);
+}
+
+/* Counts what is not counted by file. */
+static __always_inline int count_other(struct mount_value *mount, u64 op, s64 result, u64 elapsed)
+{
+	u64 index = op - OPS;
+
+	barrier_var(index);
+	if (op == PAGE_IN)
+		ADD(mount->paged_in, result);
+	if (op == DIRTY)
+		ADD(mount->dirtied, result);
+	if (index >= OTHER_OPS)
+		return 0;
+	ADD(mount->other_calls[index], 1);
+	if (elapsed) {
+		ADD(mount->other_time, elapsed);
+		ADD(mount->latencies[OPEN][latency_bucket(elapsed)], 1);
+	}
+	return 0;
+}
+
+SUBPROGRAM int count_on_mount(const struct call *call, u64 owner, u64 elapsed)
 {
 	if (!call)
 		return 0;
@@ -128,16 +169,16 @@ __noinline int count_on_mount(const struct call *call, u64 owner, u64 elapsed)
 		dropped(DROP_MOUNT);
 		return 0;
 	}
-	if (!mount->name.ready && call->mnt)
-		name_mount(mount, call->mnt);
+	if (!mount->name.point.ready && call->mnt)
+		name_mount(owner, call->mount, call->mnt);
+	if (!mount->uid)
+		mount->uid = call->uid;
 
 	u64 op = read_op(call);
 	s64 result = call->result;
 
-	if (op == PAGE_IN)
-		ADD(mount->paged_in, result);
 	if (op >= OPS)
-		return 0;
+		return count_other(mount, op, result, elapsed);
 	ADD(mount->calls[op], 1);
 	if (elapsed) {
 		ADD(mount->time[op], elapsed);
@@ -158,9 +199,9 @@ __noinline int count_on_mount(const struct call *call, u64 owner, u64 elapsed)
 	return 0;
 }
 
-__noinline int count_on_file(const struct call *call, u64 owner, u64 elapsed)
+SUBPROGRAM int count_on_file(const struct call *call, u64 owner, u64 elapsed)
 {
-	if (!call || !call->inode)
+	if (!call || !call->inode || (call->op >= OPS && call->op != NAME_ONLY))
 		return 0;
 
 	struct file_key key = { owner, call->mount, call->inode, call->generation, call->uid };
@@ -171,8 +212,7 @@ __noinline int count_on_file(const struct call *call, u64 owner, u64 elapsed)
 			dropped(DROP_FILE);
 			return 0;
 		}
-		file->program = current_program();
-		write_name(&file->name, call->mnt, call->file);
+		name_file(owner, call->mount, call->file, call->uid);
 	}
 
 	u64 op = read_op(call);
@@ -196,9 +236,9 @@ __noinline int count_on_file(const struct call *call, u64 owner, u64 elapsed)
 	return 0;
 }
 
-__noinline int count_in_slice(const struct call *call, u64 now)
+SUBPROGRAM int count_in_slice(const struct call *call, u64 now)
 {
-	if (!call || call->op >= OPS)
+	if (!call || call->op > READLINK)
 		return 0;
 
 	struct slice_key key = { call->account, now >> SLICE_SHIFT };
@@ -217,7 +257,7 @@ __noinline int count_in_slice(const struct call *call, u64 now)
 	return 0;
 }
 
-__noinline int count(const struct call *call)
+SUBPROGRAM int count(const struct call *call)
 {
 	if (!call)
 		return 0;
@@ -256,23 +296,25 @@ static __always_inline bool begin(struct call *call, s64 result)
 	u64 job = current_job();
 	struct thread *thread = (job && config.time_jobs) || any_account_is_open() ? current_thread(0) : 0;
 
-	/* A call that will be restarted is counted when it really returns. */
-	if ((result <= -ERESTARTSYS && result >= -MAX_ERRNO) || !identify(call, job, thread))
-		return false;
 	call->result = result;
 	if (thread) {
 		call->started = thread->started;
 		thread->started = 0;
 	}
-	return true;
+	/* A call that will be restarted is counted when it really returns. */
+	return (result > -ERESTARTSYS || result < -MAX_ERRNO) && identify(call, job, thread);
 }
 
-static __always_inline int start_clock(void)
+/* Notes when a call begins, and the path that it names, which cannot be read once it is stuck. */
+static __always_inline int start_clock(u64 path)
 {
 	struct thread *thread = watched_thread(config.time_jobs);
 
-	if (thread)
-		thread->started = bpf_ktime_get_ns();
+	if (!thread)
+		return 0;
+	if (path && WATCHES_JOBS)
+		bpf_probe_read_user_str(thread->path, sizeof(thread->path), (void *)path);
+	thread->started = bpf_ktime_get_ns();
 	return 0;
 }
 

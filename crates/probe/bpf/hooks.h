@@ -8,11 +8,45 @@
 
 struct arguments { u64 at[5]; };
 
-static __always_inline int count_open(struct call *call, int folder, u64 path)
+typedef const volatile struct syscall syscall_t;
+
+/* What a system call does, by its number. The last number is no call's, and stands for all beyond. */
+static __always_inline syscall_t *syscall_numbered(u64 number, bool is_32_bit)
 {
-	if (call->result >= 0)
-		return count_opened(call, file_at(call->result));
-	return count_path(call, OPEN, folder, path, false);
+	barrier_var(number);
+	if (number >= SYSCALLS)
+		return &config.syscalls[SYSCALLS - 1];
+	return is_32_bit ? &config.syscalls_32[number] : &config.syscalls[number];
+}
+
+static __always_inline bool runs_32_bit(void)
+{
+	return CURRENT_OWN(THREAD_FLAGS) & FLAG_32_BIT;
+}
+
+static __always_inline syscall_t *current_syscall(u64 number)
+{
+	return syscall_numbered(number, runs_32_bit());
+}
+
+/* Whether an fcntl command gets or sets a lock: a classic one, one of 64-bit offsets, or an open file's. */
+static __always_inline bool is_lock_command(u32 command)
+{
+	return command - 5 <= 2 || command - 12 <= 2 || command - 36 <= 2;
+}
+
+static __always_inline struct named_path path_named(enum form form, syscall_t *syscall, const u64 *arg)
+{
+	u8 links = syscall->links, answer = syscall->answer;
+	u64 flags = links == 2 ? arg[2] : links == 3 ? arg[3] : links == 4 ? arg[4] : 0;
+
+	return (struct named_path){
+		.text = form == ON_PATH ? arg[0] : arg[1],
+		.answer = answer == STATX_ANSWER ? arg[4] : form == ON_PATH ? arg[1] : arg[2],
+		.folder = form == ON_PATH ? AT_FDCWD : arg[0],
+		.answer_kind = answer,
+		.follows_last = links != NEVER_FOLLOWS && !(flags & AT_SYMLINK_NOFOLLOW),
+	};
 }
 
 /* The time of a copy is charged once, to its writing side. */
@@ -23,107 +57,110 @@ static __always_inline int count_copy(struct call *call, int from, int to)
 	return count_file(call, READ, file_at(from));
 }
 
-static __always_inline int count_syscall(enum shape shape, const struct arguments *args, s64 result)
+static __always_inline int count_syscall(enum form form, syscall_t *syscall, const u64 *arg, s64 result)
 {
-	const u64 *arg = args->at;
+	enum op op = syscall->op;
 	struct call call = {};
 
-	if (shape == WRITE_FD && result == 1)
-		present_ticket(file_at(arg[0]));
+	if (form == FCNTL && !is_lock_command(arg[1]))
+		return 0;
+	if (form == ON_FD && op == WRITE && result == 1)
+		join_account(file_at(arg[0]));
 	if (!begin(&call, result))
 		return 0;
-	switch (shape) {
-	case READ_FD: return count_file(&call, READ, file_at(arg[0]));
-	case WRITE_FD: return count_file(&call, WRITE, file_at(arg[0]));
-	case SYNC_FD: return count_file(&call, SYNC, file_at(arg[0]));
-	case STAT_FD: return count_file(&call, STAT, file_at(arg[0]));
-	case OPEN_PATH: return count_open(&call, AT_FDCWD, arg[0]);
-	case OPEN_AT: return count_open(&call, arg[0], arg[1]);
-	case STAT_PATH: return count_path(&call, STAT, AT_FDCWD, arg[0], false);
-	case STAT_AT: return count_path(&call, STAT, arg[0], arg[1], false);
-	case MKDIR_PATH: return count_path(&call, MKDIR, AT_FDCWD, arg[0], false);
-	case MKDIR_AT: return count_path(&call, MKDIR, arg[0], arg[1], false);
-	case UNLINK_PATH: return count_path(&call, UNLINK, AT_FDCWD, arg[0], false);
-	case UNLINK_AT: return count_path(&call, UNLINK, arg[0], arg[1], false);
-	case SENDFILE: return count_copy(&call, arg[1], arg[0]);
-	case SPLICE: return count_copy(&call, arg[0], arg[2]);
-	case AIO_SUBMIT: return count_aio(&call, arg[2], result);
-	case AIO_REAP: return count_aio(0, arg[3], result);
-	default: return 0;
+	switch (form) {
+	case ON_FD:
+	case FCNTL:
+		return count_file(&call, op, file_at(arg[0]));
+	case ON_PATH:
+	case ON_PATH_AT:
+		if (op == OPEN && result >= 0)
+			return count_opened(&call, file_at(result));
+
+		struct named_path path = path_named(form, syscall, arg);
+
+		return count_path(&call, op, &path);
+	case SENDFILE:
+	case SPLICE:
+		return count_copy(&call, form == SPLICE ? arg[0] : arg[1], form == SPLICE ? arg[2] : arg[0]);
+	case AIO_SUBMIT:
+	case AIO_REAP:
+		return count_aio(form, form == AIO_SUBMIT ? arg[2] : arg[3], result, call.started);
+	default:
+		return 0;
 	}
 }
 
-static __always_inline enum shape shape_of(u64 number)
+/* Locks are not timed, since they may wait for another process; nor is reaping, which waits by design. */
+static __always_inline int time_syscall(enum form form, syscall_t *syscall, struct pt_regs *regs, bool is_32_bit)
 {
-	barrier_var(number);
-	if (number >= SYSCALLS)
-		return IGNORED;
-	return IS_32_BIT(current()) ? config.shapes_32[number] : config.shapes[number];
+	u64 path = 0;
+
+	if (form == IGNORED || form >= AIO_REAP || syscall->op == LOCK)
+		return 0;
+	if (form == ON_PATH || form == ON_PATH_AT) {
+		struct arguments arguments = { SYSCALL_ARGS(regs, DIRECTLY) };
+
+		if (is_32_bit)
+			arguments = (struct arguments){ SYSCALL_ARGS_32(regs, DIRECTLY) };
+		path = form == ON_PATH ? arguments.at[0] : arguments.at[1];
+	}
+	return start_clock(path);
 }
 
 SEC("tp_btf/sys_enter")
 int syscall_timer(u64 *args)
 {
-	enum shape shape = shape_of(args[1]);
+	bool is_32_bit = runs_32_bit();
+	syscall_t *syscall = syscall_numbered(args[1], is_32_bit);
 
-	return shape != IGNORED && shape < AIO_REAP ? start_clock() : 0;
+	return time_syscall(syscall->form, syscall, (void *)args[0], is_32_bit);
 }
 
 SEC("tp_btf/sys_exit")
 int syscall_exit(u64 *args)
 {
 	struct pt_regs *regs = (void *)args[0];
-	enum shape shape = shape_of(SYSCALL_NUMBER(regs));
+	bool is_32_bit = runs_32_bit();
+	syscall_t *syscall = syscall_numbered(SYSCALL_NUMBER(regs, DIRECTLY), is_32_bit);
+	enum form form = syscall->form;
 
-	if (shape == IGNORED || shape >= MAP)
+	if (form == IGNORED || form >= MAP)
 		return 0;
 
-	struct arguments arguments = { SYSCALL_ARGS(regs) };
+	struct arguments arguments = { SYSCALL_ARGS(regs, DIRECTLY) };
 
-	if (IS_32_BIT(current()))
-		arguments = (struct arguments){ SYSCALL_ARGS_32(regs) };
-	return count_syscall(shape, &arguments, args[1]);
+	if (is_32_bit)
+		arguments = (struct arguments){ SYSCALL_ARGS_32(regs, DIRECTLY) };
+	return count_syscall(form, syscall, arguments.at, args[1]);
 }
 
 /* The loader leaves out each program of the VFS set whose function the kernel lacks. */
-#define HOOK(name, function, body)                                   \
-	SEC("fentry/" function) int vfs_timer_##name(u64 *args)      \
-	{                                                            \
-		return start_clock();                                \
-	}                                                            \
-	SEC("fexit/" function) int vfs_##name(u64 *args)             \
-	{                                                            \
-		return body;                                         \
+#define HOOK(name, function, on_entry, on_return)               \
+	SEC("fentry/" function) int vfs_timer_##name(u64 *args) \
+	{                                                       \
+		return on_entry;                                \
+	}                                                       \
+	SEC("fexit/" function) int vfs_##name(u64 *args)        \
+	{                                                       \
+		return on_return;                               \
 	}
 
-/* Copies an argument, because the verifier lets only an untyped address be passed on. */
-static __noinline u64 untyped(const void *address)
-{
-	u64 word = 0;
-
-	bpf_probe_read_kernel(&word, sizeof(word), address);
-	return word;
-}
-
-static __always_inline int count_transfer(enum op op, u64 *args, s64 result)
+static __always_inline int count_transfer(enum op op, u64 *args)
 {
 	struct call call = {};
 	u64 file = untyped(args);
+	s64 result = args[4];
 
 	if (op == WRITE && result == 1)
-		present_ticket(file);
+		join_account(file);
 	return begin(&call, result) ? count_file(&call, op, file) : 0;
 }
 
-HOOK(read, "vfs_read", count_transfer(READ, args, args[4]))
-HOOK(write, "vfs_write", count_transfer(WRITE, args, args[4]))
-HOOK(readv, "vfs_readv", count_transfer(READ, args, args[5]))
-HOOK(writev, "vfs_writev", count_transfer(WRITE, args, args[5]))
+HOOK(read, "vfs_read", start_clock(0), count_transfer(READ, args))
+HOOK(write, "vfs_write", start_clock(0), count_transfer(WRITE, args))
 
-/*
- * The arguments are a folder's descriptor, a `struct filename` and the flags. They are read one by
- * one, since with a path on the stack Linux 6.1 has no room for a copy of them all.
- */
+/* The arguments are a folder's descriptor, a `struct filename` and the flags. */
 static __always_inline int count_vfs_open(u64 *args)
 {
 	struct call call = {};
@@ -135,47 +172,93 @@ static __always_inline int count_vfs_open(u64 *args)
 		return 0;
 	if (!failed)
 		return count_opened(&call, file);
+
 	/* The text is the first member, whatever that is called. */
-	return count_path(&call, OPEN, args[0], untyped((void *)untyped(args + 1)), true);
+	struct named_path path = { untyped((void *)untyped(args + 1)), .folder = args[0], .follows_last = true };
+
+	return count_path(&call, OPEN, &path);
 }
 
-HOOK(filp_open, "do_filp_open", count_vfs_open(args))
-HOOK(file_open, "do_file_open", count_vfs_open(args))
+HOOK(filp_open, "do_filp_open", start_clock(0), count_vfs_open(args))
+HOOK(file_open, "do_file_open", start_clock(0), count_vfs_open(args))
 
 /*
- * Below these calls, the VFS functions change their arguments between kernels, are inlined, or miss
- * failures. Their entry points do none of that.
+ * Below the other calls, the VFS functions change their arguments between kernels, are inlined, or
+ * miss failures. Their entry points do none of that. Each program is given its form, so that it
+ * holds only the code that it needs.
  */
-static __always_inline int count_wrapper(enum shape shape, u64 *args)
+static __always_inline int time_entry_point(enum form form, u64 *args)
 {
-	struct arguments arguments = { SYSCALL_ARGS((struct pt_regs *)args[0]) };
+	struct pt_regs *regs = (void *)args[0];
 
-	return count_syscall(shape, &arguments, args[1]);
+	return time_syscall(form, current_syscall(SYSCALL_NUMBER(regs, DIRECTLY)), regs, false);
 }
 
-#define ENTRY(name, shape) HOOK(sys_##name, WRAPPER(name), count_wrapper(shape, args))
+static __always_inline int count_entry_point(enum form form, u64 *args)
+{
+	struct pt_regs *regs = (void *)args[0];
+	struct arguments arguments = { SYSCALL_ARGS(regs, DIRECTLY) };
 
-ENTRY(fsync, SYNC_FD)
-ENTRY(fdatasync, SYNC_FD)
-ENTRY(newfstat, STAT_FD)
-ENTRY(newstat, STAT_PATH)
-ENTRY(newlstat, STAT_PATH)
-ENTRY(access, STAT_PATH)
-ENTRY(newfstatat, STAT_AT)
-ENTRY(statx, STAT_AT)
-ENTRY(faccessat, STAT_AT)
-ENTRY(faccessat2, STAT_AT)
-ENTRY(mkdir, MKDIR_PATH)
-ENTRY(mkdirat, MKDIR_AT)
-ENTRY(unlink, UNLINK_PATH)
-ENTRY(rmdir, UNLINK_PATH)
-ENTRY(unlinkat, UNLINK_AT)
+	return count_syscall(form, current_syscall(SYSCALL_NUMBER(regs, DIRECTLY)), arguments.at, args[1]);
+}
+
+#define ENTRY(name, form) HOOK(sys_##name, WRAPPER(name), time_entry_point(form, args), count_entry_point(form, args))
+#define UNTIMED_ENTRY(name, form)                                 \
+	SEC("fexit/" WRAPPER(name)) int vfs_sys_##name(u64 *args) \
+	{                                                         \
+		return count_entry_point(form, args);             \
+	}
+
+ENTRY(readv, ON_FD)
+ENTRY(preadv, ON_FD)
+ENTRY(preadv2, ON_FD)
+ENTRY(writev, ON_FD)
+ENTRY(pwritev, ON_FD)
+ENTRY(pwritev2, ON_FD)
+ENTRY(fsync, ON_FD)
+ENTRY(fdatasync, ON_FD)
+ENTRY(newfstat, ON_FD)
+ENTRY(getdents, ON_FD)
+ENTRY(getdents64, ON_FD)
+ENTRY(fchmod, ON_FD)
+ENTRY(fchown, ON_FD)
+ENTRY(ftruncate, ON_FD)
+ENTRY(newstat, ON_PATH)
+ENTRY(newlstat, ON_PATH)
+ENTRY(access, ON_PATH)
+ENTRY(mkdir, ON_PATH)
+ENTRY(unlink, ON_PATH)
+ENTRY(rmdir, ON_PATH)
+ENTRY(rename, ON_PATH)
+ENTRY(chmod, ON_PATH)
+ENTRY(chown, ON_PATH)
+ENTRY(lchown, ON_PATH)
+ENTRY(utime, ON_PATH)
+ENTRY(utimes, ON_PATH)
+ENTRY(truncate, ON_PATH)
+ENTRY(readlink, ON_PATH)
+ENTRY(newfstatat, ON_PATH_AT)
+ENTRY(statx, ON_PATH_AT)
+ENTRY(faccessat, ON_PATH_AT)
+ENTRY(faccessat2, ON_PATH_AT)
+ENTRY(mkdirat, ON_PATH_AT)
+ENTRY(unlinkat, ON_PATH_AT)
+ENTRY(renameat, ON_PATH_AT)
+ENTRY(renameat2, ON_PATH_AT)
+ENTRY(fchmodat, ON_PATH_AT)
+ENTRY(fchmodat2, ON_PATH_AT)
+ENTRY(fchownat, ON_PATH_AT)
+ENTRY(futimesat, ON_PATH_AT)
+ENTRY(utimensat, ON_PATH_AT)
+ENTRY(readlinkat, ON_PATH_AT)
 ENTRY(sendfile64, SENDFILE)
 ENTRY(splice, SPLICE)
 ENTRY(copy_file_range, SPLICE)
 ENTRY(io_submit, AIO_SUBMIT)
-ENTRY(io_getevents, AIO_REAP)
-ENTRY(io_pgetevents, AIO_REAP)
+UNTIMED_ENTRY(io_getevents, AIO_REAP)
+UNTIMED_ENTRY(io_pgetevents, AIO_REAP)
+UNTIMED_ENTRY(flock, ON_FD)
+UNTIMED_ENTRY(fcntl, FCNTL)
 
 /* Notes the mount that a path walk has reached, for the call that is about to return. */
 static __always_inline int note_walk(struct nameidata *walk)
@@ -189,13 +272,13 @@ static __always_inline int note_walk(struct nameidata *walk)
 }
 
 SEC("fentry/complete_walk")
-int vfs_walk_done(u64 *args)
+int walk_done(u64 *args)
 {
-	return note_walk((void *)args[0]);
+	return note_walk((void *)untyped(args));
 }
 
 SEC("fentry/terminate_walk")
-int vfs_walk_ended(u64 *args)
+int walk_ended(u64 *args)
 {
-	return note_walk((void *)args[0]);
+	return note_walk((void *)untyped(args));
 }

@@ -1,113 +1,121 @@
 /* Calls that name a path. Most leave no open file, so their mount has to be found another way. */
 #pragma once
 #include "count.h"
+#include "dcache.h"
 
-/* Asks user space for the mount points of a namespace, once. */
-static __always_inline void ask_for_mounts(u32 namespace)
+/* A path as a call names it. */
+struct named_path {
+	u64 text;
+	/* Where the call tells the file's device if it succeeds, and how; see `enum answer`. */
+	u64 answer;
+	int folder;
+	u8 answer_kind, follows_last;
+};
+
+/* Adds a path that was not found to an owner's list. */
+__noinline int note_missing(u64 owner, u64 mount, u64 text)
 {
-	u32 asked = true;
+	struct path_key path = { owner, current_program(), mount, bpf_get_current_uid_gid() };
 
-	if (!bpf_map_update_elem(&namespaces, &namespace, &asked, BPF_NOEXIST) &&
-	    !notify(NAMESPACE_SEEN, namespace, 0, 0))
-		bpf_map_delete_elem(&namespaces, &namespace);
-}
+	read_text(path.text, sizeof(path.text), text);
 
-/* Aims a call at the longest mount point that begins an absolute path. */
-static __always_inline bool aim_at_prefix(struct call *call, struct path_key *path, long length)
-{
-	u32 namespace = current()->nsproxy->mnt_ns->ns.inum;
-	u64 *mount;
-
-	if (length < 1 || length > TEXT_BYTES)
-		return false;
-	/* Mount points are stored with a final slash, so that /data does not match /database. */
-	path->text[length - 1] = '/';
-	path->bits = 8 * (sizeof(namespace) + length);
-	path->namespace = namespace;
-	mount = bpf_map_lookup_elem(&prefixes, &path->bits);
-	path->namespace = 0;
-	if (!mount) {
-		ask_for_mounts(namespace);
-		/* Until the answer comes, the mounts that user space itself sees stand in. */
-		mount = bpf_map_lookup_elem(&prefixes, &path->bits);
-	}
-	path->text[length - 1] = 0;
-	path->bits = 0;
-	if (!mount || !*mount)
-		return false;
-	call->mount = BY_PREFIX | *mount;
-	return true;
-}
-
-static __always_inline void note_missing(const struct path_key *path)
-{
-	u64 *times = bpf_map_lookup_elem(&missing, path) ?: insert(&missing, path);
+	u64 *times = bpf_map_lookup_elem(&missing, &path) ?: insert(&missing, &path);
 
 	if (times)
 		ADD(*times, 1);
 	else
 		dropped(DROP_PATH);
+	return 0;
 }
 
-/* Aims a call at the mount of a folder's descriptor, or of the working folder. */
-__noinline int aim_at_folder(struct call *call, int fd)
+/*
+ * The descriptor that a path stands for, or AT_FDCWD. An empty path is the call's own descriptor,
+ * which is how the C library does fstat; and it does lchmod by way of /proc/self/fd/N.
+ */
+__noinline int descriptor_named(u64 address, int folder, int follows_last)
 {
-	u64 vfsmount = fd == AT_FDCWD ? (u64)BPF_CORE_READ(current(), fs, pwd.mnt)
-				      : (u64)BPF_CORE_READ((struct file *)file_at(fd), f_path.mnt);
+	enum { PREFIX = sizeof("/proc/self/fd/") - 1 };
+	union { char letters[24]; u64 words[3]; } text = {};
+	int fd = 0;
 
-	return call && aim_at_mount(call, vfsmount);
+	read_text(text.letters, sizeof(text), address);
+	if (!text.letters[0])
+		return folder;
+	if (!follows_last || text.words[0] != 0x65732f636f72702f /* "/proc/se" */ ||
+	    text.words[1] << 16 != 0x2f64662f666cULL << 16 /* "lf/fd/" */)
+		return AT_FDCWD;
+#pragma unroll
+	for (int at = PREFIX; at < PREFIX + 8; at++) {
+		u8 digit = text.letters[at] - '0';
+
+		if (digit > 9)
+			return text.letters[at] || at == PREFIX ? AT_FDCWD : fd;
+		fd = 10 * fd + digit;
+	}
+	return AT_FDCWD;
 }
 
-__noinline int aim_at_walked(struct call *call, u64 vfsmount)
+/* The device that a stat gave its caller, packed as the kernel packs its own. */
+__noinline u32 device_answered(u64 answer, u32 kind)
 {
-	return call && aim_at_mount(call, vfsmount);
+	enum { STATX_DEVICE = 136 };
+	u32 words[2] = {};
+
+	bpf_probe_read_user(words, sizeof(words), (void *)answer + (kind == STATX_ANSWER ? STATX_DEVICE : 0));
+	if (kind == STATX_ANSWER)
+		return words[0] << 20 | words[1];
+	return (words[0] & 0xfff00) << 12 | (words[0] & 0xff) | (words[0] >> 12 & 0xfff00);
 }
 
 /* Aims a call at the mount of a path, and notes the path if it was not found. */
-__noinline int aim_at_path(struct call *call, int fd, u64 text, int in_kernel)
+SUBPROGRAM int aim_at_path(struct call *call, const struct named_path *path)
 {
-	struct path_key path = {};
 	struct thread *thread = current_thread(0);
-	long length = in_kernel ? bpf_probe_read_kernel_str(path.text, TEXT_BYTES, (void *)text)
-				: bpf_probe_read_user_str(path.text, TEXT_BYTES, (void *)text);
-	u64 walked = thread ? thread->walked : 0;
+	u64 reached = config.sees_walks && thread ? thread->walked : 0;
 
-	if (!call)
+	if (!call || !path)
 		return false;
 	if (thread)
 		thread->walked = 0;
-	/* An empty path means the descriptor itself: this is how the C library does fstat. */
-	if (!path.text[0] && fd != AT_FDCWD)
+
+	int fd = descriptor_named(path->text, path->folder, path->follows_last);
+
+	if (fd != AT_FDCWD)
 		return aim_at_file(call, file_at(fd));
 	if (thread && call->op == STAT)
 		thread->searched++;
-	if (!(config.vfs && walked ? aim_at_walked(call, walked)
-	      : path.text[0] == '/' ? aim_at_prefix(call, &path, length)
-				    : aim_at_folder(call, fd)))
+	if (!reached)
+		reached = mount_reached(bpf_get_current_task(), file_at(path->folder), path->text, path->follows_last);
+	if (!aim_at_mount(call, reached & ~(u64)UNSURE))
 		return false;
-	if (is_failed_lookup(call)) {
-		path.uid = call->uid;
-		if ((path.owner = call->job))
-			note_missing(&path);
-		path.program = current_program();
-		if ((path.owner = call->account))
-			note_missing(&path);
+	if (reached & UNSURE && path->answer_kind && !call->result) {
+		u32 device = device_answered(path->answer, path->answer_kind);
+
+		if (device != FIELD(struct super_block, POINTER(struct vfsmount, call->mnt, mnt_sb), s_dev))
+			call->mount = BY_DEVICE | device;
 	}
 	return true;
 }
 
-static __always_inline int count_path(struct call *call, enum op op, int fd, u64 text, bool in_kernel)
+static __always_inline int count_path(struct call *call, enum op op, const struct named_path *path)
 {
 	call->op = op;
-	return aim_at_path(call, fd, text, in_kernel) ? count(call) : 0;
+	if (!aim_at_path(call, path))
+		return 0;
+	if (is_failed_lookup(call) && call->job)
+		note_missing(call->job, call->mount, path->text);
+	if (is_failed_lookup(call) && call->account)
+		note_missing(call->account, call->mount, path->text);
+	return count(call);
 }
 
-__noinline int count_opened(struct call *call, u64 file)
+/* Aims a call at the file that it opened, and remembers that file's mount for its page faults. */
+SUBPROGRAM int aim_at_opened(struct call *call, u64 file)
 {
 	struct thread *thread = current_thread(0);
 
 	if (!call || !aim_at_file(call, file))
-		return 0;
+		return false;
 	call->op = OPEN;
 	call->created = !!(BPF_CORE_READ((struct file *)file, f_mode) & FMODE_CREATED);
 
@@ -121,5 +129,10 @@ __noinline int count_opened(struct call *call, u64 file)
 		call->searched = thread->searched;
 		thread->searched = 0;
 	}
-	return count(call);
+	return true;
+}
+
+static __always_inline int count_opened(struct call *call, u64 file)
+{
+	return aim_at_opened(call, file) ? count(call) : 0;
 }

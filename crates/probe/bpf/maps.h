@@ -2,15 +2,14 @@
  * What the probe shares with user space; src/layout.rs mirrors it.
  *
  * Counts belong to an owner: a watched cgroup, or an account. An account is a tree of processes
- * whose roots each wrote one byte to its ticket, a file that user space made for the purpose.
+ * whose roots each wrote one byte to its enrolment file, a file that user space made for the purpose.
  */
 #pragma once
 #include "kernel.h"
 
 /* An owner's top byte is its cgroup hierarchy, or this; the rest is an inode number. */
 #define ACCOUNT (0xffULL << 56)
-/* A mount id with one of these bits is an entry of `prefixes`, or a device number. */
-#define BY_PREFIX (1ULL << 63)
+/* A mount id with this bit is a device number. */
 #define BY_DEVICE (1ULL << 62)
 /* Time is cut into slices of 2^23 ns, about 8 ms. */
 #define SLICE_SHIFT 23
@@ -20,40 +19,60 @@
 #define PATH_BYTES 512
 #define TEXT_BYTES 232
 #define FRAMES 64
+#define OTHER_OPS 5
 
-enum op { READ, WRITE, OPEN, STAT, MKDIR, UNLINK, SYNC, OPS, PAGE_IN, NAME_ONLY };
+enum op {
+	/* Counted by mount and by file. */
+	READ, WRITE, OPEN, STAT, MKDIR, UNLINK, SYNC, OPS,
+	/* Counted by mount alone. */
+	READDIR = OPS, RENAME, SETATTR, LOCK, READLINK,
+	/* No calls: bytes of a mapped file, and a request to name a call's entries ahead of time. */
+	PAGE_IN, DIRTY, NAME_ONLY,
+};
 enum drop { DROP_MOUNT, DROP_FILE, DROP_PATH, DROP_TASK, DROP_CGROUP, DROP_SAMPLE, DROP_SPAN, DROPS };
 enum want { WANT_SAMPLES = 1, WANT_SPANS = 2, WANT_SETUID = 4 };
-enum event { CGROUP_MADE, CGROUP_REMOVED, NAMESPACE_SEEN, LIBRARY_MAPPED, SAMPLE, SPAN };
+enum event { CGROUP_MADE, CGROUP_REMOVED, LIBRARY_MAPPED, SAMPLE, SPAN };
 enum tree { NO_TREE = -2, UNIFIED_TREE = -1 };
 
-/* What a system call does, and where its arguments are. */
-enum shape {
-	IGNORED, READ_FD, WRITE_FD, SYNC_FD, STAT_FD,
-	OPEN_PATH, OPEN_AT, STAT_PATH, STAT_AT, MKDIR_PATH, MKDIR_AT, UNLINK_PATH, UNLINK_AT,
-	SENDFILE, SPLICE, AIO_SUBMIT, AIO_REAP, MAP, POPULATE,
+/* Where a system call's arguments name its file. */
+enum form {
+	IGNORED, ON_FD, ON_PATH, ON_PATH_AT, SENDFILE, SPLICE, AIO_SUBMIT, AIO_REAP,
+	/* As ON_FD, but only its commands on locks are counted. */
+	FCNTL,
+	/* These are not counted, but may bring pages in. */
+	MAP, POPULATE,
 };
+/* Whether a symbolic link at the end of a path is followed. From 2, the index of the flags that tell. */
+enum links { FOLLOWS, NEVER_FOLLOWS };
+/* The struct, if any, in which a call tells its file's device. */
+enum answer { NO_ANSWER, STAT_ANSWER, STATX_ANSWER };
+struct syscall { u8 form, op, links, answer; };
 
 const volatile struct {
 	/* The hierarchies to look for jobs in: a v1 controller's index, or an `enum tree`. */
 	int controllers[2];
 	u32 hierarchies[2];
-	u32 ticket_device, pid_namespace, page_bytes;
-	u8 vfs, time_jobs, sample_jobs, padding;
-	u8 shapes[SYSCALLS], shapes_32[SYSCALLS];
+	u32 enrolment_device, pid_namespace, page_bytes;
+	/* Whether hooks note where the kernel's own path walks end, and whether bpf_task_pt_regs exists. */
+	u8 sees_walks, has_task_pt_regs;
+	/* What is done for jobs beyond counting. Accounts are always timed, and their programs named. */
+	u8 time_jobs, sample_jobs, name_job_programs, padding[3];
+	struct syscall syscalls[SYSCALLS], syscalls_32[SYSCALLS];
 } config SEC(".rodata.config") = {};
 
 /* A path, written backwards to end at PATH_BYTES. The slack is for the verifier. */
 struct name { u32 ready, start; char text[PATH_BYTES + 256]; };
 
+struct mount_name { u32 device, padding; char type[16], subtype[24], source[128]; struct name point; };
+
 struct mount_key { u64 owner, mount; };
 struct mount_value {
 	u64 calls[OPS], errors[OPS], time[OPS], bytes[2], creates, failed_lookups, paged_in;
 	u64 sizes[2][SIZES], latencies[3][LATENCIES];
+	u64 dirtied, other_calls[OTHER_OPS], other_time;
 	u64 slowest; /* nanoseconds << 3 | op */
-	u32 device, padding;
-	char type[16];
-	struct name name;
+	u32 uid, padding; /* the first user but root who made a call here */
+	struct mount_name name;
 };
 
 struct file_key { u64 owner, mount, inode; u32 generation, uid; };
@@ -64,9 +83,12 @@ struct file_value {
 	struct name name;
 };
 
-/* A path that a process named. From `bits` on, it is also a key of `prefixes`. */
-struct path_key { u64 owner, program; u32 uid, bits, namespace; char text[TEXT_BYTES + 4]; };
-struct prefix_key { u32 bits, namespace; char text[TEXT_BYTES + 4]; };
+/* A path that a process named and that does not exist. */
+struct path_key { u64 owner, program, mount; u32 uid, padding; char text[TEXT_BYTES]; };
+
+/* A name in a folder, and its dentry; or none, and when that was found. */
+struct child_key { u64 folder, name; };
+struct child_value { u64 dentry, searched_at; };
 
 struct program_key { u64 owner, program; };
 struct program_value { char invoked[256]; struct name name; };
@@ -91,7 +113,23 @@ struct request_key { u64 process, address; };
 
 struct opened_key { u64 job, account, inode, device; };
 
-struct thread { u64 account, started, walked; u32 searched; };
+struct thread {
+	u64 account;
+	u64 started; /* when its present call began, if calls are timed */
+	u64 walked;  /* the mount that the kernel's last path walk reached */
+	u32 searched; /* stats since it last opened a file */
+	char path[TEXT_BYTES]; /* what its present call named, if calls are timed */
+};
+
+/* A call that has not returned. */
+struct call_in_flight {
+	u64 job, thread, started;
+	u64 sleeps; /* how often its thread has gone to sleep, which tells one wait from the next */
+	u32 uid, op;
+	struct mount_name mount;
+	struct name file; /* for a call on a descriptor */
+	char path[TEXT_BYTES]; /* for a call on a path */
+};
 
 struct notice { u32 event, pid; u64 subject, detail; char name[256]; };
 struct sample { u32 event, pid; u64 job, account; u32 in_kernel, depth; u64 frames[FRAMES]; };
@@ -125,17 +163,23 @@ TABLE(cgroups, HASH, NO_PREALLOC, 65536, u64, u32);
 TABLE(accounts, HASH, NO_PREALLOC, 4096, u64, u32);
 /* How many are open. */
 TABLE(open_accounts, ARRAY, 0, 1, u32, u32);
-/* The mount points of each mount namespace in `namespaces`; 0 for one that is not counted. */
-TABLE(prefixes, LPM_TRIE, NO_PREALLOC, 65536, struct prefix_key, u64);
-TABLE(namespaces, HASH, NO_PREALLOC, 4096, u32, u32);
+/* Spares the lookups of lookups.h most searches of a folder. */
+TABLE(children, LRU_HASH, 0, 4096, struct child_key, struct child_value);
 /* An LRU, since some requests are never seen to complete. */
 TABLE(requests, LRU_HASH, 0, 16384, struct request_key, struct call);
 /* The mount through which a file was last opened, since a page fault knows only the inode. */
 TABLE(opened, LRU_HASH, 0, 8192, struct opened_key, u64);
+#ifdef PORTABLE
+/* By the address of the task. */
+TABLE(threads, HASH, NO_PREALLOC, 32768, u64, struct thread);
+#else
 TABLE(threads, TASK_STORAGE, NO_PREALLOC, 0, int, struct thread);
+#endif
 TABLE(drops, ARRAY, 0, DROPS, u32, u64);
 /* Zeros to start an entry from: too large for the stack. */
 TABLE(blank, ARRAY, 0, 1, u32, struct mount_value);
+/* Room to describe a call in flight, which is too large for the stack as well. */
+TABLE(described, ARRAY, 0, 1, u32, struct call_in_flight);
 
 /* Two rings, so that a flood of samples and spans cannot push out a notice. */
 struct { __uint(type, RINGBUF); __uint(max_entries, 1 << 21); } notices SEC(".maps");

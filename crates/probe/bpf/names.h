@@ -1,8 +1,6 @@
 /*
  * Paths, found in the kernel when an entry is made. They are right inside containers, and for a
  * process that is gone before user space looks.
- *
- * Functions that are not static are verified once, whatever loop calls them: that keeps loading fast.
  */
 #pragma once
 #include "maps.h"
@@ -17,7 +15,7 @@ static __always_inline u64 mount_of(u64 vfsmount)
 }
 
 /* Moves one folder or mount towards the root. Returns 1 at the root, and -1 when out of room. */
-__noinline int walk_up(struct walk *walk, struct name *name)
+SUBPROGRAM int walk_up(struct walk *walk, struct name *name)
 {
 	if (!walk || !name)
 		return -1;
@@ -46,13 +44,11 @@ __noinline int walk_up(struct walk *walk, struct name *name)
 }
 
 /* Names a file, or with none the point where `vfsmount` is mounted. `ready` is 2 if it was cut. */
-__noinline int write_name(struct name *name, u64 vfsmount, u64 file)
+static __always_inline int write_name(struct name *name, u64 vfsmount, u64 file)
 {
 	struct walk walk = { .mount = mount_of(vfsmount), .start = PATH_BYTES };
 	int end = 0;
 
-	if (!name)
-		return 0;
 	walk.dentry = file ? (u64)BPF_CORE_READ((struct file *)file, f_path.dentry)
 			   : (u64)BPF_CORE_READ((struct vfsmount *)vfsmount, mnt_root);
 #pragma nounroll
@@ -64,23 +60,33 @@ __noinline int write_name(struct name *name, u64 vfsmount, u64 file)
 	return 0;
 }
 
-static __always_inline struct task_struct *current(void)
+/* Names a mount: where it is, its type, and what is mounted. */
+static __always_inline int write_mount_name(struct mount_name *name, u64 vfsmount)
 {
-	return bpf_get_current_task_btf();
+	struct super_block *super = BPF_CORE_READ((struct vfsmount *)vfsmount, mnt_sb);
+	struct mount *mount = (void *)mount_of(vfsmount);
+
+	name->device = BPF_CORE_READ(super, s_dev);
+	bpf_probe_read_kernel_str(name->type, sizeof(name->type), BPF_CORE_READ(super, s_type, name));
+	bpf_probe_read_kernel_str(name->subtype, sizeof(name->subtype), BPF_CORE_READ(super, s_subtype));
+	bpf_probe_read_kernel_str(name->source, sizeof(name->source), BPF_CORE_READ(mount, mnt_devname));
+	return write_name(&name->point, vfsmount, 0);
 }
 
 /* Tells programs apart within one owner. */
 static __always_inline u64 current_program(void)
 {
-	struct inode *inode = current()->mm->exe_file->f_inode;
+	struct file *file = CURRENT(mm, exe_file);
+	struct inode *inode = THROUGH(file, f_inode);
+	struct super_block *super = THROUGH(inode, i_sb);
 
-	return inode->i_ino ^ (u64)inode->i_sb->s_dev << 32;
+	return THROUGH(inode, i_ino) ^ (u64)THROUGH(super, s_dev) << 32;
 }
 
 /* The current process's id as user space sees it, or 0 if it is outside that pid namespace. */
 __noinline int visible_pid(void)
 {
-	struct pid *pid = BPF_CORE_READ(current(), group_leader, thread_pid);
+	struct pid *pid = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), group_leader, thread_pid);
 	struct upid *number = (void *)pid + bpf_core_field_offset(struct pid, numbers);
 	u32 deepest = BPF_CORE_READ(pid, level);
 

@@ -3,6 +3,8 @@
  * first word of their names.
  */
 #include "hooks.h"
+#include "in_flight.h"
+#include "paging.h"
 #include "stream.h"
 
 /* The kernel lets only programs under a GPL-compatible licence read its memory. */

@@ -31,6 +31,9 @@ int sample_stack(void *context)
 	return 0;
 }
 
+/* Probes on MPI functions need Linux 6.6, which has no use for the portable programs. */
+#ifndef PORTABLE
+
 /*
  * Stops a traced process that maps an MPI library, until user space has put probes in that process
  * alone. Probes on the file would also trap in every other job that uses it.
@@ -40,10 +43,10 @@ int span_library(u64 *args)
 {
 	struct pt_regs *regs = (void *)args[0];
 
-	if (shape_of(SYSCALL_NUMBER(regs)) != MAP || (s64)args[1] < 0)
+	if (current_syscall(SYSCALL_NUMBER(regs, DIRECTLY))->form != MAP || (s64)args[1] < 0)
 		return 0;
 
-	struct arguments arguments = { SYSCALL_ARGS(regs) };
+	struct arguments arguments = { SYSCALL_ARGS(regs, DIRECTLY) };
 	struct thread *thread = current_thread(0);
 	int fd = arguments.at[4];
 	u64 name = 0;
@@ -79,7 +82,7 @@ static __always_inline s64 size_of_datatype(u64 handle, bool open_mpi)
 SEC("uprobe.multi")
 int span_enter(struct pt_regs *regs)
 {
-	struct open_call *call = bpf_task_storage_get(&open_calls, current(), 0, CREATE);
+	struct open_call *call = bpf_task_storage_get(&open_calls, bpf_get_current_task_btf(), 0, CREATE);
 	union cookie cookie = { bpf_get_attach_cookie(regs) };
 	u64 given[6] = CALL_ARGS(regs), arg[8] = {};
 
@@ -104,7 +107,7 @@ int span_enter(struct pt_regs *regs)
 SEC("uretprobe.multi")
 int span_leave(struct pt_regs *regs)
 {
-	struct open_call *call = bpf_task_storage_get(&open_calls, current(), 0, 0);
+	struct open_call *call = bpf_task_storage_get(&open_calls, bpf_get_current_task_btf(), 0, 0);
 	struct thread *thread = current_thread(0);
 
 	if (!call || !thread || !call->started || regs->sp < call->stack)
@@ -132,3 +135,5 @@ int span_leave(struct pt_regs *regs)
 		dropped(DROP_SPAN);
 	return 0;
 }
+
+#endif

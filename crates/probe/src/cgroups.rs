@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use libbpf_rs::Object;
-use libbpf_rs::btf::{Btf, types};
 
-use crate::layout::UNIFIED_TREE;
-use crate::mounts::{MountLine, mounts_of};
-use crate::table::Table;
-use crate::{Error, Event, Owner};
+use crate::error::Error;
+use crate::features::Kernel;
+use crate::layout::{Owner, UNIFIED_TREE};
+use crate::mount_table::{MountLine, MountTable};
+use crate::table::{Table, Usage};
 
 /// The kernel tells of every change; walking the tree again only repairs a lost notice.
 const RESCAN: Duration = Duration::from_secs(30);
@@ -22,6 +22,7 @@ const RESCAN: Duration = Duration::from_secs(30);
 /// A cgroup at or under a watched root.
 #[derive(Clone, Debug)]
 pub struct Cgroup {
+    /// What its counts are reported under.
     pub owner: Owner,
     /// Its folder.
     pub dir: PathBuf,
@@ -35,65 +36,60 @@ pub struct Cgroup {
 ///
 /// On cgroup v1, Slurm, Kubernetes and libvirt all use the freezer; systemd does not.
 pub fn node_roots() -> Vec<PathBuf> {
-    let mounts = mounts_of("self");
-    let v1 = |name| {
-        mounts
-            .iter()
-            .find(|line| line.kind == "cgroup" && line.options.split(',').any(|o| o == name))
-    };
+    let MountTable(mounts) = MountTable::read();
+    let v1 = |name| mounts.iter().find(|line| line.kind == "cgroup" && line.has_option(name));
     let v2 = mounts.iter().find(|line| line.kind == "cgroup2");
-    [v1("freezer"), v2.or(v1("pids"))]
-        .into_iter()
-        .flatten()
-        .map(|line| line.point.clone())
-        .collect()
+    let hierarchies = [v1("freezer"), v2.or(v1("pids"))];
+    hierarchies.into_iter().flatten().map(|line| line.point.clone()).collect()
 }
 
+/// The top of a watched subtree.
 #[derive(Clone, Debug)]
 pub(crate) struct Root {
+    /// The number of its hierarchy, as in `/proc/PID/cgroup`.
     pub(crate) hierarchy: u32,
     /// A controller's index in the kernel, or [`UNIFIED_TREE`].
     pub(crate) controller: i32,
-    top: Cgroup,
+    pub(crate) top: Cgroup,
     /// Whether it is the whole of its hierarchy.
-    whole: bool,
+    is_whole: bool,
 }
 
 impl Root {
-    pub(crate) fn at(given: &Path) -> Result<Self, Error> {
-        let fail = |cause: String| Error::Cgroup { path: given.into(), cause };
-        let dir = fs::canonicalize(given).map_err(|error| fail(error.to_string()))?;
-        let mounts = mounts_of("self");
-        let over = mounts.iter().filter(|line| dir.starts_with(&line.point));
-        let mount = over.max_by_key(|line| line.point.as_os_str().len());
-        let mount = mount.filter(|line| line.kind.starts_with("cgroup") && dir.is_dir());
-        let mount = mount.ok_or_else(|| fail("not a cgroup".into()))?;
-        let (hierarchy, controller) = hierarchy_of(mount).ok_or_else(|| {
-            fail("its hierarchy has no controller; use cgroup v2 or one that has".into())
-        })?;
-        let inode = fs::metadata(&dir).map_err(|error| fail(error.to_string()))?.ino();
+    /// Checks a folder that the user gave. Without a `kernel`, only cgroup v2 passes.
+    pub(crate) fn at(given: &Path, kernel: Option<&Kernel>) -> Result<Self, Error> {
+        let unreadable = |cause| Error::UnreadableCgroup { path: given.into(), cause };
+        let dir = fs::canonicalize(given).map_err(unreadable)?;
+        let metadata = fs::metadata(&dir).map_err(unreadable)?;
+        let MountTable(mounts) = MountTable::read();
+        let mounts_above = mounts.iter().filter(|line| dir.starts_with(&line.point));
+        let mount = match mounts_above.max_by_key(|line| line.point.as_os_str().len()) {
+            Some(mount) if mount.kind.starts_with("cgroup") && metadata.is_dir() => mount,
+            _ => return Err(Error::NotACgroup(given.into())),
+        };
+        let (hierarchy, controller) = if mount.kind == "cgroup2" {
+            (0, UNIFIED_TREE)
+        } else {
+            let kernel = kernel.ok_or(Error::NoBtf)?;
+            v1_hierarchy(mount, kernel).ok_or_else(|| Error::NoController(given.into()))?
+        };
         let path = mount.root.join(dir.strip_prefix(&mount.point).unwrap_or(&dir));
-        let whole = dir == mount.point;
-        let top = Cgroup { owner: Owner::cgroup(hierarchy, inode), dir, path, depth: 0 };
-        Ok(Self { hierarchy, controller, top, whole })
+        let is_whole = dir == mount.point;
+        let top = Cgroup { owner: Owner::cgroup(hierarchy, metadata.ino()), dir, path, depth: 0 };
+        Ok(Self { hierarchy, controller, top, is_whole })
     }
 }
 
-fn hierarchy_of(mount: &MountLine) -> Option<(u32, i32)> {
-    if mount.kind == "cgroup2" {
-        return Some((0, UNIFIED_TREE));
-    }
-    let own = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let (number, controller) = own.lines().find_map(|line| {
+/// The number of a mounted v1 hierarchy, and the index of its first controller.
+fn v1_hierarchy(mount: &MountLine, kernel: &Kernel) -> Option<(u32, i32)> {
+    for line in fs::read_to_string("/proc/self/cgroup").ok()?.lines() {
         let (number, rest) = line.split_once(':')?;
-        let first = rest.split([',', ':']).next()?;
-        mount.options.split(',').any(|option| option == first).then_some((number, first))
-    })?;
-    let name = format!("{}_cgrp_id", if controller == "blkio" { "io" } else { controller });
-    let btf = Btf::from_vmlinux().ok()?;
-    let controllers: types::Enum = btf.type_by_name("cgroup_subsys_id")?;
-    let index = controllers.iter().find(|member| member.name == Some(name.as_ref()))?.value;
-    Some((number.parse().ok()?, index as i32))
+        let controller = rest.split([',', ':']).next()?;
+        if mount.has_option(controller) {
+            return Some((number.parse().ok()?, kernel.controller_index(controller)?));
+        }
+    }
+    None
 }
 
 impl Cgroup {
@@ -102,10 +98,20 @@ impl Cgroup {
     }
 }
 
+/// What a walk of the trees found that no notice had told.
+#[derive(Default)]
+pub(crate) struct Scanned {
+    pub(crate) made: Vec<Cgroup>,
+    pub(crate) removed: Vec<Owner>,
+}
+
+/// Every cgroup at or under the roots.
 pub(crate) struct Cgroups {
     roots: Vec<Root>,
+    /// The kernel's list of them, with 1 for each that is counted and 0 for the rest.
     counted: Table<Owner, u32>,
     known: HashMap<Owner, Cgroup>,
+    /// When the trees were last walked.
     scanned: Option<Instant>,
     /// Roots that were removed. No parent is watched that would announce their return.
     absent: Vec<PathBuf>,
@@ -122,17 +128,25 @@ impl Cgroups {
         })
     }
 
-    pub(crate) fn made(&mut self, owner: Owner, parent: Owner, name: &[u8]) -> Option<Event> {
+    /// Notes a new cgroup, and returns it unless it was known.
+    pub(crate) fn add(&mut self, owner: Owner, parent: Owner, name: &[u8]) -> Option<Cgroup> {
+        if self.known.contains_key(&owner) {
+            return None;
+        }
         let cgroup = self.known.get(&parent)?.child(owner, OsStr::from_bytes(name));
-        self.known.insert(owner, cgroup.clone()).is_none().then_some(Event::CgroupMade(cgroup))
+        self.known.insert(owner, cgroup.clone());
+        Some(cgroup)
     }
 
-    pub(crate) fn removed(&mut self, owner: Owner) -> Option<Event> {
+    /// Forgets a cgroup, and returns whether it was known.
+    pub(crate) fn remove(&mut self, owner: Owner) -> bool {
         self.counted.remove(&owner);
         self.known.shrink_to(4 * self.known.len());
-        let cgroup = self.known.remove(&owner)?;
-        self.absent.extend((cgroup.depth == 0).then_some(cgroup.dir));
-        Some(Event::CgroupRemoved(owner))
+        let Some(cgroup) = self.known.remove(&owner) else { return false };
+        if cgroup.depth == 0 {
+            self.absent.push(cgroup.dir);
+        }
+        true
     }
 
     pub(crate) fn ignore(&self, owner: Owner) {
@@ -145,7 +159,8 @@ impl Cgroups {
             let own = lines.lines().find_map(|line| {
                 line.strip_prefix(&format!("{}:", root.hierarchy))?.split_once(':')
             });
-            root.whole || own.is_some_and(|(_, path)| Path::new(path).starts_with(&root.top.path))
+            root.is_whole
+                || own.is_some_and(|(_, path)| Path::new(path).starts_with(&root.top.path))
         };
         self.roots.iter().any(inside)
     }
@@ -156,10 +171,11 @@ impl Cgroups {
 
     /// Walks the trees if that is due. A folder enters the kernel's list before it is read, so a
     /// child made meanwhile is either read or announced.
-    pub(crate) fn scan(&mut self, events: &mut Vec<Event>) {
+    pub(crate) fn scan(&mut self) -> Scanned {
+        let mut scanned = Scanned::default();
         let returned = self.absent.extract_if(.., |dir| dir.exists()).count();
         if returned == 0 && self.scanned.is_some_and(|then| then.elapsed() < RESCAN) {
-            return;
+            return scanned;
         }
         let mut seen = HashSet::new();
         let mut waiting: Vec<_> =
@@ -169,7 +185,7 @@ impl Cgroups {
             cgroup.owner = Owner::cgroup(hierarchy, metadata.ino());
             if !self.known.contains_key(&cgroup.owner) && self.counted.set(&cgroup.owner, &1) {
                 self.known.insert(cgroup.owner, cgroup.clone());
-                events.push(Event::CgroupMade(cgroup.clone()));
+                scanned.made.push(cgroup.clone());
             }
             seen.insert(cgroup.owner);
             for entry in fs::read_dir(&cgroup.dir).into_iter().flatten().flatten() {
@@ -178,16 +194,17 @@ impl Cgroups {
                 }
             }
         }
-        let gone: Vec<_> =
-            self.known.keys().copied().filter(|owner| !seen.contains(owner)).collect();
-        events.extend(gone.into_iter().filter_map(|owner| self.removed(owner)));
+        scanned.removed.extend(self.known.keys().filter(|owner| !seen.contains(owner)));
+        for &owner in &scanned.removed {
+            self.remove(owner);
+        }
         self.scanned = Some(Instant::now());
+        scanned
     }
 
-    /// Entries in the kernel, and room for them.
-    pub(crate) fn usage(&self) -> (usize, usize) {
+    pub(crate) fn usage(&self) -> Usage {
         let mut entries = 0;
         self.counted.each(|_, _| entries += 1);
-        (entries, self.counted.capacity())
+        self.counted.usage(entries)
     }
 }

@@ -1,29 +1,35 @@
-//! The structs of `bpf/maps.h`. Loading checks their sizes against the maps'.
+//! The constants and structs of `bpf/maps.h`, where their fields are described. Loading checks
+//! their sizes against the maps'.
 
 use std::borrow::Cow;
 
 use bytemuck::{Pod, Zeroable};
 use regatta_record::io::{Counts, FileCounts, Slowest};
 
-pub(crate) const BY_PREFIX: u64 = 1 << 63;
+use crate::change::MountName;
+
+/// A mount id with this bit is a device number.
 pub(crate) const BY_DEVICE: u64 = 1 << 62;
+/// A slice of time is two to this power nanoseconds.
 pub(crate) const SLICE_SHIFT: u32 = 23;
+/// System calls have numbers below this.
 pub(crate) const SYSCALLS: usize = 512;
-pub(crate) const TEXT_BYTES: usize = 232;
+const TEXT_BYTES: usize = 232;
 const PATH_BYTES: usize = 512;
 
+/// In place of a cgroup controller's index: no hierarchy, and that of cgroup v2.
 pub(crate) const NO_TREE: i32 = -2;
 pub(crate) const UNIFIED_TREE: i32 = -1;
 
 /// What each entry of the `drops` map counts.
 pub(crate) const DROPS: [&str; 7] = ["mount", "file", "path", "task", "cgroup", "sample", "span"];
 
+/// `enum event`: the first word of each record in a ring.
 pub(crate) const CGROUP_MADE: u32 = 0;
 pub(crate) const CGROUP_REMOVED: u32 = 1;
-pub(crate) const NAMESPACE_SEEN: u32 = 2;
-pub(crate) const LIBRARY_MAPPED: u32 = 3;
-pub(crate) const SAMPLE: u32 = 4;
-pub(crate) const SPAN: u32 = 5;
+pub(crate) const LIBRARY_MAPPED: u32 = 2;
+pub(crate) const SAMPLE: u32 = 3;
+pub(crate) const SPAN: u32 = 4;
 
 /// Whom counts belong to: a cgroup or an account.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Pod, Zeroable)]
@@ -31,18 +37,23 @@ pub(crate) const SPAN: u32 = 5;
 pub struct Owner(u64);
 
 impl Owner {
+    /// What the kernel's side writes where there is no owner.
+    pub(crate) const NONE: Self = Self(0);
+    /// Stands in the place of a hierarchy's number for accounts.
     const ACCOUNTS: u32 = 0xff;
 
+    /// The cgroup whose folder has this inode number in a hierarchy; that of v2 is number 0.
     pub fn cgroup(hierarchy: u32, inode: u64) -> Self {
         Self(u64::from(hierarchy) << 56 | inode)
     }
 
-    pub fn account(ticket_inode: u64) -> Self {
-        Self::cgroup(Self::ACCOUNTS, ticket_inode)
+    /// The account whose enrolment file has this inode number.
+    pub(crate) fn account(inode: u64) -> Self {
+        Self::cgroup(Self::ACCOUNTS, inode)
     }
 
-    pub(crate) fn from_raw(raw: u64) -> Option<Self> {
-        (raw != 0).then_some(Self(raw))
+    pub(crate) fn if_any(self) -> Option<Self> {
+        (self != Self::NONE).then_some(self)
     }
 }
 
@@ -56,39 +67,52 @@ macro_rules! shared {
 }
 
 shared! {
+    struct Syscall { form: u8, op: u8, links: u8, answer: u8 }
     struct Config {
         controllers: [i32; 2], hierarchies: [u32; 2],
-        ticket_device: u32, pid_namespace: u32, page_bytes: u32,
-        vfs: u8, time_jobs: u8, sample_jobs: u8, padding: u8,
-        shapes: [u8; SYSCALLS], shapes_32: [u8; SYSCALLS],
+        enrolment_device: u32, pid_namespace: u32, page_bytes: u32,
+        sees_walks: u8, has_task_pt_regs: u8,
+        time_jobs: u8, sample_jobs: u8, name_job_programs: u8, padding: [u8; 3],
+        syscalls: [Syscall; SYSCALLS], syscalls_32: [Syscall; SYSCALLS],
     }
     struct Name { ready: u32, start: u32, text: [u8; PATH_BYTES + 256] }
+    struct RawMountName {
+        device: u32, padding: u32, kind: [u8; 16], subtype: [u8; 24], source: [u8; 128], point: Name,
+    }
 
     #[derive(PartialEq, Eq, Hash)]
     struct MountKey { owner: Owner, mount: u64 }
-    struct MountValue { counts: Counts, slowest: Slowest, device: u32, padding: u32, kind: [u8; 16], name: Name }
+    struct MountValue { counts: Counts, slowest: Slowest, uid: u32, padding: u32, name: RawMountName }
 
     #[derive(PartialEq, Eq, Hash)]
     struct FileKey { owner: Owner, mount: u64, inode: u64, generation: u32, uid: u32 }
     struct FileValue { counts: FileCounts, slowest: Slowest, program: u64, name: Name }
 
     #[derive(PartialEq, Eq, Hash)]
-    struct PathKey { owner: Owner, program: u64, uid: u32, bits: u32, namespace: u32, text: [u8; TEXT_BYTES + 4] }
-    struct PrefixKey { bits: u32, namespace: u32, text: [u8; TEXT_BYTES + 4] }
+    struct PathKey { owner: Owner, program: u64, mount: u64, uid: u32, padding: u32, text: [u8; TEXT_BYTES] }
 
-    // Of a program or a slice of time.
     #[derive(PartialEq, Eq, Hash)]
-    struct PairKey { owner: Owner, second: u64 }
+    struct ProgramKey { owner: Owner, program: u64 }
     struct ProgramValue { invoked: [u8; 256], name: Name }
 
+    #[derive(PartialEq, Eq, Hash)]
+    struct SliceKey { owner: Owner, slice: u64 }
+
     struct RequestKey { process: u64, address: u64 }
+    /// `struct call`, for a request of libaio or io_uring that has not completed.
     struct Request {
         job: Owner, account: Owner, mnt: u64, file: u64, mount: u64, inode: u64, generation: u32, uid: u32,
         result: i64, started: u64, op: u16, created: u16, searched: u32,
     }
 
-    struct Notice { event: u32, pid: u32, subject: u64, detail: u64, name: [u8; 256] }
-    struct RawSample { event: u32, pid: u32, job: u64, account: u64, in_kernel: u32, depth: u32, frames: [u64; 64] }
+    struct RawCallInFlight {
+        job: Owner, thread: u64, started: u64, sleeps: u64, uid: u32, op: u32,
+        mount: RawMountName, file: Name, path: [u8; TEXT_BYTES],
+    }
+
+    /// `subject` is a cgroup or an account. `detail` is the cgroup's parent, or a library's descriptor.
+    struct Notice { event: u32, pid: u32, subject: Owner, detail: u64, name: [u8; 256] }
+    struct RawSample { event: u32, pid: u32, job: Owner, account: Owner, in_kernel: u32, depth: u32, frames: [u64; 64] }
     struct RawSpan {
         event: u32, pid: u32, account: Owner, started: u64, ended: u64, bytes: i64, file: u64,
         function: u32, padding: u32, name: [u8; 256],
@@ -96,6 +120,11 @@ shared! {
 }
 
 impl Name {
+    /// Whether the kernel has finished writing it.
+    pub(crate) fn is_ready(&self) -> bool {
+        self.ready != 0
+    }
+
     /// The path, once the kernel has written it. One too long has lost its beginning.
     pub(crate) fn path(&self) -> Option<String> {
         let text = String::from_utf8_lossy(self.text.get(self.start as usize..PATH_BYTES)?);
@@ -108,16 +137,28 @@ impl Name {
     }
 }
 
+impl RawMountName {
+    /// The name, once the kernel has written it. The type is spelt as `mount` prints it.
+    pub(crate) fn read(&self) -> Option<MountName> {
+        let kind = match text(&self.subtype) {
+            subtype if subtype.is_empty() => text(&self.kind).into(),
+            subtype => format!("{}.{subtype}", text(&self.kind)),
+        };
+        Some(MountName { point: self.point.path()?, kind, source: text(&self.source).into() })
+    }
+}
+
 /// The bytes of a C string in a buffer.
 pub(crate) fn until_nul(buffer: &[u8]) -> &[u8] {
     buffer.split(|&byte| byte == 0).next().unwrap_or_default()
 }
 
+/// The text of a C string in a buffer.
 pub(crate) fn text(buffer: &[u8]) -> Cow<'_, str> {
     String::from_utf8_lossy(until_nul(buffer))
 }
 
-/// Reads a ring's record, which may stop short of its last fields.
+/// Reads a record from the kernel, which may stop short of its last fields.
 pub(crate) fn read<T: Pod>(record: &[u8]) -> T {
     let mut value = T::zeroed();
     let length = record.len().min(size_of::<T>());

@@ -1,242 +1,274 @@
-//! Choosing, loading and attaching the programs. What works is found by trying, never from the
-//! kernel's version, which says little where features are backported.
+//! Choosing, loading and attaching the programs. What works is found by trying.
 
-use std::collections::HashSet;
-use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use bytemuck::Zeroable;
-use libbpf_rs::btf::{Btf, types};
 use libbpf_rs::{Link, Object, ObjectBuilder, OpenObject, PrintLevel, ProgramMut};
 use rustix::fs::{MemfdFlags, fstat, major, memfd_create, minor};
 use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::cgroups::Root;
+use crate::error::Error;
+use crate::features::{Feature, Kernel};
 use crate::layout::{Config, NO_TREE, kernel_device};
-use crate::mounts::namespace_of;
-use crate::{Error, syscalls};
+use crate::options::{Hooks, Options};
+use crate::syscalls;
 
-/// libelf reads the object in place, so it must be aligned.
+/// libelf reads an object in place, so it must be aligned.
 #[repr(C, align(8))]
 struct Aligned<T: ?Sized>(T);
-static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/probe.o")));
+static FAST: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/fast.o")));
+static PORTABLE: &Aligned<[u8]> =
+    &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/portable.o")));
 
-/// Where calls are intercepted.
+/// One of the two compilations of the programs; `bpf/kernel.h` says how they differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hooks {
-    /// File-system functions, through fentry and fexit. Slow to attach, and free for other calls.
-    Vfs,
-    /// Every system call, through tracepoints.
-    Syscalls,
+enum Build {
+    Fast,
+    Portable,
 }
 
-impl Hooks {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Vfs => "vfs",
-            Self::Syscalls => "syscalls",
-        }
-    }
-
-    fn blind_spots(self) -> [&'static str; 2] {
-        match self {
-            Self::Vfs => {
-                ["stats made through io_uring", "stats, copies and libaio of 32-bit programs"]
-            }
-            Self::Syscalls => [
-                "opens and stats made through io_uring",
-                "the true mount of a stat or failed open whose path crosses a symlink",
-            ],
-        }
-    }
-}
-
-/// What a probe is to do.
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// The hook sets to try, in order.
-    pub hooks: Vec<Hooks>,
-    /// The cgroups to count at and under, in at most two hierarchies. Accounts need none.
-    pub roots: Vec<PathBuf>,
-    /// Whether calls are timed.
-    pub latency: bool,
-    /// Whether cgroups are sampled all the time.
-    pub sample_jobs: bool,
-    /// Whether accounts may ask for samples, and for MPI calls.
-    pub samples: bool,
-    pub spans: bool,
-}
-
-impl Default for Options {
-    /// For accounts alone, and quick to load.
-    fn default() -> Self {
-        let hooks = vec![Hooks::Syscalls];
-        Self {
-            hooks,
-            roots: Vec::new(),
-            latency: true,
-            sample_jobs: false,
-            samples: false,
-            spans: false,
-        }
-    }
-}
-
+/// The programs in the kernel. Dropping this detaches them.
 pub(crate) struct Loaded {
     pub(crate) object: Object,
     pub(crate) hooks: Hooks,
-    pub(crate) blind_spots: Vec<&'static str>,
-    pub(crate) _links: Vec<Link>,
+    /// What these programs cannot see.
+    pub(crate) blind_spots: Vec<String>,
+    /// The program that lists calls in flight.
+    pub(crate) flight_list: Option<Link>,
+    hooks_in_place: Vec<Link>,
 }
 
-pub(crate) fn load(options: &Options, roots: &[Root]) -> Result<Loaded, Error> {
+impl Loaded {
+    /// A program that is attached only while someone wants it, unless the kernel lacks it.
+    pub(crate) fn program(&self, name: &str) -> Option<ProgramMut<'_>> {
+        self.object.progs_mut().find(|program| program.name() == name && program.autoload())
+    }
+}
+
+/// Refuses, before anything slow is done, a process that the kernel would refuse.
+pub(crate) fn check_privilege() -> Result<(), Error> {
     let held = capabilities(None).map_err(Error::io("read our capabilities"))?.effective;
-    if !held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON)
-        && !held.contains(CapabilitySet::SYS_ADMIN)
-    {
-        return Err(Error::Privilege);
-    }
-    if !Path::new("/sys/kernel/btf/vmlinux").exists() {
-        return Err(Error::NoBtf);
-    }
+    let may_load = held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON)
+        || held.contains(CapabilitySet::SYS_ADMIN);
+    if may_load { Ok(()) } else { Err(Error::Privilege) }
+}
+
+/// Loads and attaches the first of the hook sets that works.
+pub(crate) fn load(options: &Options, roots: &[Root], kernel: &Kernel) -> Result<Loaded, Error> {
     if std::env::var_os("REGATTA_BPF_LOG").is_some() {
         libbpf_rs::set_print(Some((PrintLevel::Info, |_, text| eprint!("{text}"))));
     } else {
         libbpf_rs::set_print(None);
     }
-    let mut failure =
-        Error::Refused { what: "to load".into(), cause: "no hook set was named".into() };
+    let config = config(options, roots, kernel)?;
+    let mut failure = Error::Unsupported("any hook set");
     for &hooks in &options.hooks {
-        // Programs that serve only extras must not cost an older kernel its counts.
-        for extras in [true, false] {
-            match attempt(options, roots, hooks, extras) {
-                Ok(loaded) => return Ok(loaded),
-                Err(error) => failure = error,
+        let loader = Loader { options, kernel, config: &config, hooks };
+        match loader.load_most().and_then(|object| loader.attach(object)) {
+            Ok(loaded) => return Ok(loaded),
+            Err(error) => {
+                tracing::info!("passing over the {} hooks: {error}", hooks.name());
+                failure = error;
             }
         }
     }
     Err(failure)
 }
 
-fn config(options: &Options, roots: &[Root], hooks: Hooks) -> Result<Config, Error> {
-    let ticket = memfd_create("regatta", MemfdFlags::CLOEXEC).and_then(fstat);
-    let device = ticket.map_err(Error::io("make a ticket"))?.st_dev;
-    let (shapes, shapes_32) = syscalls::shapes();
+fn config(options: &Options, roots: &[Root], kernel: &Kernel) -> Result<Config, Error> {
+    let enrolment_file = memfd_create("regatta", MemfdFlags::CLOEXEC).and_then(fstat);
+    let device = enrolment_file.map_err(Error::io("make an enrolment file"))?.st_dev;
     let mut config = Config {
         controllers: [NO_TREE; 2],
-        ticket_device: kernel_device(major(device), minor(device)),
-        pid_namespace: namespace_of("self", "pid").unwrap_or_default(),
+        enrolment_device: kernel_device(major(device), minor(device)),
+        pid_namespace: fs::metadata("/proc/self/ns/pid").map_or(0, |link| link.ino() as u32),
         page_bytes: rustix::param::page_size() as u32,
-        vfs: (hooks == Hooks::Vfs).into(),
+        has_task_pt_regs: kernel.has_function("bpf_task_pt_regs").into(),
         time_jobs: options.latency.into(),
         sample_jobs: options.sample_jobs.into(),
-        shapes,
-        shapes_32,
+        name_job_programs: options.name_job_programs.into(),
+        syscalls: syscalls::of_64_bit(),
+        syscalls_32: syscalls::of_32_bit(),
         ..Config::zeroed()
     };
     for root in roots {
         let fits = |&controller: &i32| controller == NO_TREE || controller == root.controller;
-        let tree = config.controllers.iter().position(fits).ok_or_else(|| Error::Cgroup {
-            path: options.roots.last().cloned().unwrap_or_default(),
-            cause: "at most two cgroup hierarchies can be watched".into(),
-        })?;
-        (config.controllers[tree], config.hierarchies[tree]) = (root.controller, root.hierarchy);
+        let Some(tree) = config.controllers.iter().position(fits) else {
+            return Err(Error::TooManyHierarchies(root.top.dir.clone()));
+        };
+        config.controllers[tree] = root.controller;
+        config.hierarchies[tree] = root.hierarchy;
     }
     Ok(config)
 }
 
-fn open(options: &Options, config: &Config) -> libbpf_rs::Result<OpenObject> {
-    let mut object = ObjectBuilder::default().open_memory(&OBJECT.0)?;
-    for mut map in object.maps_mut() {
-        match map.name().to_str().unwrap_or_default() {
-            ".rodata.config" => map.set_initial_value(bytemuck::bytes_of(config))?,
-            // Clearing room that will not be used would slow every start.
-            "stream" if !options.samples && !options.spans => {
-                map.set_max_entries(config.page_bytes)?
+/// Loads one hook set.
+struct Loader<'a> {
+    options: &'a Options,
+    kernel: &'a Kernel,
+    config: &'a Config,
+    hooks: Hooks,
+}
+
+impl Loader<'_> {
+    /// Loads the faster build that the kernel takes, with each feature that it takes.
+    fn load_most(&self) -> Result<Object, Error> {
+        if self.hooks == Hooks::Vfs && !self.kernel.has_vfs_functions() {
+            return Err(Error::Unsupported("the vfs hooks: their functions were inlined"));
+        }
+        let mut features = Feature::wanted(self.options);
+        features.retain(|&feature| self.kernel.suits(feature, self.hooks));
+        let may_be_fast = self.kernel.has_function("bpf_task_storage_get")
+            && std::env::var_os("REGATTA_BPF_PORTABLE").is_none();
+        let mut build = if may_be_fast { Build::Fast } else { Build::Portable };
+        if let Ok(object) = self.load(build, &features) {
+            return Ok(object);
+        }
+
+        // One refused program fails a whole load, so start from the least and add to it.
+        let mut object = self.load(Build::Portable, &[])?;
+        if build == Build::Fast {
+            match self.load(Build::Fast, &[]) {
+                Ok(fast) => object = fast,
+                Err(_) => build = Build::Portable,
             }
-            // A daemon's rings stay resident, and are mapped twice.
-            "stream" if !options.roots.is_empty() => map.set_max_entries(1 << 21)?,
-            "notices" if options.roots.is_empty() => map.set_max_entries(1 << 18)?,
-            "cgroups" if options.roots.is_empty() => map.set_max_entries(1)?,
-            _ => {}
+        }
+        let mut taken = Vec::new();
+        for feature in features {
+            let tried = [&taken[..], &[feature]].concat();
+            if let Ok(larger) = self.load(build, &tried) {
+                object = larger;
+                taken = tried;
+            }
+        }
+        Ok(object)
+    }
+
+    fn load(&self, build: Build, features: &[Feature]) -> Result<Object, Error> {
+        let object = self.open(build, features).and_then(OpenObject::load);
+        tracing::debug!(?build, ?features, hooks = self.hooks.name(), loads = object.is_ok());
+        object.map_err(Error::refused(format!("the {} hooks", self.hooks.name())))
+    }
+
+    fn open(&self, build: Build, features: &[Feature]) -> libbpf_rs::Result<OpenObject> {
+        let bytes = if build == Build::Fast { FAST } else { PORTABLE };
+        let mut object = ObjectBuilder::default().open_memory(&bytes.0)?;
+        self.set_up_maps(&mut object, build, features)?;
+        for mut program in object.progs_mut() {
+            let name = program.name().to_str().unwrap_or_default();
+            let section = program.section().to_str().unwrap_or_default();
+            let is_loaded = self.wants(name, features) && self.kernel.has_target(section);
+            program.set_autoload(is_loaded);
+        }
+        Ok(object)
+    }
+
+    fn set_up_maps(
+        &self,
+        object: &mut OpenObject,
+        build: Build,
+        features: &[Feature],
+    ) -> libbpf_rs::Result<()> {
+        let sees_walks = features.contains(&Feature::Walks).into();
+        let config = Config { sees_walks, ..*self.config };
+        let is_daemon = !self.options.roots.is_empty();
+        let streams = self.options.samples || self.options.spans;
+        let preallocates =
+            features.contains(&Feature::Samples) && !self.kernel.allocates_in_interrupts();
+        for mut map in object.maps_mut() {
+            match map.name().to_str().unwrap_or_default() {
+                ".rodata.config" => map.set_initial_value(bytemuck::bytes_of(&config))?,
+                // Clearing room that will not be used would slow every start.
+                "stream" if !streams => map.set_max_entries(config.page_bytes)?,
+                "notices" if !is_daemon => map.set_max_entries(1 << 18)?,
+                "cgroups" if !is_daemon => map.set_max_entries(1)?,
+                // A daemon's rings stay resident, and are mapped twice.
+                "stream" if is_daemon => map.set_max_entries(1 << 21)?,
+                _ => {}
+            }
+            let is_sampled = map.name() == "cgroups"
+                || map.name() == "accounts"
+                || (map.name() == "threads" && build == Build::Portable);
+            if is_sampled && preallocates {
+                map.set_map_flags(0)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn wants(&self, program: &str, features: &[Feature]) -> bool {
+        if let Some(feature) = Feature::of_program(program) {
+            return features.contains(&feature);
+        }
+        if program.contains("timer") && !self.options.latency {
+            return false;
+        }
+        match program.split('_').next() {
+            Some("vfs") => self.hooks == Hooks::Vfs,
+            Some("syscall") => self.hooks == Hooks::Syscalls,
+            Some("job") => !self.options.roots.is_empty(),
+            _ => true,
         }
     }
-    Ok(object)
-}
 
-/// The names of the kernel's functions, to which fentry programs can attach.
-fn kernel_functions() -> libbpf_rs::Result<HashSet<String>> {
-    let btf = Btf::from_vmlinux()?;
-    let names = btf.type_by_kind::<types::Func>().filter_map(|function| function.name()?.to_str());
-    let hooked =
-        |name: &&str| ["vfs_", "do_fil", "_sys_", "_walk"].iter().any(|part| name.contains(part));
-    Ok(names.filter(hooked).map(String::from).collect())
-}
-
-fn attempt(options: &Options, roots: &[Root], hooks: Hooks, extras: bool) -> Result<Loaded, Error> {
-    let refused = || Error::refused(format!("the {} hooks", hooks.name()));
-    let mut object = open(options, &config(options, roots, hooks)?).map_err(refused())?;
-    let functions =
-        if hooks == Hooks::Vfs { kernel_functions().map_err(refused())? } else { HashSet::new() };
-    let exists = |section: &OsStr| {
-        section
-            .to_str()
-            .and_then(|s| s.split_once('/'))
-            .is_some_and(|(_, name)| functions.contains(name))
-    };
-    let has_vfs =
-        ["vfs_read", "vfs_write", "vfs_readv", "vfs_writev"].iter().all(|f| functions.contains(*f))
-            && ["do_filp_open", "do_file_open"].iter().any(|f| functions.contains(*f));
-    if hooks == Hooks::Vfs && !has_vfs {
-        let cause = "its compiler inlined some of their functions".into();
-        return Err(Error::Refused { what: "the vfs hooks".into(), cause });
-    }
-    for mut program in object.progs_mut() {
-        let name = program.name().to_str().unwrap_or_default();
-        let wanted = match name.split('_').next().unwrap_or_default() {
-            "vfs" => exists(program.section()),
-            "syscall" => hooks == Hooks::Syscalls,
-            "job" => !roots.is_empty(),
-            "sample" => options.samples,
-            "span" => extras && options.spans,
-            "page" => extras,
-            _ => true,
+    /// Attaches all that runs all the time, and names what could not be loaded or attached.
+    fn attach(&self, object: Object) -> Result<Loaded, Error> {
+        let mut loaded = Loaded {
+            object,
+            hooks: self.hooks,
+            blind_spots: self.blind_spots_of_any_load(),
+            flight_list: None,
+            hooks_in_place: Vec::new(),
         };
-        program.set_autoload(wanted && (options.latency || !name.contains("timer")));
+        let mut present = Vec::new();
+        let mut failed = Vec::new();
+        for program in loaded.object.progs_mut().filter(|program| program.autoload()) {
+            let name = program.name().to_str().unwrap_or_default();
+            let feature = Feature::of_program(name);
+            present.extend(feature);
+            if matches!(feature, Some(Feature::Samples | Feature::Spans)) {
+                continue;
+            }
+            match (program.attach(), feature) {
+                (Ok(link), Some(Feature::InFlight)) => loaded.flight_list = Some(link),
+                (Ok(link), _) => loaded.hooks_in_place.push(link),
+                (Err(_), Some(feature)) => failed.push(feature),
+                (Err(cause), None) => match blind_spot_without(name) {
+                    Some(spot) => loaded.blind_spots.push(spot),
+                    None => return Err(Error::refused(format!("the hook `{name}`"))(cause)),
+                },
+            }
+        }
+        for feature in Feature::wanted(self.options) {
+            if !present.contains(&feature) || failed.contains(&feature) {
+                loaded.blind_spots.push(feature.blind_spot().into());
+            }
+        }
+        Ok(loaded)
     }
-    let object = object.load().map_err(refused())?;
-    let (mut links, mut attached) = (Vec::new(), HashSet::new());
-    for program in object.progs_mut().filter(|program| program.autoload()) {
-        let name = program.name().to_str().unwrap_or_default();
-        let result = match name.split('_').next().unwrap_or_default() {
-            "sample" | "span" => continue,
-            "uring" | "page" => program.attach().ok(),
-            _ => Some(program.attach().map_err(Error::refused(format!("the hook `{name}`")))?),
-        };
-        attached.extend(result.is_some().then(|| name.to_owned()));
-        links.extend(result);
+
+    fn blind_spots_of_any_load(&self) -> Vec<String> {
+        let mut spots = vec!["reads of mapped files that are already cached"];
+        spots.extend_from_slice(match self.hooks {
+            Hooks::Vfs => &[
+                "stats made through io_uring",
+                "all but plain reads, writes and opens of 32-bit programs",
+            ],
+            Hooks::Syscalls => &["opens and stats made through io_uring"],
+        });
+        if !self.kernel.marks_created_files() {
+            spots.push("which opens create a file");
+        }
+        spots.into_iter().map(String::from).collect()
     }
-    let blind_spots = blind_spots(hooks, &attached);
-    Ok(Loaded { object, hooks, blind_spots, _links: links })
 }
 
-fn blind_spots(hooks: Hooks, attached: &HashSet<String>) -> Vec<&'static str> {
-    let mut spots = vec!["access to mapped files that are already cached"];
-    spots.extend(hooks.blind_spots());
-    if !attached.contains("uring_submit") && !attached.contains("uring_submit_sqe") {
-        spots.push("io_uring");
+/// What is lost with a hook on one system call. The other hooks are needed for any count.
+fn blind_spot_without(program: &str) -> Option<String> {
+    match program.split_once("_sys_")? {
+        ("vfs", call) => Some(format!("calls of {call}")),
+        (_, call) => Some(format!("the latency of {call}")),
     }
-    if !attached.contains("page_in") {
-        spots.push("paging in of mapped files");
-    }
-    spots
-}
-
-/// A program that is attached only while someone wants it.
-pub(crate) fn program<'a>(object: &'a Object, name: &str) -> Result<ProgramMut<'a>, Error> {
-    let program = object.progs_mut().find(|program| program.name() == name && program.autoload());
-    program.ok_or_else(|| Error::Refused {
-        what: format!("`{name}`"),
-        cause: "it did not load".into(),
-    })
 }

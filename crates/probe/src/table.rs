@@ -7,12 +7,25 @@ use std::ptr;
 use bytemuck::{Pod, bytes_of, bytes_of_mut};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, Object};
 
-use crate::Error;
+use crate::error::Error;
 
 /// Entries fetched by one system call.
 const BATCH: usize = 256;
 
+/// How full a kernel map is.
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    /// The map's name.
+    pub map: &'static str,
+    /// The entries in it.
+    pub entries: usize,
+    /// The entries that it can hold.
+    pub capacity: usize,
+}
+
+/// The map of `bpf/maps.h` with this name.
 pub(crate) struct Table<K, V> {
+    name: &'static str,
     map: MapHandle,
     types: PhantomData<(K, V)>,
 }
@@ -23,7 +36,7 @@ pub(crate) fn handle(object: &Object, name: &str) -> Result<MapHandle, Error> {
 }
 
 impl<K: Pod, V: Pod> Table<K, V> {
-    pub(crate) fn of(object: &Object, name: &str) -> Result<Self, Error> {
+    pub(crate) fn of(object: &Object, name: &'static str) -> Result<Self, Error> {
         let map = handle(object, name)?;
         let sizes = (map.key_size() as usize, map.value_size() as usize);
         assert_eq!(
@@ -31,11 +44,15 @@ impl<K: Pod, V: Pod> Table<K, V> {
             (size_of::<K>(), size_of::<V>()),
             "layout.rs and maps.h differ on `{name}`"
         );
-        Ok(Self { map, types: PhantomData })
+        Ok(Self { name, map, types: PhantomData })
     }
 
     pub(crate) fn capacity(&self) -> usize {
         self.map.max_entries() as usize
+    }
+
+    pub(crate) fn usage(&self, entries: usize) -> Usage {
+        Usage { map: self.name, entries, capacity: self.capacity() }
     }
 
     pub(crate) fn get(&self, key: &K) -> Option<V> {
@@ -71,8 +88,11 @@ impl<K: Pod, V: Pod> Table<K, V> {
     /// Visits every entry of a hash. libbpf-rs's iterator stops at the first batch that is not
     /// full, which a hash gives whenever its next bucket would not fit.
     pub(crate) fn each(&self, mut visit: impl FnMut(&K, &V)) {
-        let (mut keys, mut values) = (vec![K::zeroed(); BATCH], bytemuck::zeroed_vec::<V>(BATCH));
-        let (mut from, mut next) = (None, 0u32);
+        let mut keys = bytemuck::zeroed_vec::<K>(BATCH);
+        let mut values = bytemuck::zeroed_vec::<V>(BATCH);
+        // The position of this batch in the hash, which the first lacks, and that of the next.
+        let mut from = None;
+        let mut next = 0u32;
         loop {
             let mut count = BATCH as u32;
             // SAFETY: the buffers hold `count` keys and values of the sizes that `of` checked, and
@@ -90,10 +110,9 @@ impl<K: Pod, V: Pod> Table<K, V> {
                 )
             };
             if status == 0 || status == -libc::ENOENT {
-                keys.iter()
-                    .zip(&values)
-                    .take(count as usize)
-                    .for_each(|(key, value)| visit(key, value));
+                for (key, value) in keys.iter().zip(&values).take(count as usize) {
+                    visit(key, value);
+                }
             }
             if status != 0 {
                 return;

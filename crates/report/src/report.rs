@@ -66,7 +66,7 @@ impl Report {
         let header = &self.header;
         let common = [
             ("format", json!(FORMAT)),
-            ("run", json!(header.run)),
+            ("run", json!(self.batch_job.is_none().then_some(&header.run))),
             ("kind", json!(header.kind)),
             ("command", json!(header.command)),
             ("exit_code", json!(header.exit_code)),

@@ -6,7 +6,9 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use object::{Object, ObjectSegment, ObjectSymbol, ReadCache, SymbolKind};
+use object::elf::{STT_FUNC, STT_GNU_IFUNC};
+use object::read::elf::Sym;
+use object::{Object, ObjectSection, ObjectSegment, ReadCache, StringTable};
 
 use crate::debug_info::DebugInfo;
 use crate::demangle::demangle;
@@ -113,17 +115,28 @@ fn read_symbols(file: &File) -> object::Result<Vec<Symbol>> {
     let cache = ReadCache::new(file);
     let elf = Elf::parse(&cache)?;
     let mut symbols = Vec::new();
-    for symbol in elf.symbols().chain(elf.dynamic_symbols()) {
-        if symbol.kind() == SymbolKind::Text
-            && symbol.size() > 0
-            && let Ok(name) = symbol.name()
-        {
-            let addresses = symbol.address()..symbol.address().saturating_add(symbol.size());
-            symbols.push(Symbol { addresses, mangled_name: name.into() });
+    let endian = elf.endian();
+    for table in [elf.elf_symbol_table(), elf.elf_dynamic_symbol_table()] {
+        if table.is_empty() {
+            continue;
+        }
+        // The names are read at once, since the cache would make a system call for each.
+        let names = elf.section_by_index(table.string_section())?.data()?;
+        let names: StringTable = StringTable::new(names);
+        for symbol in table.iter() {
+            let start = symbol.st_value(endian);
+            let addresses = start..start.saturating_add(symbol.st_size(endian));
+            if matches!(symbol.st_type(), STT_FUNC | STT_GNU_IFUNC)
+                && !addresses.is_empty()
+                && let Ok(name) = symbol.name(endian, names)
+            {
+                let mangled_name = String::from_utf8_lossy(name).into();
+                symbols.push(Symbol { addresses, mangled_name });
+            }
         }
     }
     // Of several names for one function, the shortest is the public one.
-    symbols.sort_by_key(|symbol| (symbol.addresses.start, symbol.mangled_name.len()));
+    symbols.sort_unstable_by_key(|symbol| (symbol.addresses.start, symbol.mangled_name.len()));
     symbols.dedup_by_key(|symbol| symbol.addresses.start);
     Ok(symbols)
 }

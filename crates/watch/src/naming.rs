@@ -1,11 +1,14 @@
-//! Which job a cgroup belongs to, from its path alone.
+//! Which watched job a cgroup belongs to, from its path alone.
 
 /// What started a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Manager {
     Slurm,
+    /// Its jobs are pods.
     Kubernetes,
+    /// Its jobs are virtual machines.
     Libvirt,
+    /// Its jobs are units.
     Systemd,
     /// A child of `--cgroup` that no other claims.
     Folder,
@@ -24,100 +27,140 @@ impl Manager {
     }
 }
 
+/// The job that a cgroup is part of.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Claim {
     pub(crate) manager: Manager,
     /// The job's name as far as the path tells it.
     pub(crate) id: String,
+    /// The job's user, which only Slurm's paths on cgroup v1 tell.
+    pub(crate) uid: Option<u32>,
     /// How many levels above the cgroup the job's own folder is.
     pub(crate) levels_up: usize,
 }
 
-/// What a manager says of a path: not mine, mine but no job, or a job at this part of the path.
-type Verdict = Option<Option<(usize, String)>>;
+/// What one manager makes of a path.
+enum Verdict {
+    /// The path is not this manager's.
+    Foreign,
+    /// It is the manager's own cgroup, and no job's.
+    NoJob,
+    /// The part of the path at `index` is a job's folder.
+    Job { index: usize, id: String },
+}
 
 /// Names the job of the cgroup at `path`, whose last `depth` parts lie below the watched root.
 /// With `folders`, what no manager claims is named after the root's child.
 pub(crate) fn claim(path: &str, depth: usize, folders: bool) -> Option<Claim> {
     let parts: Vec<_> = path.split('/').filter(|part| !part.is_empty()).collect();
-    let below = parts.len().saturating_sub(depth);
-    let named = |index: usize| Some((index, parts.get(index)?.to_string()));
-    let is_unit = |part: &&str| part.ends_with(".service") || part.ends_with(".scope");
+    let first_below_root = parts.len().saturating_sub(depth);
+    let by_folder = if folders { folder(&parts, first_below_root) } else { Verdict::Foreign };
     let verdicts = [
         (Manager::Slurm, slurm(&parts)),
         (Manager::Kubernetes, kubernetes(&parts)),
         (Manager::Libvirt, libvirt(&parts)),
-        (
-            Manager::Systemd,
-            parts[below..].iter().position(is_unit).map(|index| named(below + index)),
-        ),
-        (Manager::Folder, folders.then(|| named(below.min(parts.len().saturating_sub(1))))),
+        (Manager::Systemd, systemd(&parts, first_below_root)),
+        (Manager::Folder, by_folder),
     ];
-    let (manager, verdict) =
-        verdicts.into_iter().find_map(|(manager, verdict)| Some((manager, verdict?)))?;
-    verdict.map(|(index, id)| Claim { manager, id, levels_up: parts.len() - 1 - index })
+    for (manager, verdict) in verdicts {
+        match verdict {
+            Verdict::Foreign => {}
+            Verdict::NoJob => return None,
+            Verdict::Job { index, id } => {
+                let parent = parts[..index].last().filter(|_| manager == Manager::Slurm);
+                let uid = parent.and_then(|parent| parent.strip_prefix("uid_")?.parse().ok());
+                return Some(Claim { manager, id, uid, levels_up: parts.len() - 1 - index });
+            }
+        }
+    }
+    None
 }
 
-fn is_number(text: &str) -> bool {
+pub(crate) fn is_number(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// Slurm's unique id of a job: `s` and 13 characters of Crockford's base 32.
+/// Whether this is a *SLUID*, Slurm's unique id of a job: `s` and 13 characters of base 32.
 fn is_sluid(text: &str) -> bool {
     let digit = |byte: u8| byte.is_ascii_digit() || byte.is_ascii_uppercase();
     text.strip_prefix('s').is_some_and(|rest| rest.len() == 13 && rest.bytes().all(digit))
 }
 
 fn slurm(parts: &[&str]) -> Verdict {
-    let job = |index: usize| {
-        let part = *parts.get(index)?;
-        let id = part
-            .strip_prefix("job_")
-            .filter(|id| is_number(id))
-            .or(is_sluid(part).then_some(part))?;
-        Some((index, id.to_owned()))
-    };
-    parts.iter().enumerate().find_map(|(index, part)| {
-        let next = parts.get(index + 1).copied().unwrap_or_default();
+    for (index, &part) in parts.iter().enumerate() {
         if part.ends_with("slurmstepd.scope") {
-            Some(job(index + 1))
-        } else if *part == "slurm" || part.starts_with("slurm_") {
-            (next == "system" || next.strip_prefix("uid_").is_some_and(is_number))
-                .then(|| job(index + 2))
-        } else {
-            None
+            return slurm_job(parts, index + 1);
         }
-    })
+        let next = parts.get(index + 1).copied().unwrap_or_default();
+        let is_v1_top = part == "slurm" || part.starts_with("slurm_");
+        if is_v1_top && (next == "system" || next.strip_prefix("uid_").is_some_and(is_number)) {
+            return slurm_job(parts, index + 2);
+        }
+    }
+    Verdict::Foreign
+}
+
+fn slurm_job(parts: &[&str], index: usize) -> Verdict {
+    let part = parts.get(index).copied().unwrap_or_default();
+    match part.strip_prefix("job_") {
+        Some(id) if is_number(id) => Verdict::Job { index, id: id.into() },
+        _ if is_sluid(part) => Verdict::Job { index, id: part.into() },
+        _ => Verdict::NoJob,
+    }
 }
 
 fn kubernetes(parts: &[&str]) -> Verdict {
-    let top =
-        parts.iter().position(|part| *part == "kubepods" || part.ends_with("kubepods.slice"))?;
-    let pod = parts.iter().enumerate().skip(top + 1).take(2).find_map(|(index, part)| {
-        let uid = match part.strip_suffix(".slice") {
-            Some(slice) => slice.rsplit_once("-pod")?.1,
-            None => part.strip_prefix("pod")?,
-        };
-        Some((index, uid.replace('_', "-")))
-    });
+    let is_top = |part: &&str| *part == "kubepods" || part.ends_with("kubepods.slice");
+    let Some(top) = parts.iter().position(is_top) else { return Verdict::Foreign };
     // CRI-O's monitor copies the pod's output into logs, which is the runtime's I/O.
-    Some(pod.filter(|_| !parts.iter().any(|part| part.starts_with("crio-conmon-"))))
+    if parts.iter().any(|part| part.starts_with("crio-conmon-")) {
+        return Verdict::NoJob;
+    }
+    for (index, part) in parts.iter().enumerate().skip(top + 1).take(2) {
+        let pod = match part.strip_suffix(".slice") {
+            Some(slice) => slice.rsplit_once("-pod").map(|(_, pod)| pod),
+            None => part.strip_prefix("pod"),
+        };
+        if let Some(pod) = pod {
+            return Verdict::Job { index, id: pod.replace('_', "-") };
+        }
+    }
+    Verdict::NoJob
 }
 
 fn libvirt(parts: &[&str]) -> Verdict {
-    parts.iter().enumerate().find_map(|(index, part)| {
+    for (index, part) in parts.iter().enumerate() {
         let part = part.replace(r"\x2d", "-");
         let scope = part.strip_prefix("machine-qemu-").and_then(|rest| rest.strip_suffix(".scope"));
         let folder =
             part.strip_suffix(".libvirt-qemu").map(|rest| rest.trim_start_matches("qemu-"));
-        let domain = scope.or(folder)?;
+        let Some(domain) = scope.or(folder) else { continue };
         // The number before the name changes each time the guest starts.
-        let name = domain
-            .split_once('-')
-            .filter(|(number, _)| is_number(number))
-            .map_or(domain, |split| split.1);
-        Some(Some((index, name.to_owned())))
-    })
+        let name = match domain.split_once('-') {
+            Some((number, name)) if is_number(number) => name,
+            _ => domain,
+        };
+        return Verdict::Job { index, id: name.into() };
+    }
+    Verdict::Foreign
+}
+
+fn systemd(parts: &[&str], first_below_root: usize) -> Verdict {
+    for (index, &part) in parts.iter().enumerate().skip(first_below_root) {
+        if part.ends_with(".service") || part.ends_with(".scope") {
+            return Verdict::Job { index, id: part.into() };
+        }
+    }
+    Verdict::Foreign
+}
+
+/// The root's child, or for the root's own processes the root.
+fn folder(parts: &[&str], first_below_root: usize) -> Verdict {
+    let index = first_below_root.min(parts.len().saturating_sub(1));
+    match parts.get(index) {
+        Some(&name) => Verdict::Job { index, id: name.into() },
+        None => Verdict::NoJob,
+    }
 }
 
 #[cfg(test)]

@@ -30,6 +30,8 @@ tests:
       - {series: 'regatta_io_latency_seconds_bucket{mountpoint="/slow",op="read",le="1"}', values: 0+50x30}
       - {series: 'regatta_io_latency_seconds_bucket{mountpoint="/slow",op="read",le="10"}', values: 0+100x30}
       - {series: 'regatta_io_latency_seconds_bucket{mountpoint="/slow",op="read",le="+Inf"}', values: 0+100x30}
+      - {series: 'regatta_io_oldest_call_seconds{job_id="healthy",mountpoint="/a"}', values: 2+0x30}
+      - {series: 'regatta_io_oldest_call_seconds{job_id="stuck",mountpoint="/hung"}', values: 0+60x30}
       - {series: 'regatta_watch_drops_total{kind="mount"}', values: 0+1x30}
       - {series: 'regatta_watch_drops_total{kind="file"}', values: 0+1x30}
     promql_expr_test:
@@ -39,4 +41,5 @@ tests:
           - {labels: '{alertname="JobMetadataStorm",job_id="storm",mountpoint="/a"}', value: 1}
           - {labels: '{alertname="JobSmallTransfers",job_id="small",mountpoint="/a"}', value: 1}
           - {labels: '{alertname="FileSystemSlow",mountpoint="/slow"}', value: 1}
+          - {labels: '{alertname="FileSystemHung",mountpoint="/hung"}', value: 1}
           - {labels: '{alertname="RegattaWatchLosingCounts",kind="mount"}', value: 1}

@@ -12,7 +12,7 @@ use regatta_probe::{Owner, SAMPLE_HERTZ, Sample};
 use regatta_record::profile::Profile;
 
 pub(crate) use pprof::encode as pprof;
-use symbols::Symbols;
+use symbols::SampleNamer;
 
 /// Samples that may wait to be named.
 const BACKLOG: usize = 50_000;
@@ -22,22 +22,26 @@ const JOB_STACKS: usize = 1000;
 /// How long to wait for the thread, which a hung file system may hold.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// Whom a profile is of.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Subject {
+    /// A watched job, by its id.
     Job(String),
     Account(Owner),
 }
 
+/// What the thread holds.
 #[derive(Default)]
 struct Profiles {
-    symbols: Symbols,
+    namer: SampleNamer,
     profiles: HashMap<Subject, Profile>,
 }
 
-type Task = Box<dyn FnOnce(&mut Profiles) + Send>;
+type Work = Box<dyn FnOnce(&mut Profiles) + Send>;
 
+/// A way to give the thread work. It ends when the last clone is dropped.
 #[derive(Clone)]
-pub(crate) struct Profiler(SyncSender<Task>);
+pub(crate) struct Profiler(SyncSender<Work>);
 
 fn empty() -> Profile {
     Profile { hertz: SAMPLE_HERTZ, ..Profile::default() }
@@ -45,44 +49,46 @@ fn empty() -> Profile {
 
 impl Profiler {
     pub(crate) fn start() -> io::Result<Self> {
-        let (sender, tasks) = mpsc::sync_channel::<Task>(BACKLOG);
+        let (sender, queue) = mpsc::sync_channel::<Work>(BACKLOG);
         thread::Builder::new().name("profiler".into()).spawn(move || {
             let mut profiles = Profiles::default();
             loop {
-                match tasks.recv_timeout(symbols::UNUSED) {
-                    Ok(task) => task(&mut profiles),
+                match queue.recv_timeout(symbols::UNUSED) {
+                    Ok(work) => work(&mut profiles),
                     Err(mpsc::RecvTimeoutError::Timeout) => {}
                     Err(mpsc::RecvTimeoutError::Disconnected) => return,
                 }
-                profiles.symbols.forget_unused();
+                profiles.namer.forget_unused();
             }
         })?;
         Ok(Self(sender))
     }
 
-    fn tell(&self, task: impl FnOnce(&mut Profiles) + Send + 'static) {
-        let _ = self.0.try_send(Box::new(task));
+    /// Queues work, or drops it if the thread is too far behind.
+    fn tell(&self, work: impl FnOnce(&mut Profiles) + Send + 'static) {
+        let _ = self.0.try_send(Box::new(work));
     }
 
     fn ask<T: Send + 'static>(
         &self,
-        task: impl FnOnce(&mut Profiles) -> T + Send + 'static,
+        work: impl FnOnce(&mut Profiles) -> T + Send + 'static,
     ) -> Option<T> {
         let (sender, answer) = mpsc::channel();
-        self.tell(move |profiles| drop(sender.send(task(profiles))));
+        self.tell(move |profiles| drop(sender.send(work(profiles))));
         answer.recv_timeout(PATIENCE).ok()
     }
 
-    pub(crate) fn add(&self, subjects: [Option<Subject>; 2], sample: Sample) {
+    pub(crate) fn add(&self, subjects: Vec<Subject>, sample: Sample) {
         self.tell(move |all| {
-            let stack = all.symbols.stack(&sample);
-            for subject in subjects.into_iter().flatten() {
+            let stack = all.namer.stack(&sample);
+            for subject in subjects {
                 let most = if matches!(subject, Subject::Job(_)) { JOB_STACKS } else { RUN_STACKS };
                 all.profiles.entry(subject).or_insert_with(empty).add(stack.clone(), 1, most);
             }
         });
     }
 
+    /// Gives an account's profile, and forgets it.
     pub(crate) fn take(&self, account: Owner) -> Profile {
         self.ask(move |all| all.profiles.remove(&Subject::Account(account)))
             .flatten()
@@ -103,7 +109,9 @@ impl Profiler {
 
     pub(crate) fn forget(&self, jobs: Vec<String>) {
         self.tell(|all| {
-            jobs.into_iter().for_each(|id| drop(all.profiles.remove(&Subject::Job(id))))
+            for id in jobs {
+                all.profiles.remove(&Subject::Job(id));
+            }
         });
     }
 }

@@ -83,7 +83,8 @@ pub(crate) fn encode(jobs: &[(String, Profile)]) -> io::Result<Vec<u8>> {
     writer.number("");
     let time = writer.pair("cpu", "nanoseconds");
     writer.pprof.sample_type = vec![writer.pair("samples", "count"), time];
-    (writer.pprof.period_type, writer.pprof.period) = (Some(time), PERIOD_NS);
+    writer.pprof.period_type = Some(time);
+    writer.pprof.period = PERIOD_NS;
     for (id, profile) in jobs {
         let label = writer.pair("job_id", id);
         for (stack, &samples) in profile.stacks.iter().filter(|(_, samples)| **samples > 0) {

@@ -4,9 +4,10 @@ use prost::Message;
 use regatta_probe::MpiCall;
 use serde_json::{Map, Value, json};
 
-use super::Trace;
 use super::otlp::{self, Attribute};
+use super::trace::Trace;
 
+/// An MPI call or, with no parent, the whole job.
 #[derive(Clone)]
 pub(super) struct Span {
     pub(super) id: u64,
@@ -28,7 +29,7 @@ pub(super) fn otlp(trace: &Trace, spans: &[Span]) -> Vec<u8> {
     let about =
         [("service.name", &trace.service), ("host.name", &trace.host), ("regatta.run", &trace.run)];
     let attributes = about.map(|(key, text)| (key, Attribute::Text(text.clone())).into()).into();
-    let trace_id = Trace::ids(&trace.run).0.to_be_bytes();
+    let trace_id = trace.trace_id().to_be_bytes();
     let spans = spans.iter().map(|span| otlp::Span {
         trace_id: trace_id.into(),
         span_id: span.id.to_be_bytes().into(),
@@ -39,8 +40,8 @@ pub(super) fn otlp(trace: &Trace, spans: &[Span]) -> Vec<u8> {
         end_time_unix_nano: span.call.ended,
         attributes: span.attributes().map(Into::into).collect(),
     });
-    let (name, version) = ("regatta".into(), env!("CARGO_PKG_VERSION").into());
-    let scope = otlp::InstrumentationScope { name, version };
+    let version = env!("CARGO_PKG_VERSION").into();
+    let scope = otlp::InstrumentationScope { name: "regatta".into(), version };
     let resource_spans = otlp::ResourceSpans {
         resource: otlp::Resource { attributes },
         scope_spans: otlp::ScopeSpans { scope, spans: spans.collect() },

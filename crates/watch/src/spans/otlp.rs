@@ -1,4 +1,4 @@
-//! The messages and fields of OTLP's `trace_service.proto` that we send.
+//! The messages and fields of OTLP's `trace_service.proto` that we send and read.
 
 use prost::{Message, Oneof};
 
@@ -8,6 +8,29 @@ pub(super) const SPAN_KIND_INTERNAL: i32 = 1;
 pub(super) struct ExportTraceServiceRequest {
     #[prost(message, required, tag = "1")]
     pub resource_spans: ResourceSpans,
+}
+
+/// The body of a success.
+#[derive(Message)]
+pub(super) struct ExportTraceServiceResponse {
+    #[prost(message, optional, tag = "1")]
+    pub partial_success: Option<PartialSuccess>,
+}
+
+#[derive(Message)]
+pub(super) struct PartialSuccess {
+    #[prost(int64, tag = "1")]
+    pub rejected_spans: i64,
+    /// Why they were rejected or, if none was, a warning.
+    #[prost(string, tag = "2")]
+    pub error_message: String,
+}
+
+/// The body of a failure: `google.rpc.Status`.
+#[derive(Message)]
+pub(super) struct Status {
+    #[prost(string, tag = "2")]
+    pub message: String,
 }
 
 #[derive(Message)]
