@@ -2,6 +2,7 @@
 
 mod args;
 mod page;
+mod scaling;
 mod shown;
 mod sweep;
 pub(crate) mod text;
@@ -10,11 +11,12 @@ use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, bail, ensure};
 use regatta_host::whole_file;
 use regatta_record::{Home, RunId};
+use regatta_scaling::{Advice, Model, Study};
 use regatta_sim::sweep::Sweep;
-use regatta_sim::{Machine, Options, Trust, collective, replay};
+use regatta_sim::{Machine, Options, Time, Trust, collective, replay};
 use regatta_trace::perfetto::{self, Slice};
 use regatta_trace::{CallTotal, Trace, native, simgrid};
 use serde_json::json;
@@ -23,18 +25,28 @@ pub(crate) use self::args::Args;
 use self::args::no_machine;
 use self::shown::Shown;
 
+/// The machine for `--ranks` if none is given: a common kind, with full nodes.
+const USUAL_MACHINE: &str = "infiniband-hdr-128";
+
 pub(crate) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     // `--sweep` takes several values, so it also takes a trace that follows it.
-    if args.trace.is_none() && args.sweep.len() > 1 {
-        args.trace = args.sweep.pop_if(|last| !last.contains('='));
+    if args.traces.is_empty() && args.sweep.len() > 1 {
+        args.traces.extend(args.sweep.pop_if(|last| !last.contains('=')));
     }
+    if !args.ranks.is_empty() {
+        return study_scaling(&args);
+    }
+    ensure!(
+        args.traces.len() <= 1,
+        "several recordings serve to predict other sizes; give --ranks"
+    );
     let sweep = args.sweep()?;
     let name = args.machine.as_deref().or(sweep.as_ref().and_then(Sweep::first_machine));
     let machine = name.map(|name| args.machine_named(name)).transpose()?;
     if machine.is_none() && args.perfetto.is_none() && args.simgrid.is_none() {
         no_machine();
     }
-    let (trace, run_folder) = open(args.trace.as_deref().unwrap_or("last"))?;
+    let (mut trace, run_folder) = open(args.traces.first().map_or("last", String::as_str))?;
     if let Some(folder) = &args.simgrid {
         export_to_simgrid(&trace, folder)?;
     }
@@ -45,17 +57,54 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     };
     let run_folder = run_folder.filter(|_| !args.json);
+    let as_recorded = (is_recorded(&trace) && !args.json).then(|| text::recorded(&trace));
+    trace.steady();
     let mut shown = match sweep {
         Some(sweep) => sweep::run(&sweep, &args, &trace, &machine)?,
         None => single(&args, &trace, &machine, args.output.is_some() || run_folder.is_some())?,
     };
-    describe_recording(&mut shown, &args, &trace);
+    shown.lines.extend(as_recorded);
+    list_unmodelled(&mut shown, &trace);
+    shown.document["fidelity"] = json!(args.fidelity);
     shown.print(args.json, args.output.as_deref(), run_folder.as_deref())?;
     if run_folder.is_some() {
         crate::say("to run it for many inputs, see: regatta flow --help");
     }
     // Freeing a large trace piece by piece would only delay the exit.
     std::mem::forget(trace);
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Predicts each size of `--ranks`, from recordings, from real times or from both.
+fn study_scaling(args: &Args) -> anyhow::Result<ExitCode> {
+    let deadline = args.deadline.map(Time::seconds);
+    let machine = args.machine_named(args.machine.as_deref().unwrap_or(USUAL_MACHINE))?;
+    if args.traces.is_empty() && !args.measured.is_empty() {
+        ensure!(args.simgrid.is_none(), "--simgrid needs a recording to extend");
+        let machine = (args.machine.is_some() || !args.set.is_empty()).then_some(&machine);
+        let study = Study::of_measurements(&args.measured, &args.ranks, args.problem, machine)?;
+        let shown = scaling::shown(&study, &Advice::new(&study, deadline), machine)?;
+        shown.print(args.json, args.output.as_deref(), None)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let names = if args.traces.is_empty() { vec!["last".to_owned()] } else { args.traces.clone() };
+    let mut recordings = Vec::new();
+    let mut run_folder = None;
+    for name in names {
+        let (trace, folder) = open(&name)?;
+        recordings.push((name, trace));
+        run_folder = folder.filter(|_| !args.json);
+    }
+    let model = Model::new(recordings, args.problem)?;
+    if let Some(folder) = &args.simgrid {
+        let [ranks] = args.ranks[..] else {
+            bail!("--simgrid writes one trace; give --ranks one size")
+        };
+        export_to_simgrid(&model.extend(ranks, &machine)?.trace, folder)?;
+    }
+    let study = Study::of_model(&model, &args.measured, &args.ranks, &machine, args.options())?;
+    let shown = scaling::shown(&study, &Advice::new(&study, deadline), Some(&machine))?;
+    shown.print(args.json, args.output.as_deref(), run_folder.as_deref())?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -85,19 +134,18 @@ fn single(args: &Args, trace: &Trace, machine: &Machine, paged: bool) -> anyhow:
     Ok(Shown { document, lines, page: page::prediction(&prediction, &range, machine) })
 }
 
-/// Adds how the recording went, and which of its calls a replay leaves out.
-fn describe_recording(shown: &mut Shown, args: &Args, trace: &Trace) {
-    // Only a recorded trace can hold such calls, and counting them means reading all of it.
-    let recorded = trace.library != regatta_trace::Library::Unknown;
-    let mut unmodelled = if recorded { trace.calls() } else { Vec::new() };
+/// Whether regatta recorded the trace, so that it has real times and may have any call.
+fn is_recorded(trace: &Trace) -> bool {
+    trace.library != regatta_trace::Library::Unknown
+}
+
+/// Adds the calls that a replay leaves out. Counting them means reading the whole trace.
+fn list_unmodelled(shown: &mut Shown, trace: &Trace) {
+    let mut unmodelled = if is_recorded(trace) { trace.calls() } else { Vec::new() };
     unmodelled.retain(|call| call.unmodelled);
     let entry = |call: &CallTotal| json!({"name": call.name, "count": call.count});
     shown.document["unmodelled"] = unmodelled.iter().map(entry).collect();
-    shown.document["fidelity"] = json!(args.fidelity);
-    if recorded && !args.json {
-        shown.lines.push(text::recorded(trace));
-        shown.lines.extend(text::unmodelled(&unmodelled));
-    }
+    shown.lines.extend(text::unmodelled(&unmodelled));
 }
 
 /// Whether a word that could also name a run names a file or a folder.

@@ -2,23 +2,28 @@
 
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use regatta_scaling::{Measurement, Problem};
 use regatta_sim::machine::{MachineFile, Setting};
 use regatta_sim::sweep::{Sweep, SweepError};
 use regatta_sim::{Fidelity, Machine, Options, Time};
 
-/// Replay a traced run on another machine
+/// Replay a traced run on another machine, or find how many nodes to ask for
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("search").args(["sweep", "ranks"]))]
 #[command(after_help = format!("Examples:
   regatta run -n 8 --trace ./solver
   regatta predict last --machine infiniband-edr
   regatta predict last --machine ethernet-10g --set node.cores=4 --fidelity packet
   regatta predict last --machine my.toml --sweep network.bandwidth=10Gb/s,100Gb/s -o sweep.html
+  regatta predict SMALL_RUN LARGER_RUN --ranks 256,1024,4096 --machine slingshot-11
+  regatta predict --measured 128=600 --measured 256=340 --ranks 512,1024
 
 Built-in machines:\n  {}", MachineFile::built_in_names()))]
 pub(crate) struct Args {
-    /// A run id or `last` (the last traced run), a folder of traces, a SimGrid trace or a GOAL schedule [default: last]
+    /// A run id or `last` (the last traced run), a folder of traces, a SimGrid trace or a GOAL schedule; with --ranks, several [default: last]
     #[arg(value_name = "RUN|TRACE")]
-    pub(super) trace: Option<String>,
+    pub(super) traces: Vec<String>,
     /// A built-in machine, a machine file or a SimGrid platform
     #[arg(long, value_name = "NAME|FILE")]
     pub(super) machine: Option<String>,
@@ -31,8 +36,18 @@ pub(crate) struct Args {
     /// Try every combination of these values; the key `machine` tries whole machines
     #[arg(long, value_name = "KEY=V1,V2", num_args = 1..)]
     pub(super) sweep: Vec<String>,
-    /// Name the cheapest machine of the sweep that takes no longer than this, such as `90s`
-    #[arg(long, value_name = "TIME", value_parser = deadline, requires = "sweep")]
+    /// Predict these numbers of ranks, from recordings of other sizes
+    #[arg(long, value_name = "N,N", value_delimiter = ',', conflicts_with = "perfetto")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(regatta_trace::MAX_RANKS)))]
+    pub(super) ranks: Vec<u32>,
+    /// A real time on the machine of interest, alone or to anchor the recordings
+    #[arg(long, value_name = "RANKS=SECONDS", value_delimiter = ',', requires = "ranks")]
+    pub(super) measured: Vec<Measurement>,
+    /// Whether the problem stays the same on more ranks [default: as the recordings show]
+    #[arg(long, requires = "ranks", value_parser = PossibleValuesParser::new(["fixed", "growing"]).map(problem))]
+    pub(super) problem: Option<Problem>,
+    /// Name the cheapest machine of the sweep, or the fewest ranks, that take no longer than this, such as `90s`
+    #[arg(long, value_name = "TIME", value_parser = deadline, requires = "search")]
     pub(super) deadline: Option<Time>,
     /// Print one JSON document
     #[arg(long)]
@@ -46,9 +61,13 @@ pub(crate) struct Args {
     /// Write a timeline for Perfetto: the predicted one, or with no machine the recorded one
     #[arg(long, value_name = "FILE.json", conflicts_with = "sweep")]
     pub(super) perfetto: Option<PathBuf>,
-    /// Write the trace in SimGrid's time-independent format
+    /// Write the trace in SimGrid's time-independent format; with one size in --ranks, the extended trace
     #[arg(long, value_name = "DIR")]
     pub(super) simgrid: Option<PathBuf>,
+}
+
+fn problem(word: String) -> Problem {
+    if word == "growing" { Problem::Growing } else { Problem::Fixed }
 }
 
 /// Reads a time as machine files spell it, which may be far below a second, or as other flags do.

@@ -6,6 +6,7 @@ mod calibrate;
 mod command;
 mod manual;
 mod recording;
+mod scaling;
 mod simgrid;
 
 use std::ffi::OsStr;

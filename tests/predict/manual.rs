@@ -32,6 +32,15 @@ fn predicting() {
 }
 
 #[test]
+fn scaling() {
+    need!("mpicc");
+    let shown = follow("scaling.md").prints("a grid of 2 dimensions, with a fixed problem");
+    shown
+        .prints("ask for")
+        .prints("1024 ranks are the fewest that should finish within 20 minutes");
+}
+
+#[test]
 fn traces() {
     need!("mpicc");
     follow("traces.md").prints("for 2 ranks on 2 nodes of sci");

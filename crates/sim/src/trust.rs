@@ -62,7 +62,7 @@ impl Trust {
             trust.compute = CROWDED_COMPUTE;
             trust.reasons.push(
                 "the recording had more ranks than free cores, so its mean compute is good to \
-                 about 20% and its imbalance is not to be trusted"
+                 about 20% and its imbalance is not to be trusted; chance delays are evened out"
                     .to_owned(),
             );
         }

@@ -16,6 +16,7 @@ pub mod native;
 mod open;
 pub mod perfetto;
 pub mod simgrid;
+mod steady;
 mod summary;
 mod text_file;
 mod trace;

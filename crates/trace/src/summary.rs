@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Event, Op, Program, Trace};
+use crate::event::{Event, Op};
+use crate::trace::{Program, Trace};
 
 /// The most rows that a matrix or a timeline has. Larger jobs put several ranks in a row.
 const ROWS: u32 = 64;

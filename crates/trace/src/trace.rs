@@ -100,7 +100,7 @@ impl Trace {
                 lost += event.lost as f64;
             }
         }
-        lost > 0.15 * compute
+        lost > 0.08 * compute
     }
 
     /// So many copies of the job side by side, or `None` if that passes [`MAX_RANKS`].
