@@ -117,16 +117,67 @@ def bench_loggopsim(scratch: Path) -> Iterator[Row]:
         yield compare(name, took, "LogGOPSim", theirs, at_most=1)
 
 
+def within(name: str, words: Words, megabytes: int, seconds: float | None = None) -> Row:
+    """A row with a command's peak memory and processor time."""
+    _, status, usage = os.wait4(subprocess.Popen(words, stdout=subprocess.DEVNULL).pid, 0)
+    if status != 0:
+        raise RuntimeError(f"{words} failed")
+    peak, took = usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime
+    target = f"<= {megabytes:,} MB" + (f", {seconds:g} s" if seconds else "")
+    met = peak <= megabytes and took <= (seconds or took)
+    return Row(name, f"{figure([peak], 'MB')} in {figure([took])}", target=target, met=met)
+
+
 def bench_memory(scratch: Path) -> Iterator[Row]:
     # Deleting so many files from a disk can take minutes.
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        words = halo(Path(folder), 100_000)
-        _, status, usage = os.wait4(subprocess.Popen(words, stdout=subprocess.DEVNULL).pid, 0)
-    if status != 0:
-        raise RuntimeError(f"{words} failed")
-    peak = usage.ru_maxrss * 1024 / 1e6
-    ours = f"{figure([peak], 'MB')} in {figure([usage.ru_utime + usage.ru_stime])}"
-    yield Row("Halo, 100,000 ranks", ours, target="<= 2,000 MB", met=peak <= 2000)
+        yield within("Halo, 100,000 ranks", halo(Path(folder), 100_000), 2000)
+
+
+def bench_alltoall(scratch: Path) -> Iterator[Row]:
+    (scratch / "trace").write_text("".join(f"{rank} alltoall 1024\n" for rank in range(2560)))
+    for machine in ("infiniband-edr", "slingshot-11"):
+        words: Words = [REGATTA, "predict", scratch / "trace", "--machine", machine]
+        yield within(f"Alltoall of 1 KiB, 2,560 ranks of {machine}", words, 1000, 20)
+
+
+def recorded(ranks: int, words: Words, scratch: Path) -> str:
+    """Records a run, and returns its id."""
+    run([*TRACE, "-n", str(ranks), *words], scratch)
+    return str(json.loads(run([REGATTA, "report", "--json"]))["run"])
+
+
+def bench_scaling(scratch: Path) -> Iterator[Row]:
+    """Two small recordings extended to 64 ranks, against a real recording of that size."""
+    if not available("predict.scaling", "lmp", "mpicc.openmpi"):
+        return
+    programs: dict[str, tuple[Words, int, int]] = {
+        "LAMMPS melt": (MELT, 8, 27),
+        "heat": ([example("heat", scratch), "1200", "100"], 4, 16),
+        "corner-turn": ([example("corner-turn", scratch), "2048"], 4, 16),
+        "farm": ([example("farm", scratch), "1000"], 4, 16),
+    }
+    machine = ["--machine=slingshot-11", "--set=node.cores=16"]
+    for name, (words, *sizes) in programs.items():
+        rounds = []
+        for _ in range(3):
+            small, medium, large = (recorded(ranks, words, scratch) for ranks in (*sizes, 64))
+            (extended,) = predicted(small, medium, "--ranks=64", *machine)["scaling"]
+            rounds.append((extended, predicted(large, *machine)))
+        rounds.sort(key=lambda pair: pair[0]["predicted_s"] / pair[1]["predicted_s"])
+        ours, real = rounds[1]
+        time_error, bytes_error = (ours[key] / real[key] - 1 for key in ("predicted_s", "bytes"))
+        held = sum(e["low_s"] <= r["predicted_s"] <= e["high_s"] for e, r in rounds)
+        yield Row(
+            f"{name}, extended to 64 ranks",
+            figure([ours["predicted_s"]]),
+            f"recorded {figure([real['predicted_s']])}",
+            f"{time_error:+.1%}; bytes {bytes_error:+.1%}; {held} of 3 in range",
+            "<= 10%; <= 5%",
+            abs(time_error) <= 0.1 and abs(bytes_error) <= 0.05,
+        )
+        command: Words = [REGATTA, "predict", small, medium, "--ranks=16384", machine[0]]
+        yield within(f"{name}, extended to 16,384 ranks", command, 2000, 60)
 
 
 def bench_packets(scratch: Path) -> Iterator[Row]:

@@ -35,9 +35,7 @@ fn predicting() {
 fn scaling() {
     need!("mpicc");
     let shown = follow("scaling.md").prints("a grid of 2 dimensions, with a fixed problem");
-    shown
-        .prints("ask for")
-        .prints("1024 ranks are the fewest that should finish within 20 minutes");
+    shown.prints("ask for").prints("512 ranks are the fewest that should finish within 20 minutes");
 }
 
 #[test]

@@ -132,7 +132,7 @@ impl Farm {
             dealer.give(worker, &self.opening, 1.0);
             free_at.push(Reverse((0, 0, worker)));
         }
-        let in_turn = recording.trace.was_short_of_cores() || self.is_dealt_evenly(recording);
+        let in_turn = recording.short_of_cores || self.is_dealt_evenly(recording);
         for (turn, task) in (1..).zip(self.tasks.iter().cycle().take(count)) {
             let Some(Reverse((time, _, worker))) = free_at.pop() else { break };
             let length = dealer.give(worker, task, task_factor);

@@ -22,6 +22,9 @@ const DOUBT_OF_ONE: f64 = 1.08;
 /// The same with two, whose own noise tilts the line through them.
 const DOUBT_OF_TWO: f64 = 1.04;
 
+/// The logarithm of the ratio by which two recordings that were short of cores differ by chance.
+const CHANCE: f64 = 0.08;
+
 /// A recording, with what was recognised in it.
 pub(crate) struct Sample {
     pub(crate) recording: Recording,
@@ -133,7 +136,15 @@ impl Laws<'_> {
             // What did not shrink may be serial, as in Amdahl's law, or the surface of a subdomain.
             let shared = (recorded_growth.powf(-exponent) - 1.0) / (recorded_growth - 1.0);
             let by_amdahl = 1.0 - shared + shared / growth;
-            Estimate::among((by_amdahl * by_power).sqrt(), [by_amdahl, by_power])
+            // The less the total work grew beside what chance explains, the less that is believed.
+            let grew = (1.0 + exponent) * recorded_growth.ln();
+            let belief = if self.template.recording.short_of_cores {
+                grew.powi(2) / (grew.powi(2) + CHANCE.powi(2))
+            } else {
+                1.0
+            };
+            let likely = ideal * ((by_amdahl * by_power).sqrt() / ideal).powf(belief);
+            Estimate::among(likely, [by_amdahl, by_power])
         } else {
             // A small rise is as likely to be noise, or the caches filling up, as a trend.
             Estimate::among(

@@ -48,6 +48,8 @@ pub(crate) struct Recording {
     /// What the user called it.
     pub(crate) name: String,
     pub(crate) trace: Trace,
+    /// Whether it had more ranks than free cores.
+    pub(crate) short_of_cores: bool,
     /// By sender and receiver.
     pub(crate) traffic: BTreeMap<(u32, u32), Traffic>,
     pub(crate) totals: Vec<RankTotals>,
@@ -68,6 +70,7 @@ impl Recording {
         let mut recording = Self {
             name,
             trace: simplified(trace),
+            short_of_cores: trace.was_short_of_cores(),
             traffic: BTreeMap::new(),
             totals: vec![RankTotals::default(); trace.programs.len()],
             collectives: Vec::new(),
