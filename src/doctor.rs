@@ -30,7 +30,7 @@ const CHECKS: [Check; 9] = [
     ("temporary files", true, || {
         writable(&std::env::temp_dir(), "set TMPDIR to a folder on this node")
     }),
-    ("I/O account and profiles", false, || {
+    ("the kernel's I/O probe (--report works without)", false, || {
         regatta_watch::availability().map_err(|lack| (lack.cause, lack.cure))
     }),
     ("MPI", false, || {

@@ -21,7 +21,6 @@ mod signal;
 mod sites;
 mod top;
 mod watch;
-mod whole_file;
 mod why;
 
 use std::ffi::OsString;

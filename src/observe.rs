@@ -7,7 +7,7 @@ use regatta_watch::{Collector, Trace};
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
 pub(crate) struct Flags {
-    /// Account for the job's file I/O, and leave a page that says what to fix
+    /// Say where the job's time went and what to fix, and leave a page
     #[arg(long)]
     report: bool,
     /// Record the job's MPI calls, for the report and for `regatta predict`
@@ -27,7 +27,7 @@ pub(crate) struct Flags {
 impl Flags {
     pub(crate) fn options(&self) -> Options {
         let Self { report, trace, profile, bind, .. } = *self;
-        Options { report, trace, profile, otlp: self.otlp.clone(), bind }
+        Options { report, trace, profile, otlp: self.otlp.clone(), bind, ..Options::default() }
     }
 }
 

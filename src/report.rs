@@ -4,11 +4,15 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use regatta_host::whole_file;
 use regatta_record::{Home, RunId};
 use regatta_report::{Comparison, Page, Report};
 use serde_json::Value;
 
-/// Show what happened in a run, and what to fix
+/// The name of a run's page in its folder.
+const PAGE: &str = "report.html";
+
+/// Show where a run's time went, and what to fix; also while it runs
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   regatta report                    summarise the last run and write its page
@@ -31,6 +35,15 @@ pub(crate) struct Args {
     batch: crate::job_report::Args,
 }
 
+/// A report, or a comparison of two, in each of its forms.
+struct Forms {
+    json: Value,
+    summary: Vec<String>,
+    page: Page,
+    /// Where the page goes unless the user names a place.
+    page_path: PathBuf,
+}
+
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.batch.is_given() {
         return args.batch.run(args.json, args.output.as_deref()).map(|()| ExitCode::SUCCESS);
@@ -38,52 +51,48 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let home = Home::from_env();
     let report_of = |name: &str| Report::of(&home.open(&home.find(name)?)?);
     let report = report_of(&args.run)?;
-    let other = args.against.as_deref().map(report_of).transpose()?;
-    if other.as_ref().is_some_and(|other| other.header.run == report.header.run) {
+    let folder = home.dir(&report.header.run);
+    let Some(against) = args.against.as_deref().map(report_of).transpose()? else {
+        let page_path = folder.join(PAGE);
+        let forms = Forms {
+            json: report.to_json(),
+            summary: report.summary(),
+            page: report.page(),
+            page_path,
+        };
+        return print(forms, &args);
+    };
+    if against.header.run == report.header.run {
         anyhow::bail!("both name run {}; `regatta runs` lists the others", report.header.run);
     }
-    let (json, summary, page, name) = match &other {
-        None => (report.to_json(), report.summary(), report.page(), PAGE.to_owned()),
-        Some(against) => {
-            let both = Comparison { run: &report, against };
-            (
-                both.to_json(),
-                both.summary(),
-                both.page(),
-                format!("against-{}.html", against.header.run),
-            )
-        }
-    };
+    let both = Comparison { run: &report, against: &against };
+    let page_path = folder.join(format!("against-{}.html", against.header.run));
+    let code = print(
+        Forms { json: both.to_json(), summary: both.summary(), page: both.page(), page_path },
+        &args,
+    )?;
+    if let Some(command) = report.command_to_trace().filter(|_| !args.json) {
+        crate::say(&format!("to predict it on another machine, try: {command}"));
+    }
+    Ok(code)
+}
+
+fn print(forms: Forms, args: &Args) -> anyhow::Result<ExitCode> {
     let mut out = io::stdout().lock();
     if args.json {
         if let Some(path) = &args.output {
-            save(&page, path)?;
+            save(&forms.page, path)?;
         }
-        writeln!(out, "{json:#}")?;
+        writeln!(out, "{:#}", forms.json)?;
     } else {
-        let path = args.output.unwrap_or_else(|| home.dir(&report.header.run).join(name));
-        let saved = save(&page, &path);
-        writeln!(out, "{}", summary.join("\n"))?;
+        let path = args.output.as_ref().unwrap_or(&forms.page_path);
+        let saved = save(&forms.page, path);
+        writeln!(out, "{}", forms.summary.join("\n"))?;
         saved?;
         writeln!(out, "  page: {}", path.display())?;
-        if let Some(command) = other.and_then(|_| traced(&json)) {
-            crate::say(&format!("to predict it on another machine, try: {command}"));
-        }
     }
     Ok(ExitCode::SUCCESS)
 }
-
-/// The command that repeats a report's job with `--trace`, if it has several ranks and no trace.
-fn traced(report: &Value) -> Option<String> {
-    let ranks = report["ranks"].as_array()?.len();
-    let words: Vec<_> = report["command"].as_array()?.iter().filter_map(Value::as_str).collect();
-    // A job of several programs has its counts in its command.
-    let size = if words.contains(&":") { String::new() } else { format!("-n {ranks} ") };
-    let command = crate::printable(&shlex::try_join(words).ok()?);
-    (ranks > 1 && report["mpi"].is_null()).then(|| format!("regatta run --trace {size}{command}"))
-}
-
-const PAGE: &str = "report.html";
 
 /// Writes the page of a run that has just ended, and says a few lines of it.
 pub(crate) fn after_run(home: &Home, run: &RunId) {
@@ -101,5 +110,5 @@ pub(crate) fn after_run(home: &Home, run: &RunId) {
 }
 
 pub(crate) fn save(page: &Page, path: &Path) -> anyhow::Result<()> {
-    crate::whole_file::write(path, page.html())
+    Ok(whole_file::write(path, page.html())?)
 }

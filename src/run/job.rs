@@ -8,6 +8,7 @@ use anyhow::{Context, ensure};
 use regatta_batch::{Allocation, Host, merge};
 use regatta_launch::placement::{Placement, parse_rankfile};
 use regatta_launch::{AppSpec, Cluster, JobSpec, Level};
+use regatta_observe::Options;
 
 use super::args::{Args, Program};
 use crate::cluster::read_file;
@@ -15,6 +16,7 @@ use crate::cluster::read_file;
 /// The job, and unless it runs in a pool the nodes on which to start agents.
 pub(super) fn plan(args: &mut Args) -> anyhow::Result<(JobSpec, Option<Cluster>)> {
     let parameters = || args.programs().flat_map(|program| program.mca.chunks_exact(2));
+    let has_asked_for_cores = args.map_by.as_ref().is_some_and(|map| map.width.is_some());
     let mut spec = JobSpec {
         apps: args.programs().map(app).collect::<anyhow::Result<_>>()?,
         placement: placement(args)?,
@@ -25,7 +27,7 @@ pub(super) fn plan(args: &mut Args) -> anyhow::Result<(JobSpec, Option<Cluster>)
         hold: args.hold,
         timeout: args.timeout.filter(|limit| !limit.is_zero()),
         endpoints: args.endpoints,
-        observe: args.observe.options().encode(),
+        observe: Options { has_asked_for_cores, ..args.observe.options() }.encode(),
         ..JobSpec::inherit()
     };
     spec.env.extend(

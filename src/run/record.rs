@@ -7,6 +7,7 @@ use std::path::Path;
 use regatta_launch::Keeper;
 use regatta_launch::session::{Outcome, RankStatus};
 use regatta_node::link::Contact;
+use regatta_observe::Results;
 use regatta_record::job::{Job, LogEntry, ProcIo, Rank};
 use regatta_record::{Header, Home, Kind, Writer};
 
@@ -77,7 +78,9 @@ impl Recording {
     ) {
         let (id, has_run) = (self.writer.id().clone(), !outcome.ranks.is_empty());
         if has_run && self.log.is_some() {
-            options.record(&self.writer, &outcome.observed);
+            for warning in Results::of(&outcome.observed).record(options, &self.writer) {
+                crate::say(&format!("warning: {warning}"));
+            }
         }
         self.end(outcome);
         match self.writer.wait() {
@@ -100,10 +103,12 @@ fn rank(status: RankStatus) -> Rank {
         user_s: usage.user.as_secs_f64(),
         system_s: usage.system.as_secs_f64(),
         peak_memory_bytes: usage.peak_memory_bytes,
-        proc_io: usage.io.map(
-            |regatta_node::IoCounters { read_bytes, write_bytes, read_calls, write_calls }| {
-                ProcIo { read_bytes, write_bytes, read_calls, write_calls }
-            },
-        ),
+        proc_io: usage.io.map(|io| ProcIo {
+            read_bytes: io.read_bytes,
+            write_bytes: io.write_bytes,
+            read_calls: io.read_calls,
+            write_calls: io.write_calls,
+            stored_bytes: io.stored_bytes,
+        }),
     }
 }

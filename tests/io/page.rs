@@ -67,7 +67,9 @@ impl Browser {
         }
         self.call("Page.navigate", json!({ "url": format!("file://{}", page.display()) }));
         eventually("the page loads", || {
-            self.evaluate("!!document.querySelector('main') && document.readyState") == "complete"
+            let state = "!!document.querySelector('main') && document.readyState";
+            self.evaluate("location.pathname") == page.to_str().unwrap()
+                && self.evaluate(state) == "complete"
         });
     }
 
@@ -168,4 +170,45 @@ fn the_page_of_ten_thousand_ranks_with_a_file_each_is_small_and_drawn() {
     let mut browser = Browser::start(&scratch);
     browser.open(&scratch.path("page.html"));
     assert_eq!(browser.charts_drawn(), "true,true");
+}
+
+#[test]
+fn the_first_screen_says_how_a_run_went_and_what_to_do_next() {
+    need!("chromium");
+    let scratch = scratch!();
+    let mut browser = Browser::start(&scratch);
+    let laptop = json!({ "width": 1280, "height": 720, "deviceScaleFactor": 1, "mobile": false });
+    browser.call("Emulation.setDeviceMetricsOverride", laptop);
+    let mut first_screen = |name: &str| {
+        scratch.regatta(&format!("report -o {name}.html")).ok();
+        browser.open(&scratch.path(&format!("{name}.html")));
+        let visible = "[...document.querySelectorAll('.verdict, .split, .finding .fix')]
+            .filter(part => part.getBoundingClientRect().bottom <= innerHeight)
+            .map(part => part.innerText).join(' ')";
+        browser.evaluate(visible).as_str().unwrap().to_owned()
+    };
+    let job = |script: &str| {
+        let mut run = scratch.regatta("run -n 1 --report sh -c");
+        run.arg(script).env_remove("LD_LIBRARY_PATH");
+        run
+    };
+    let shows = |screen: String, texts: &[&str]| {
+        assert!(texts.iter().all(|text| screen.contains(text)), "{screen}");
+        assert_eq!(
+            screen.contains("Nothing to fix"),
+            texts.contains(&"Nothing to fix"),
+            "{screen}"
+        );
+    };
+    job("sleep 0.1").ok();
+    shows(first_screen("healthy"), &["Nothing to fix", "compute", "start-up"]);
+    job("dd if=/dev/zero of=file bs=10 count=9000").ok();
+    shows(first_screen("slow"), &["fix small-io", "saves up to", "Next Move 1 MiB", "rank 0"]);
+    job("exit 3").run().exits(3);
+    shows(first_screen("failed"), &["failed with status 3", "rank 0", "Next Read what"]);
+    let _live = job("sleep 600").start();
+    eventually("the live run has figures", || {
+        scratch.regatta("report").run().stdout.contains("is still going after")
+    });
+    shows(first_screen("live"), &["still going", "compute", "Next Ask for the report again"]);
 }

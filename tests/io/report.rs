@@ -115,18 +115,15 @@ fn the_commands_in_the_manual_work() {
 }
 
 #[test]
-fn without_privilege_the_job_runs_and_the_report_says_what_is_missing() {
+fn without_privilege_a_static_job_runs_and_the_report_says_what_is_missing() {
     need!(root, "setpriv");
     let scratch = scratch!();
     let user = as_user(&scratch, 61001);
-    let job = "dd if=/dev/zero of=file bs=1M count=3 status=none";
-    let done = Cgroup::v2()
-        .shell(
-            &scratch,
-            &[],
-            &format!("{user} $R run -n 1 --report {job}\n{user} $R report --json"),
-        )
-        .ok();
+    let source = "#include <stdio.h>\nchar b[3 << 20];\nint main(void) { fwrite(b, sizeof b, 1, fopen(\"file\", \"w\")); }";
+    scratch.write("job.c", source);
+    let script =
+        format!("cc -static job.c\n{user} $R run -n 1 --report ./a.out\n{user} $R report --json");
+    let done = Cgroup::v2().shell(&scratch, &[], &script).ok();
     let io = &done.says("ask an administrator to run `regatta watch`").json()["io"];
     assert_eq!((&io["source"], &io["mounts"][0]["write_bytes"]), (&json!("proc"), &json!(3 * MIB)));
     assert!(io["gaps"][0].as_str().unwrap().contains("CAP_BPF"));

@@ -61,6 +61,8 @@ pub struct IoCounters {
     pub read_calls: u64,
     /// The calls that wrote.
     pub write_calls: u64,
+    /// The bytes that were sent to storage by any means, mapped files and io_uring included.
+    pub stored_bytes: u64,
 }
 
 impl IoCounters {
@@ -74,6 +76,7 @@ impl IoCounters {
             write_bytes: counter("wchar: ")?,
             read_calls: counter("syscr: ")?,
             write_calls: counter("syscw: ")?,
+            stored_bytes: counter("write_bytes: ")?,
         })
     }
 }

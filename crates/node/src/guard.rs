@@ -18,8 +18,10 @@ use rustix::process::{self, Signal};
 use crate::child::{Child, Exit};
 use crate::sys::{self, Forked};
 use crate::trees::{self, Mark, Search};
-use crate::{signals, terminal};
+use crate::{abandoned, signals, terminal};
 
+/// How the name of a guard's folder begins.
+const FOLDER_PREFIX: &str = "regatta-";
 /// The file in the guard's folder that lists the leftovers.
 const LEFTOVERS_FILE: &str = "leftovers";
 /// Holds a guard's pid in the processes that it must not kill.
@@ -72,7 +74,7 @@ struct GuardedFolder(PathBuf);
 impl GuardedFolder {
     fn create() -> io::Result<Self> {
         let mut builder = tempfile::Builder::new();
-        builder.prefix("regatta-").permissions(Permissions::from_mode(0o700));
+        builder.prefix(FOLDER_PREFIX).permissions(Permissions::from_mode(0o700));
         let preferred = std::env::temp_dir();
         let made = builder
             .tempdir_in(&preferred)
@@ -81,7 +83,17 @@ impl GuardedFolder {
         let folder = made.map_err(|error| {
             io::Error::other(format!("no folder can be made in {}: {error}", preferred.display()))
         })?;
+        // The lock must last as long as the process. Without one, the folder is never swept up.
+        std::mem::forget(abandoned::hold(folder.path()));
         Ok(Self(folder.keep()))
+    }
+
+    /// Removes the folders of earlier runs whose guards were killed too. What those list as leftovers
+    /// stays, since by now those paths may hold something else.
+    fn sweep_up_neighbours(&self) {
+        for folder in abandoned::find(self.0.parent().unwrap_or(&self.0), FOLDER_PREFIX) {
+            Self(folder).remove();
+        }
     }
 
     fn shared_memory(&self) -> PathBuf {
@@ -226,6 +238,7 @@ fn leave_process_group() -> io::Result<()> {
 fn stand_guard(guarded: u32, folder: &GuardedFolder, inherited: &[Process]) -> ! {
     // A reader of the run's output must see its end as soon as the guarded process lets go of it.
     let _ = terminal::let_go();
+    folder.sweep_up_neighbours();
     let exit = relay_signals(guarded);
     if folder.0.exists() {
         let spared = Mark { name: SPARED_VARIABLE, value: std::process::id().to_string() };

@@ -15,6 +15,7 @@
 
 #![deny(missing_docs)]
 
+mod abandoned;
 pub mod background;
 mod cache;
 mod child;
@@ -35,7 +36,7 @@ pub mod trees;
 pub use cache::FileCache;
 pub use child::{Child, Ended, Exit, IoCounters, Usage};
 pub use guard::{Guard, Leftover};
-pub use observer::{MakeObservers, Observation, Observer, Setup, Workload};
+pub use observer::{MakeObservers, Observation, Observer, ProgressSink, Setup, Workload};
 pub use remote_shell::RemoteShell;
 pub use spawn::{Environment, Program, Spawn};
 pub use stopper::Stopper;

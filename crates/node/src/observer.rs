@@ -4,12 +4,13 @@ use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::child::Child;
 use crate::spawn::{Program, Spawn};
 
-/// The variables that hold lists of libraries, to which an observer adds its own.
-const LIBRARY_LISTS: [&str; 2] = ["LD_PRELOAD", "LD_AUDIT"];
+/// The variables that hold lists with colons, to which an observer adds its own entries.
+const LISTS: [&str; 3] = ["LD_PRELOAD", "LD_AUDIT", "ASAN_OPTIONS"];
 
 /// What is about to be observed: one node's share of a job, or one task.
 #[derive(Debug)]
@@ -37,7 +38,7 @@ impl Workload<'_> {
 /// What an observer needs from every process that it watches.
 #[derive(Debug, Default)]
 pub struct Setup {
-    /// Variables to set. `LD_PRELOAD` and `LD_AUDIT` are joined with their present value.
+    /// Variables to set. Lists such as `LD_PRELOAD` are joined with their present value.
     pub env: Vec<(OsString, OsString)>,
     /// A file to which each process writes `0` before it executes its program, as it would to join
     /// a cgroup.
@@ -52,7 +53,7 @@ impl Setup {
     fn apply_to(&self, program: &mut Program) {
         for (name, value) in &self.env {
             let present = program.env.entry(name.clone()).or_default();
-            if LIBRARY_LISTS.iter().any(|list| name == list) && !present.is_empty() {
+            if LISTS.iter().any(|list| name == list) && !present.is_empty() {
                 present.push(":");
                 present.push(value);
             } else {
@@ -65,10 +66,21 @@ impl Setup {
     }
 }
 
+/// Takes, from any thread, what an observer has seen so far, as JSON.
+pub type ProgressSink = Arc<dyn Fn(String) + Send + Sync>;
+
 /// Watches one [`Workload`].
 pub trait Observer: Send {
     /// Called once, before any process starts.
     fn prepare(&mut self, workload: &Workload<'_>) -> Setup;
+
+    /// Called after `prepare` if someone wants to hear, every few seconds, what has been seen so far.
+    fn report_progress_to(&mut self, _sink: ProgressSink) {}
+
+    /// Called for each rank just before it starts. Gives the variables that it alone must have.
+    fn variables_of(&mut self, _rank: u32) -> Vec<(OsString, OsString)> {
+        Vec::new()
+    }
 
     /// Called for each rank once its process exists. A task is rank 0.
     fn started(&mut self, _rank: u32, _pid: u32) {}
@@ -104,6 +116,13 @@ impl Observation {
         self.setups.iter().flat_map(|setup| &setup.warnings)
     }
 
+    /// Has the observers tell `sink`, every few seconds, what they have seen so far.
+    pub fn report_progress_to(&mut self, sink: ProgressSink) {
+        for observer in &mut self.observers {
+            observer.report_progress_to(sink.clone());
+        }
+    }
+
     /// Starts a rank, or a task as rank 0, as the observers need it.
     pub fn start(
         &mut self,
@@ -113,6 +132,9 @@ impl Observation {
     ) -> io::Result<Child> {
         for setup in &self.setups {
             setup.apply_to(&mut program);
+        }
+        for observer in &mut self.observers {
+            program.env.extend(observer.variables_of(rank));
         }
         let own = self.setups.iter().filter_map(|setup| setup.enrolment.as_ref()).map(AsFd::as_fd);
         let enrolments: Vec<_> = own.chain(spawn.enrolments.iter().copied()).collect();

@@ -79,6 +79,9 @@ static __always_inline int count_syscall(enum form form, syscall_t *syscall, con
 
 		struct named_path path = path_named(form, syscall, arg);
 
+		/* The recorder asks this of each file that is opened. No file system hears of it. */
+		if (path.answer_kind == STATX_ANSWER && (u32)arg[2] == STATX_OF_CACHED_FILE)
+			return 0;
 		return count_path(&call, op, &path);
 	case SENDFILE:
 	case SPLICE:

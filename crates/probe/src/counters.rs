@@ -150,7 +150,7 @@ impl KernelCounters {
                 mount: MountId(key.mount),
                 uid: key.uid,
                 program: value.program,
-                file: File { counts, slowest: value.slowest },
+                file: File { counts, slowest: value.slowest, ..File::default() },
             };
             report(key.owner, change);
         });

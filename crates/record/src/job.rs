@@ -55,6 +55,9 @@ pub struct ProcIo {
     pub read_calls: u64,
     /// The calls that wrote.
     pub write_calls: u64,
+    /// The bytes that were sent to storage by any means, mapped files and io_uring included.
+    #[serde(default)]
+    pub stored_bytes: u64,
 }
 
 /// What a rank gave to `PMIx_Log`.

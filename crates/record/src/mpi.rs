@@ -17,6 +17,7 @@ pub struct Mpi {
     pub complete: bool,
     /// How many consecutive ranks share a row of `matrix` and `timeline`.
     pub ranks_per_row: u32,
+    /// The traffic between each pair of rows that has any.
     pub matrix: Vec<Traffic>,
     /// For each row and each equal part of `span_s`, the percentage that was spent in calls.
     pub timeline: Vec<Vec<u8>>,
@@ -25,18 +26,26 @@ pub struct Mpi {
 /// Every use of one call, by all ranks.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Call {
+    /// The function, such as `MPI_Send`.
     pub name: String,
+    /// How often it was called.
     pub count: u64,
+    /// The data that the calls named.
     pub bytes: u64,
+    /// The time that they took.
     pub time_s: f64,
 }
 
 /// The point-to-point and one-sided messages between two rows, named by their first ranks.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Traffic {
+    /// The sender's row.
     pub from: u32,
+    /// The receiver's row.
     pub to: u32,
+    /// How many messages there were.
     pub messages: u64,
+    /// The bytes in them.
     pub bytes: u64,
 }
 

@@ -24,8 +24,17 @@ impl Profile {
     /// The stack that stands for all those too rare to keep.
     const RARE: &'static str = "[rare stacks]";
 
+    /// How many samples there are in all.
     pub fn samples(&self) -> u64 {
         self.stacks.values().sum()
+    }
+
+    /// Adds the samples of another node, keeping about `most` stacks.
+    pub fn merge(&mut self, other: Self, most: usize) {
+        self.hertz = other.hertz;
+        for (stack, samples) in other.stacks {
+            self.add(stack, samples, most);
+        }
     }
 
     /// Adds samples. With over twice `most` stacks, all but the commonest `most` become one.

@@ -43,6 +43,8 @@ pub struct RankUsage {
     pub is_observed: bool,
     /// Whether it started an MPI library that the recorder could follow.
     pub uses_mpi: bool,
+    /// Whether it was seen to use io_uring, whose reads and writes the recorder cannot count.
+    pub uses_io_uring: bool,
     /// From its start until the counters were read, or until it was last seen alive.
     pub wall_s: f64,
     /// Until `MPI_Init` returned, or without MPI until the libraries were loaded; less `io_s`.
@@ -71,6 +73,8 @@ pub struct RankUsage {
     pub other_write_bytes: u64,
     /// Its opens, stats, mkdirs, unlinks and other calls that look up a path.
     pub lookups: Tally,
+    /// How many different files it read.
+    pub files_read: u64,
     /// Its point-to-point and one-sided messages.
     pub messages: Tally,
     /// Those of its messages that had at most [`SMALL_MESSAGE_BYTES`].
@@ -133,10 +137,10 @@ pub struct NodeUsage {
     /// The node's name.
     pub host: String,
     /// The memory that the job may use there: its cgroup's limit, or else all there is.
-    pub memory_limit_bytes: Option<u64>,
-    /// The cores that the job holds there: those of its batch job, or else those to which ranks
-    /// were bound one rank to a set. A core with several hardware threads counts once.
-    pub held_cores: u32,
+    pub memory_limit_bytes: u64,
+    /// The cores that the job holds there: those of its batch job, or else those that the user
+    /// asked for with `PE`. A core with several hardware threads is named by its first.
+    pub held_cores: NumberSet,
     /// Whether the node had more ranks than processors.
     pub is_oversubscribed: bool,
 }
@@ -211,7 +215,13 @@ impl Usage {
     pub fn merge(&mut self, other: Self) {
         self.read_at = self.read_at.max(other.read_at);
         self.ranks.extend(other.ranks);
-        self.nodes.extend(other.nodes);
+        for node in other.nodes {
+            // Under another launcher, each rank tells of its node.
+            match self.nodes.iter_mut().rfind(|known| known.host == node.host) {
+                Some(known) => known.held_cores.merge(&node.held_cores),
+                None => self.nodes.push(node),
+            }
+        }
         self.mpi_library = self.mpi_library.take().or(other.mpi_library);
         for call in other.calls {
             self.add_call(call);

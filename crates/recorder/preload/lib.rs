@@ -1,8 +1,11 @@
-//! The recorder: wrappers that note each MPI, OpenSHMEM and file call, then make it.
+//! The recorder: a library that notes each file, MPI and OpenSHMEM call of the process it is in.
 //!
-//! Every MPI function is exported under both its names, `MPI_` and `PMPI_`. Fortran bindings end
-//! in one or the other, so they need no wrappers of their own. Calls that the library makes from
-//! inside a wrapper pass straight through.
+//! It exports wrappers of libc's file calls, as any preloaded library does. It exports no MPI
+//! function, since a program would then believe that its MPI has that function. Instead, when an MPI
+//! library is loaded, it points the library's own symbols at its wrappers.
+//!
+//! Counting takes no lock and allocates nothing, so it is safe in a signal handler and after a fork.
+//! Whatever goes wrong, the call is still made and the program goes on.
 //!
 //! Safety: an `unsafe fn` here reads the arguments of the call it wraps, and relies on no more
 //! than that call's standard demands of the program.
@@ -10,20 +13,22 @@
 #![allow(unsafe_op_in_unsafe_fn, unreachable_pub)]
 
 #[macro_use]
-mod wrap;
+mod next;
 
-mod abi;
-mod clock;
-mod collectives;
-mod comms;
+#[allow(dead_code, unused_imports)]
+#[path = "../src/counters/mod.rs"]
+mod counters;
 #[allow(dead_code)]
 mod event;
 mod files;
-mod messages;
-mod one_sided;
-mod output;
-mod posix;
-mod recorder;
-mod requests;
-mod shmem;
-mod unmodelled;
+mod mpi;
+mod objects;
+mod path;
+mod process;
+mod redirect;
+mod samples;
+mod start;
+mod symbols;
+mod sys;
+mod trace;
+mod unwinder;

@@ -1,15 +1,17 @@
-//! The library that `regatta run --trace` preloads into each rank, as bytes.
+//! The library that is preloaded into observed processes, as bytes, and the memory that it counts in.
 //!
-//! Its source is in `preload/`. It links to no MPI: it finds the program's own at `MPI_Init`, and
-//! does nothing in a process that never gets there.
+//! Its source is in `preload/`. It counts file calls and MPI calls in a rank's [`RankMemory`], samples
+//! their callers, and on request writes a trace or queues spans. It links to no MPI: it finds the
+//! program's own when that is loaded.
 //!
 //! Internal to regatta: this API may change in any release.
 
+#![deny(missing_docs)]
+
+pub mod counters;
+mod memory;
+
+pub use memory::{RankMemory, fast_clock_scale};
+
 /// The shared library.
 pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/recorder.so"));
-
-/// The variable that names the folder in which each rank writes its file.
-pub const FOLDER_VARIABLE: &str = "REGATTA_TRACE_DIR";
-
-/// The variable that, when set, says that the ranks outnumber the processors.
-pub const CROWDED_VARIABLE: &str = "REGATTA_TRACE_CROWDED";

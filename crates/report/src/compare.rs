@@ -1,15 +1,20 @@
 //! Two runs side by side.
 
 use maud::{Render, html};
+use regatta_text::printable;
 use serde_json::Value;
 
-use crate::report::printable;
-use crate::{Cell, Page, Panel, Report, Table, Unit, beside, note};
+use crate::page::{Page, Panel, beside, note};
+use crate::report::Report;
+use crate::table::{Cell, Table};
+use crate::unit::Unit;
 
 /// A run and the one it is measured against.
 #[derive(Debug)]
 pub struct Comparison<'a> {
+    /// The run that is looked at.
     pub run: &'a Report,
+    /// The run that it is measured against.
     pub against: &'a Report,
 }
 
@@ -61,6 +66,7 @@ impl Comparison<'_> {
         document
     }
 
+    /// A table of both runs for a terminal.
     pub fn summary(&self) -> Vec<String> {
         let [run, against] = self.both().map(|report| report.header.run.as_str());
         let [found, found_against] = self.both().map(|report| {
@@ -82,6 +88,7 @@ impl Comparison<'_> {
         lines
     }
 
+    /// A page with each panel of both runs side by side.
     pub fn page(&self) -> Page {
         let rows = self.rows().into_iter().map(|row| {
             let [run, against] = [row.run, row.against].map(|value| Cell::Number(value, row.unit));

@@ -5,7 +5,7 @@ use regatta_record::NumberSet;
 use regatta_record::usage::Location;
 use serde::{Serialize, Serializer};
 
-use crate::Unit;
+use crate::unit::Unit;
 
 /// The kinds of finding. Scripts depend on their names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +62,11 @@ impl FindingKind {
             Self::Walltime => "walltime",
             Self::FailingSite => "failing-site",
         }
+    }
+
+    /// Whether a finding of this kind can be why a run failed, and not only why it was slow.
+    pub(crate) fn explains_failure(self) -> bool {
+        matches!(self, Self::FailingSite)
     }
 }
 

@@ -2,26 +2,30 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
 
-use crate::Unit;
+use crate::chart::drawing::CHART_STYLE;
+use crate::unit::Unit;
 
-/// Colours and chart rules, which a plot saved by itself needs too.
-pub(crate) const CHART_STYLE: &str = include_str!("chart/chart.css");
 const PAGE_STYLE: &str = include_str!("page.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 
 /// A headline number. Two runs are compared by the figures that share a label.
 #[derive(Clone, Debug)]
 pub struct Figure {
+    /// What it measures.
     pub label: String,
+    /// The number.
     pub value: f64,
+    /// How the number is written.
     pub unit: Unit,
 }
 
 impl Figure {
+    /// A figure with all its parts.
     pub fn new(label: impl Into<String>, value: f64, unit: Unit) -> Self {
         Self { label: label.into(), value, unit }
     }
 
+    /// The number as people read it.
     pub fn text(&self) -> String {
         self.unit.format(self.value)
     }
@@ -30,11 +34,14 @@ impl Figure {
 /// A titled part of a page.
 #[derive(Clone, Debug)]
 pub struct Panel {
+    /// Its heading, which also links to it from the top of the page.
     pub title: String,
+    /// What it shows.
     pub body: Markup,
 }
 
 impl Panel {
+    /// A panel around a chart, a table or any markup.
     pub fn new(title: impl Into<String>, body: impl Render) -> Self {
         Self { title: title.into(), body: body.render() }
     }
@@ -43,20 +50,27 @@ impl Panel {
 /// One self-contained HTML file.
 #[derive(Clone, Debug, Default)]
 pub struct Page {
+    /// Its heading.
     pub title: String,
     /// The command line that the page is about, if any.
     pub command: String,
     /// Short facts under the title, such as a host and a date.
     pub facts: Vec<String>,
+    /// What comes before the figures, such as a verdict.
+    pub lead: Markup,
+    /// The headline numbers.
     pub figures: Vec<Figure>,
+    /// The parts below those, in order.
     pub panels: Vec<Panel>,
 }
 
 impl Page {
+    /// An empty page.
     pub fn new(title: impl Into<String>) -> Self {
         Self { title: title.into(), ..Self::default() }
     }
 
+    /// The whole document.
     pub fn html(&self) -> String {
         let page = html! {
             (DOCTYPE)
@@ -99,6 +113,7 @@ impl Page {
                 h1 { (self.title) }
                 @if !self.command.is_empty() { code.command { (self.command) } }
                 p.facts { @for fact in &self.facts { span { (fact) } " " } }
+                (self.lead)
                 @if !self.figures.is_empty() {
                     dl.figures {
                         @for figure in &self.figures {

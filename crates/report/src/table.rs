@@ -2,33 +2,41 @@
 
 use maud::{Markup, Render, html};
 
-use crate::{Unit, note};
+use crate::page::note;
+use crate::unit::Unit;
 
 /// Rows shown at once. More are folded away.
 const OPEN_ROWS: usize = 12;
 /// Rows on the page at all, which bounds its size. Put the most telling first.
 const MOST_ROWS: usize = 500;
 
+/// What one cell of a table holds.
 #[derive(Clone, Debug)]
 pub enum Cell {
+    /// Words.
     Text(String),
     /// A path, command or other literal.
     Code(String),
+    /// A number, aligned to the right.
     Number(f64, Unit),
     /// A number with a bar under it, scaled to the largest in its column.
     Bar(f64, Unit),
+    /// Anything else.
     Markup(Markup),
 }
 
 impl Cell {
+    /// A number of things.
     pub fn count(value: u64) -> Self {
         Self::Number(value as f64, Unit::Count)
     }
 
+    /// A size.
     pub fn bytes(value: u64) -> Self {
         Self::Number(value as f64, Unit::Bytes)
     }
 
+    /// A duration.
     pub fn seconds(value: f64) -> Self {
         Self::Number(value, Unit::Seconds)
     }
@@ -56,14 +64,17 @@ impl Cell {
     }
 }
 
+/// A table that stays small however many rows it is given.
 #[derive(Clone, Debug)]
 pub struct Table {
     headings: Vec<String>,
     rows: Vec<Vec<Cell>>,
+    /// How many rows found no room.
     left_out: usize,
 }
 
 impl Table {
+    /// A table with no rows yet.
     pub fn new<H: Into<String>>(headings: impl IntoIterator<Item = H>) -> Self {
         let headings = headings.into_iter().map(Into::into).collect();
         Self { headings, rows: Vec::new(), left_out: 0 }

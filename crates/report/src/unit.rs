@@ -7,15 +7,20 @@ pub enum Unit {
     Count,
     /// Any other plain number, to three figures: `0.125`, `12.3k`.
     Number,
+    /// A size, in powers of 1024: `1.5 MiB`.
     Bytes,
+    /// A rate of data: `1.5 MiB/s`.
     BytesPerSecond,
+    /// Any other rate: `12k/s`.
     PerSecond,
+    /// A duration, in the unit that suits it: `250 µs`, `90 min`.
     Seconds,
     /// A share of 1, written as a percentage.
     Share,
 }
 
 impl Unit {
+    /// Writes a value. One that is not finite becomes a dash.
     pub fn format(self, value: f64) -> String {
         if !value.is_finite() {
             return "–".into();

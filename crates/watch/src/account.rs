@@ -143,6 +143,10 @@ fn file_name(path: &str) -> &str {
 }
 
 fn is_library(name: &str) -> bool {
+    // Python asks of every package whether its `__init__` is compiled.
+    if name.starts_with("__init__.") {
+        return false;
+    }
     let version = name.split_once(".so.").map(|(_, version)| version);
     name.ends_with(".so") || version.is_some_and(|version| version.starts_with(char::is_numeric))
 }

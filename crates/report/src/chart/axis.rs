@@ -2,8 +2,8 @@
 
 use maud::{Markup, html};
 
-use super::{HEIGHT, percent};
-use crate::Unit;
+use super::drawing::{HEIGHT, percent};
+use crate::unit::Unit;
 
 /// How one direction of a plot is measured.
 #[derive(Clone, Debug)]
@@ -14,7 +14,7 @@ pub struct Axis {
 }
 
 impl Axis {
-    /// A linear axis that includes zero.
+    /// A linear axis with no label, whose numbers are in `unit`.
     pub fn new(unit: Unit) -> Self {
         Self { unit, label: String::new(), log: false }
     }

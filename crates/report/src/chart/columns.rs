@@ -2,10 +2,12 @@
 
 use maud::html;
 
-use super::{Axis, Drawing, HEIGHT, colour, percent};
-use crate::Unit;
+use super::axis::Axis;
+use super::drawing::{Drawing, HEIGHT, colour, percent};
+use crate::unit::Unit;
 
-/// Meant for up to a few dozen categories. For more, use a [`Plot`](super::Plot) of steps.
+/// A column for each category and series. For more than a few dozen categories, use a
+/// [`Plot`](super::Plot) of steps.
 #[derive(Clone, Debug)]
 pub struct Columns {
     title: String,
@@ -16,6 +18,7 @@ pub struct Columns {
 }
 
 impl Columns {
+    /// A chart with no series yet.
     pub fn new(
         title: impl Into<String>,
         unit: Unit,

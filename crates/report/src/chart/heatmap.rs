@@ -2,13 +2,14 @@
 
 use maud::html;
 
-use super::Drawing;
-use crate::Unit;
+use super::drawing::Drawing;
+use crate::unit::Unit;
 
 /// A larger matrix is summed in square blocks.
 const MOST_CELLS: usize = 64;
 const SIDE: f64 = 256.0;
 
+/// A square matrix, such as who sent what to whom, drawn as cells that are darker for larger values.
 #[derive(Clone, Debug)]
 pub struct Heatmap {
     title: String,

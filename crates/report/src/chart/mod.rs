@@ -5,107 +5,23 @@
 
 mod axis;
 mod columns;
+pub(crate) mod drawing;
 mod heatmap;
 mod plot;
 mod timeline;
 
 pub use axis::Axis;
 pub use columns::Columns;
+pub use drawing::colour;
 pub use heatmap::Heatmap;
 pub use plot::{Mark, Plot};
 pub use timeline::{Interval, Timeline};
-
-use maud::{Markup, PreEscaped, html};
-
-use crate::page::CHART_STYLE;
-
-/// Pixels left of the marks, for the labels of the vertical axis.
-const GUTTER: u32 = 68;
-/// Pixels right of the marks, for half of the last horizontal label.
-const OVERHANG: u32 = 20;
-/// The height of the marks of a plot.
-const HEIGHT: f64 = 150.0;
-
-/// The CSS class that gives the `index`th series its colour.
-pub fn colour(index: usize) -> String {
-    format!("c{}", index % 8)
-}
-
-fn percent(share: f64) -> String {
-    format!("{:.2}%", share * 100.0)
-}
-
-/// A drawn chart, before it is put on a page or in a file.
-struct Drawing<'a> {
-    title: &'a str,
-    /// The name of each colour, in order.
-    legend: Vec<&'a str>,
-    height: f64,
-    marks: Markup,
-}
-
-impl Drawing<'_> {
-    fn named(&self) -> impl Iterator<Item = (usize, &str)> {
-        self.legend.iter().copied().enumerate().filter(|(_, name)| !name.is_empty())
-    }
-
-    fn figure(&self) -> Markup {
-        html! {
-            figure {
-                figcaption {
-                    b { (self.title) }
-                    @for (index, name) in self.named() { span { i class=(colour(index)) {} (name) } }
-                }
-                div style={ "padding:0 " (OVERHANG) "px 0 " (GUTTER) "px" } {
-                    svg.marks width="100%" height=(self.height) role="img" aria-label=(self.title) {
-                        (self.marks)
-                    }
-                }
-            }
-        }
-    }
-
-    fn file(&self) -> String {
-        const WIDTH: u32 = 720;
-        let left = GUTTER + 12;
-        let (mut x, mut y) = (left, 44);
-        let mut keys = Vec::new();
-        for (index, name) in self.named() {
-            let width = 30 + 6 * name.chars().count() as u32;
-            if x > left && x + width > WIDTH {
-                (x, y) = (left, y + 16);
-            }
-            keys.push((index, name, x, y));
-            x += width;
-        }
-        let top = y + 18;
-        let height = self.height + f64::from(top + 10);
-        let file = html! {
-            svg xmlns="http://www.w3.org/2000/svg" width=(WIDTH) height=(height)
-                viewBox={ "0 0 " (WIDTH) " " (height) } {
-                style { (PreEscaped(CHART_STYLE)) }
-                rect width="100%" height="100%" rx="8" style="fill:var(--card)" {}
-                text x=(left) y="24" style="fill:var(--ink);font-size:14px;font-weight:600" { (self.title) }
-                g.marks {
-                    @for (index, name, x, y) in keys {
-                        rect class={ "fill " (colour(index)) } x=(x) y=(y - 9) width="9" height="9" rx="2" {}
-                        text x=(x + 14) y=(y) { (name) }
-                    }
-                }
-                svg.marks x=(left) y=(top) width=(WIDTH - left - 2 * OVERHANG) height=(self.height) {
-                    (self.marks)
-                }
-            }
-        };
-        file.into_string() + "\n"
-    }
-}
 
 /// Gives a chart that has `draw()` its two outputs.
 macro_rules! outputs {
     ($($chart:ty),*) => {$(
         impl maud::Render for $chart {
-            fn render(&self) -> Markup {
+            fn render(&self) -> maud::Markup {
                 self.draw().figure()
             }
         }

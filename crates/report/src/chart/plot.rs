@@ -5,8 +5,8 @@ use std::fmt::Write;
 
 use maud::{Markup, html};
 
-use super::axis::Scale;
-use super::{Axis, Drawing, HEIGHT, colour, percent};
+use super::axis::{Axis, Scale};
+use super::drawing::{Drawing, HEIGHT, colour, percent};
 
 /// Horizontal cells of a plot. Of the points in a cell, only the extremes are drawn.
 const CELLS: f64 = 600.0;
@@ -15,10 +15,13 @@ const MOST_DOTS: usize = 2000;
 /// How a series is drawn. All but `Dots` need their points in order of x.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mark {
+    /// A solid line.
     Line,
+    /// A dashed line.
     Dashed,
     /// A line with a dot, which tells its values on hover, at each point.
     Dotted,
+    /// A dot at each point, and no line.
     Dots,
     /// A line, shaded down to the axis.
     Area,
@@ -33,6 +36,7 @@ struct Series {
     points: Vec<(f64, f64)>,
 }
 
+/// Series of points against two axes.
 #[derive(Clone, Debug)]
 pub struct Plot {
     title: String,
@@ -42,6 +46,7 @@ pub struct Plot {
 }
 
 impl Plot {
+    /// A plot with no series yet.
     pub fn new(title: impl Into<String>, x: Axis, y: Axis) -> Self {
         Self { title: title.into(), x, y, series: Vec::new() }
     }

@@ -4,8 +4,9 @@ use std::fmt::Write;
 
 use maud::html;
 
-use super::{Axis, Drawing, colour};
-use crate::Unit;
+use super::axis::Axis;
+use super::drawing::{Drawing, colour};
+use crate::unit::Unit;
 
 /// Horizontal cells. Each shows the kind that took most of its time.
 const CELLS: usize = 500;
@@ -15,12 +16,15 @@ const MOST_LANES: usize = 64;
 /// A stretch of time, in seconds from the chart's zero.
 #[derive(Clone, Copy, Debug)]
 pub struct Interval {
+    /// When it begins.
     pub start: f64,
+    /// When it ends.
     pub end: f64,
     /// An index into the timeline's kinds.
     pub kind: usize,
 }
 
+/// Lanes, one above the other, of coloured intervals against time.
 #[derive(Clone, Debug)]
 pub struct Timeline {
     title: String,
@@ -29,6 +33,7 @@ pub struct Timeline {
 }
 
 impl Timeline {
+    /// A timeline with no lanes yet. Each kind of interval gets a colour.
     pub fn new<K: Into<String>>(
         title: impl Into<String>,
         kinds: impl IntoIterator<Item = K>,

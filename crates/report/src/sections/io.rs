@@ -1,62 +1,55 @@
 //! The I/O account: over time, by mount and by file.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::path::Path;
 
 use maud::{Markup, Render, html};
 use regatta_record::io::{
-    Activity, Counts, File, Io, LATENCY_BOUNDS, Mount, Op, SIZE_BOUNDS, Source,
+    Activity, Counters, Counts, File, Folder, Io, LATENCY_BOUNDS, Mount, Op, SIZE_BOUNDS, Source,
 };
 use regatta_record::job::{Job, ProcIo};
-use regatta_record::{Error, Record};
 use serde_json::json;
 
-use super::io_findings;
 use crate::chart::{Axis, Columns, Mark, Plot};
-use crate::{Cell, Report, Table, Unit, beside, note};
+use crate::observed::Observed;
+use crate::page::{beside, note};
+use crate::report::Report;
+use crate::table::{Cell, Table};
+use crate::unit::Unit;
 
-pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
-    let Some(io) = record.get::<Io>()? else { return Ok(()) };
-    let job = record.get::<Job>()?.unwrap_or_default();
+pub(super) fn add(observed: &Observed, report: &mut Report) {
+    let Some(io) = &observed.io else { return };
     if io.source == Source::Proc {
-        add_from_proc(&io, &job, report);
+        add_from_proc(io, &observed.job, report);
     } else {
-        add_account(&io, &job, report);
+        add_account(io, report);
     }
-    report.lines.extend(io.gaps.iter().cloned());
-    Ok(())
+    report.gaps.extend_from_slice(&io.gaps);
 }
 
-impl Report {
-    /// The report of a batch job, of which `regatta watch` kept only the I/O account.
-    pub fn of_batch_job(header: regatta_record::Header, io: &Io) -> Self {
-        let mut report = Self::blank(header);
-        add_account(io, &Job::default(), &mut report);
-        report.lines.extend(io.gaps.iter().cloned());
-        report.batch_job = report.header.batch_job.clone();
-        report
-    }
-}
-
-/// Without a probe there are four totals, which include pipes and sockets.
+/// Without an account there are four totals, which include pipes and sockets.
 fn add_from_proc(io: &Io, job: &Job, report: &mut Report) {
     let sum = |of: fn(ProcIo) -> u64| {
         job.ranks.iter().filter_map(|rank| rank.proc_io).map(of).sum::<u64>()
     };
-    let (read, written) = (sum(|io| io.read_bytes), sum(|io| io.write_bytes));
-    let (reads, writes) = (sum(|io| io.read_calls), sum(|io| io.write_calls));
+    let read = sum(|io| io.read_bytes);
+    let written = sum(|io| io.write_bytes);
+    let reads = sum(|io| io.read_calls);
+    let writes = sum(|io| io.write_calls);
     let all = json!({
         "mount": "*", "read_bytes": read, "write_bytes": written, "read_calls": reads, "write_calls": writes,
         "opens": null, "stats": null, "failed_lookups": null,
     });
     report.json.insert(
         "io".into(),
-        json!({ "source": io.source, "mounts": [all], "files": [], "gaps": io.gaps }),
+        json!({ "source": io.source, "mounts": [all], "files": [], "folders": [], "gaps": io.gaps }),
     );
     add_bytes(report, read, written, "pipes and sockets included");
     let row = [Cell::bytes(read), Cell::count(reads), Cell::bytes(written), Cell::count(writes)];
     let table = Table::new(["Read", "Reads", "Written", "Writes"]).rows([row]);
     let source = note("These totals are from /proc, and include pipes and sockets.");
-    report.panel("I/O", html! { (table) (source) (gaps(io)) });
+    report.panel("I/O", html! { (table) (source) });
 }
 
 fn add_bytes(report: &mut Report, read: u64, written: u64, more: &str) {
@@ -69,11 +62,7 @@ fn add_bytes(report: &mut Report, read: u64, written: u64, more: &str) {
     ));
 }
 
-fn gaps(io: &Io) -> Markup {
-    html! { @for gap in &io.gaps { (note(gap)) } }
-}
-
-fn add_account(io: &Io, job: &Job, report: &mut Report) {
+fn add_account(io: &Io, report: &mut Report) {
     let mut mounts: Vec<_> = io.mounts.iter().collect();
     mounts.sort_by_key(|(_, m)| {
         Reverse((m.counts.read_bytes + m.counts.write_bytes, m.counts.calls.total()))
@@ -82,10 +71,12 @@ fn add_account(io: &Io, job: &Job, report: &mut Report) {
     files.sort_by_key(|(_, file)| Reverse(file.counts.weight()));
     let mut missing: Vec<_> = io.missing.iter().collect();
     missing.sort_by_key(|(_, times)| Reverse(**times));
+    let folders = busiest_folders(io);
     let document = json!({
         "source": io.source,
         "mounts": Vec::from_iter(mounts.iter().map(|(point, mount)| mount.to_json(point))),
         "files": Vec::from_iter(files.iter().map(|(path, file)| file.to_json(path))),
+        "folders": Vec::from_iter(folders.iter().map(|(path, folder)| folder.to_json(path))),
         "failed_paths": Vec::from_iter(missing.iter().map(|(path, times)| json!({ "path": path, "count": times }))),
         "gaps": io.gaps,
     });
@@ -102,9 +93,8 @@ fn add_account(io: &Io, job: &Job, report: &mut Report) {
         &format!("{opens} opens, {stats} stats, {failed} failed lookups"),
     );
     report.figure("Failed lookups", total.failed_lookups as f64, Unit::Count);
-    report.findings.extend(io_findings::all(io, job, &report.header));
 
-    report.panel("I/O over time", html! { (over_time(io, report)) (gaps(io)) });
+    report.panel("I/O over time", over_time(io, report));
     report.panel("Mounts", html! { (mount_table(&mounts)) (histograms(&total)) });
     let tried = missing
         .iter()
@@ -115,10 +105,60 @@ fn add_account(io: &Io, job: &Job, report: &mut Report) {
         @if !missing.is_empty() { (Table::new(["Looked for and not found", "Times"]).rows(tried)) }
     };
     report.panel("Files", body);
+    report.panel("Folders", folder_table(&folders));
+}
+
+/// An account that has no folders of its own gets them from the paths that it lists.
+fn busiest_folders(io: &Io) -> Vec<(String, Folder)> {
+    let mut folders = io.folders.clone();
+    if folders.is_empty() {
+        add_listed_paths(io, &mut folders);
+    }
+    let mut folders = Vec::from_iter(folders);
+    folders.sort_by_key(|(_, folder)| Reverse(folder.weight()));
+    folders
+}
+
+fn add_listed_paths(io: &Io, folders: &mut BTreeMap<String, Folder>) {
+    let mut add = |path: &str, counts: Folder| {
+        let folder = Path::new(path).parent().and_then(Path::to_str).unwrap_or(path);
+        folders.entry(folder.into()).or_default().add(&counts);
+    };
+    for (path, File { counts, .. }) in &io.files {
+        let folder = Folder {
+            read_bytes: counts.read_bytes,
+            write_bytes: counts.write_bytes,
+            opens: counts.calls[Op::Open],
+            stats: counts.calls[Op::Stat],
+            failed_lookups: 0,
+            calls: counts.calls.total(),
+            time_ns: counts.time_ns,
+        };
+        add(path, folder);
+    }
+    for (path, &times) in &io.missing {
+        add(path, Folder { failed_lookups: times, calls: times, ..Folder::default() });
+    }
+}
+
+fn folder_table(folders: &[(String, Folder)]) -> Table {
+    let rows = folders.iter().map(|(path, folder)| {
+        [
+            Cell::Code(path.clone()),
+            Cell::Bar(folder.read_bytes as f64, Unit::Bytes),
+            Cell::Bar(folder.write_bytes as f64, Unit::Bytes),
+            Cell::count(folder.opens),
+            Cell::count(folder.stats),
+            Cell::count(folder.failed_lookups),
+            Cell::seconds(folder.time_ns as f64 / 1e9),
+        ]
+    });
+    Table::new(["Folder", "Read", "Written", "Opens", "Stats", "Not found", "Time"]).rows(rows)
 }
 
 fn over_time(io: &Io, report: &Report) -> Markup {
-    let (step, header) = (io.series.step_s(), &report.header);
+    let step = io.series.step_s();
+    let header = &report.header;
     let rate = |of: fn(&Activity) -> u64| {
         let mut points = vec![(0.0, 0.0)];
         points.extend(
@@ -127,7 +167,10 @@ fn over_time(io: &Io, report: &Report) -> Markup {
                 .map(|(at, done)| ((at - header.started).max(0.0), of(&done) as f64 / step)),
         );
         let end = points.last().map_or(0.0, |last| last.0 + step);
-        points.extend([(end, 0.0), (header.wall_s.unwrap_or(0.0).max(end), 0.0)]);
+        points.extend([
+            (end, 0.0),
+            (header.wall_s.or(report.last_seen_s).unwrap_or(0.0).max(end), 0.0),
+        ]);
         points
     };
     let plot = |title, unit| Plot::new(title, Axis::new(Unit::Seconds), Axis::new(unit));
@@ -189,7 +232,8 @@ fn histograms(total: &Counts) -> Markup {
         };
         series.iter().fold(Columns::new(title, Unit::Count, buckets), add).render()
     };
-    let ([read_sizes, write_sizes], [reads, writes, others]) = (&total.sizes, &total.latencies);
+    let [read_sizes, write_sizes] = &total.sizes;
+    let [reads, writes, others] = &total.latencies;
     let sizes = SIZE_BOUNDS.map(|bound| bound as f64);
     beside([
         chart(
@@ -208,7 +252,7 @@ fn histograms(total: &Counts) -> Markup {
 }
 
 fn file_table(files: &[(&String, &File)]) -> Table {
-    let rows = files.iter().map(|(path, File { counts, slowest })| {
+    let rows = files.iter().map(|(path, File { counts, slowest, .. })| {
         [
             Cell::Code((*path).clone()),
             Cell::Bar(counts.read_bytes as f64, Unit::Bytes),

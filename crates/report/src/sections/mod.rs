@@ -2,23 +2,45 @@
 
 mod flow;
 mod io;
-mod io_findings;
 mod mpi;
 mod profile;
 mod ranks;
+mod time;
+mod uncounted;
 
-use regatta_record::{Error, Record};
+use regatta_record::io::Io;
+use regatta_record::{Error, Header, Record};
 
-use crate::Report;
+use crate::findings;
+use crate::observed::Observed;
+use crate::report::Report;
 
-type Section = fn(&Record, &mut Report) -> Result<(), Error>;
+impl Report {
+    /// The report of a run, whether or not it has ended.
+    pub fn of(record: &Record) -> Result<Self, Error> {
+        let mut report = Self::of_job(&Observed::of(record)?);
+        profile::add(record, &mut report)?;
+        flow::add(record, &mut report)?;
+        Ok(report)
+    }
 
-/// In the order of the page.
-#[rustfmt::skip]
-pub(crate) const ALL: &[Section] = &[
-    io::add,
-    profile::add,
-    ranks::add,
-    flow::add,
-    mpi::add,
-];
+    /// The report of a batch job, of which `regatta watch` kept only the I/O account.
+    pub fn of_batch_job(header: Header, io: &Io) -> Self {
+        let mut report =
+            Self::of_job(&Observed { io: Some(io.clone()), ..Observed::blank(header) });
+        report.batch_job = report.header.batch_job.clone();
+        report
+    }
+
+    /// The sections come in the order of the page.
+    pub(crate) fn of_job(observed: &Observed) -> Self {
+        let mut report = Self::blank(observed.header.clone());
+        time::add(observed, &mut report);
+        ranks::add(observed, &mut report);
+        mpi::add(observed, &mut report);
+        io::add(observed, &mut report);
+        uncounted::add(observed, &mut report);
+        report.findings.extend(findings::of_job(observed));
+        report
+    }
+}

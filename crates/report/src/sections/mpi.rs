@@ -1,24 +1,49 @@
 //! Time by MPI call, who sent what to whom, and when ranks were in calls.
 
 use maud::{Render, html};
-use regatta_record::mpi::Mpi;
-use regatta_record::{Error, Record};
+use regatta_record::mpi::{Call, Mpi};
 use serde_json::json;
 
 use crate::chart::{Heatmap, Interval, Timeline};
-use crate::{Cell, Finding, FindingKind, Fix, Report, Table, Unit, beside, note};
+use crate::observed::Observed;
+use crate::page::{beside, note};
+use crate::report::Report;
+use crate::table::{Cell, Table};
+use crate::unit::Unit;
 
-/// The busiest rank must compute this many times as long as the mean, and this many seconds more.
-const UNEVEN: f64 = 1.5;
-const LEAST_EXCESS_S: f64 = 0.5;
+pub(super) fn add(observed: &Observed, report: &mut Report) {
+    match &observed.trace {
+        Some(mpi) => add_trace(mpi, report),
+        None if observed.usage.calls.is_empty() => {}
+        None => {
+            let hint = "With --trace there is also a timeline, and who sent what to whom.";
+            report.panel("MPI", html! { (calls(&observed.usage.calls)) (note(hint)) });
+        }
+    }
+    if !observed.usage.calls.is_empty() {
+        report.json.insert("mpi_calls".into(), json!(observed.usage.calls));
+    }
+}
 
-pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
-    let Some(mpi) = record.get::<Mpi>()? else { return Ok(()) };
+fn add_trace(mpi: &Mpi, report: &mut Report) {
     let json = json!({
         "calls": mpi.calls, "span_s": mpi.span_s, "compute_s": mpi.compute_s,
         "ranks_per_row": mpi.ranks_per_row, "matrix": mpi.matrix,
     });
     report.json.insert("mpi".into(), json);
+    if report.time.is_none() {
+        add_share(mpi, report);
+    }
+    let hint = format!(
+        "Try another machine: regatta predict {} --machine infiniband-edr",
+        report.header.run
+    );
+    let totals = beside([calls(&mpi.calls).render(), matrix(mpi).render()]);
+    report.panel("MPI", html! { (timeline(mpi)) (totals) (note(hint)) });
+}
+
+/// A record from before the recorder counted has only the trace to tell the time in MPI.
+fn add_share(mpi: &Mpi, report: &mut Report) {
     let in_calls: f64 = mpi.calls.iter().map(|call| call.time_s).sum();
     let share = in_calls / (mpi.span_s * mpi.compute_s.len() as f64);
     report.figure("In MPI", share, Unit::Share);
@@ -28,20 +53,10 @@ pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
             .lines
             .push(format!("MPI: {share} of the ranks' time, most of it in {}", longest.name));
     }
-    // Ranks spin while they wait, so their processor time does not show this.
-    if report.findings.iter().all(|finding| finding.kind != FindingKind::Imbalance) {
-        report.findings.extend(imbalance(&mpi));
-    }
-    let hint = format!(
-        "Try another machine: regatta predict {} --machine infiniband-edr",
-        record.header().run
-    );
-    report.panel("MPI", html! { (timeline(&mpi)) (beside([calls(&mpi).render(), matrix(&mpi).render()])) (note(hint)) });
-    Ok(())
 }
 
-fn calls(mpi: &Mpi) -> Table {
-    let rows = mpi.calls.iter().map(|call| {
+fn calls(calls: &[Call]) -> Table {
+    let rows = calls.iter().map(|call| {
         let time = Cell::Bar(call.time_s, Unit::Seconds);
         [Cell::Code(call.name.clone()), Cell::count(call.count), Cell::bytes(call.bytes), time]
     });
@@ -60,33 +75,16 @@ fn matrix(mpi: &Mpi) -> Heatmap {
 }
 
 fn timeline(mpi: &Mpi) -> Timeline {
-    let lane = |timeline: Timeline, (row, percentages): (u32, &Vec<u8>)| {
+    let mut timeline = Timeline::new("Timeline", ["compute", "in calls"]);
+    for (row, percentages) in (0..).zip(&mpi.timeline) {
         let width = mpi.span_s / percentages.len() as f64;
         let intervals = (0..).zip(percentages).flat_map(|(column, &in_calls): (u32, _)| {
-            let (start, end) = (f64::from(column) * width, f64::from(column + 1) * width);
+            let start = f64::from(column) * width;
+            let end = start + width;
             let change = end - width * f64::from(in_calls) / 100.0;
             [Interval { start, end: change, kind: 0 }, Interval { start: change, end, kind: 1 }]
         });
-        timeline.lane(format!("rank {}", row * mpi.ranks_per_row), intervals)
-    };
-    (0..).zip(&mpi.timeline).fold(Timeline::new("Timeline", ["compute", "in calls"]), lane)
-}
-
-fn imbalance(mpi: &Mpi) -> Option<Finding> {
-    let mean = mpi.compute_s.iter().sum::<f64>() / mpi.compute_s.len() as f64;
-    let (rank, &most) = mpi.compute_s.iter().enumerate().max_by(|a, b| a.1.total_cmp(b.1))?;
-    (mpi.complete && most >= UNEVEN * mean && most - mean >= LEAST_EXCESS_S).then(|| Finding {
-        kind: FindingKind::Imbalance,
-        text: format!(
-            "Rank {rank} computed for {} between MPI calls, {:.1} times the mean of {}.",
-            Unit::Seconds.format(most),
-            most / mean,
-            Unit::Seconds.format(mean)
-        ),
-        fix: Fix::Advice("Share the work evenly: the other ranks wait for this one.".into()),
-        ranks: Default::default(),
-        at: None,
-        saves_s: None,
-        evidence: Vec::new(),
-    })
+        timeline = timeline.lane(format!("rank {}", row * mpi.ranks_per_row), intervals);
+    }
+    timeline
 }

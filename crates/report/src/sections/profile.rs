@@ -8,7 +8,10 @@ use regatta_record::profile::Profile;
 use regatta_record::{Error, Record};
 use serde_json::json;
 
-use crate::{Cell, Report, Table, Unit, note};
+use crate::page::note;
+use crate::report::Report;
+use crate::table::{Cell, Table};
+use crate::unit::Unit;
 
 /// The narrowest frame that is drawn, as a share of all samples. With the depth of a stack, it
 /// bounds the size of the graph.

@@ -1,66 +1,42 @@
-//! Each rank's time and memory, and the `imbalance` finding.
+//! Each rank's time, processors and memory, and what the ranks logged.
 
 use std::collections::HashSet;
 
 use maud::{Markup, Render, html};
 use regatta_record::job::{Job, Rank};
-use regatta_record::{Error, Record};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::chart::{Axis, Columns, Mark, Plot};
-use crate::{Cell, Finding, FindingKind, Fix, Report, Table, Unit, beside};
+use crate::observed::Observed;
+use crate::page::beside;
+use crate::report::Report;
+use crate::table::{Cell, Table};
+use crate::unit::Unit;
 
-/// The busiest rank must have this many times the mean...
-const UNEVEN: f64 = 1.5;
-/// ...and exceed it by this many seconds of CPU time, or bytes of memory, to matter.
-const LEAST_EXCESS_S: f64 = 1.0;
-const LEAST_EXCESS_BYTES: f64 = (1 << 30) as f64;
+/// Up to this many ranks get a column each.
+const MOST_COLUMNS: usize = 32;
 
-pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
-    if let Some(job) = record.get::<Job>()? {
-        add_job(&job, report);
-    }
-    Ok(())
-}
-
-type Measure = fn(&Rank) -> f64;
-
-fn cpu(rank: &Rank) -> f64 {
-    rank.user_s + rank.system_s
-}
-
-fn memory(rank: &Rank) -> f64 {
-    rank.peak_memory_bytes as f64
-}
-
-fn add_job(job: &Job, report: &mut Report) {
-    let ranks = job.ranks.iter().map(|rank| {
-        json!({
-            "rank": rank.rank, "host": rank.host, "exit_code": rank.exit_code, "wall_s": rank.wall_s,
-            "cpu_s": cpu(rank), "peak_memory_bytes": rank.peak_memory_bytes,
-        })
-    });
-    report.json.insert("ranks".into(), ranks.collect());
-    report.json.insert("log".into(), json!(job.log));
-    report.lines.extend(job.failure.clone());
+pub(super) fn add(observed: &Observed, report: &mut Report) {
+    let job = &observed.job;
     if let Some(failure) = &job.failure {
-        report.panels.insert(0, crate::Panel::new("Failure", html! { pre { (failure) } }));
+        report.failure = Some(failure.clone());
+        // The verdict has the first line.
+        if let Some((_, more)) = failure.split_once('\n') {
+            report.lines.extend(more.lines().map(String::from));
+            report.panel("Failure", html! { pre { (failure) } });
+        }
     }
-    if job.ranks.is_empty() {
+    if job.ranks.is_empty() && job.failure.is_none() {
         return;
     }
-    report.figure("Ranks", job.ranks.len() as f64, Unit::Count);
-    let hosts = job.ranks.iter().map(|rank| &rank.host).collect::<HashSet<_>>().len();
-    if hosts > 1 {
-        report.figure("Nodes", hosts as f64, Unit::Count);
+    report
+        .json
+        .insert("ranks".into(), job.ranks.iter().map(|rank| to_json(observed, rank)).collect());
+    report.json.insert("log".into(), json!(job.log));
+    if !job.ranks.is_empty() {
+        add_figures(job, report);
+        report.panel("Ranks", html! { (charts(observed)) (table(observed)) });
     }
-    report.figure("CPU time", job.ranks.iter().map(cpu).sum(), Unit::Seconds);
-    report.figure("Largest rank", job.ranks.iter().map(memory).fold(0.0, f64::max), Unit::Bytes);
-    // Ranks that were cut short say nothing about how the work was shared.
-    if job.ranks.iter().all(|rank| rank.exit_code == Some(0)) {
-        report.findings.extend(imbalance(&job.ranks));
-    }
-    report.panel("Ranks", html! { (charts(&job.ranks)) (table(&job.ranks)) });
     if !job.log.is_empty() {
         let text = |text: &str| Cell::Code(text.chars().take(1000).collect());
         let rows =
@@ -69,79 +45,123 @@ fn add_job(job: &Job, report: &mut Report) {
     }
 }
 
-fn charts(ranks: &[Rank]) -> Markup {
-    let wall = |rank: &Rank| rank.wall_s;
-    let chart = |title: &str, unit, series: &[(&str, Measure)]| {
-        if ranks.len() <= 32 {
-            let chart = Columns::new(title, unit, ranks.iter().map(|rank| rank.rank.to_string()));
-            series
-                .iter()
-                .fold(chart, |chart, (name, of)| chart.series(*name, ranks.iter().map(of)))
-                .render()
-        } else {
-            let plot = Plot::new(title, Axis::new(Unit::Count), Axis::new(unit));
-            let add = |plot: Plot, (name, of): &(&str, Measure)| {
-                plot.series(
-                    *name,
-                    Mark::Area,
-                    ranks.iter().map(|rank| (rank.rank.into(), of(rank))),
-                )
-            };
-            series.iter().fold(plot, add).render()
+fn cpu_s(rank: &Rank) -> f64 {
+    rank.user_s + rank.system_s
+}
+
+fn to_json(observed: &Observed, rank: &Rank) -> Value {
+    let used = observed.usage_of(rank);
+    let counted = observed.observed(rank);
+    let io = counted.as_ref().map(|counted| {
+        let used = counted.used;
+        json!({
+            "read_bytes": used.reads.bytes, "write_bytes": used.writes.bytes,
+            "read_calls": used.reads.calls, "write_calls": used.writes.calls, "lookups": used.lookups.calls,
+        })
+    });
+    json!({
+        "rank": rank.rank, "host": rank.host, "exit_code": rank.exit_code, "wall_s": rank.wall_s,
+        "cpu_s": cpu_s(rank), "peak_memory_bytes": rank.peak_memory_bytes,
+        "cpus": used.map(|used| used.cpus.to_string()), "threads": used.map(|used| used.threads),
+        "time": counted.map(|counted| counted.time), "io": io,
+    })
+}
+
+fn add_figures(job: &Job, report: &mut Report) {
+    report.figure("Ranks", job.ranks.len() as f64, Unit::Count);
+    let hosts = job.ranks.iter().map(|rank| &rank.host).collect::<HashSet<_>>().len();
+    if hosts > 1 {
+        report.figure("Nodes", hosts as f64, Unit::Count);
+    }
+    report.figure("CPU time", job.ranks.iter().map(cpu_s).sum(), Unit::Seconds);
+    let largest = job.ranks.iter().map(|rank| rank.peak_memory_bytes).max().unwrap_or(0);
+    report.figure("Largest rank", largest as f64, Unit::Bytes);
+}
+
+/// A name, and a value for each rank.
+type Series = (&'static str, Vec<f64>);
+
+fn charts(observed: &Observed) -> Markup {
+    let ranks = &observed.job.ranks;
+    let each = |of: fn(&Rank) -> f64| Vec::from_iter(ranks.iter().map(of));
+    let memory = vec![("", each(|rank| rank.peak_memory_bytes as f64))];
+    let time = match time_parts(observed) {
+        Some(parts) => stacked_chart("Time by rank", ranks, parts),
+        None => {
+            let series = vec![("wall", each(|rank| rank.wall_s)), ("CPU", each(cpu_s))];
+            chart("Time by rank", Unit::Seconds, ranks, series)
         }
     };
-    beside([
-        chart("Time by rank", Unit::Seconds, &[("wall", wall), ("CPU", cpu)]),
-        chart("Peak memory by rank", Unit::Bytes, &[("", memory)]),
-    ])
+    beside([time, chart("Peak memory by rank", Unit::Bytes, ranks, memory)])
+}
+
+fn time_parts(observed: &Observed) -> Option<Vec<Series>> {
+    let mut series = Vec::from(observed.mean_time()?.parts().map(|part| (part.name, Vec::new())));
+    for rank in &observed.job.ranks {
+        let time = observed.observed(rank).map(|rank| rank.time).unwrap_or_default();
+        for ((_, values), part) in series.iter_mut().zip(time.parts()) {
+            values.push(part.seconds);
+        }
+    }
+    Some(series)
+}
+
+fn columns(title: &str, unit: Unit, ranks: &[Rank], series: Vec<Series>) -> Columns {
+    let mut chart = Columns::new(title, unit, ranks.iter().map(|rank| rank.rank.to_string()));
+    for (name, values) in series {
+        chart = chart.series(name, values);
+    }
+    chart
+}
+
+fn chart(title: &str, unit: Unit, ranks: &[Rank], series: Vec<Series>) -> Markup {
+    if ranks.len() <= MOST_COLUMNS {
+        return columns(title, unit, ranks, series).render();
+    }
+    let mut plot = Plot::new(title, Axis::new(Unit::Count), Axis::new(unit));
+    for (name, values) in series {
+        plot = plot.series(name, Mark::Area, ranks.iter().map(|rank| rank.rank.into()).zip(values));
+    }
+    plot.render()
+}
+
+fn stacked_chart(title: &str, ranks: &[Rank], series: Vec<Series>) -> Markup {
+    if ranks.len() <= MOST_COLUMNS {
+        columns(title, Unit::Seconds, ranks, series).stacked().render()
+    } else {
+        chart(title, Unit::Seconds, ranks, series)
+    }
 }
 
 /// Failed ranks come first, since a long table is cut.
-fn table(ranks: &[Rank]) -> Table {
-    let mut ranks: Vec<_> = ranks.iter().collect();
+fn table(observed: &Observed) -> Table {
+    let mut ranks = Vec::from_iter(&observed.job.ranks);
     ranks.sort_by_key(|rank| rank.exit_code == Some(0));
-    let rows = ranks.into_iter().map(|rank| {
-        [
-            Cell::Text(rank.rank.to_string()),
-            Cell::Text(rank.host.clone()),
-            Cell::Number(rank.exit_code.map_or(f64::NAN, f64::from), Unit::Count),
-            Cell::seconds(rank.wall_s),
-            Cell::seconds(rank.user_s),
-            Cell::seconds(rank.system_s),
-            Cell::bytes(rank.peak_memory_bytes),
-        ]
-    });
-    Table::new(["Rank", "Host", "Status", "Wall", "User", "System", "Peak memory"]).rows(rows)
+    let mut headings = vec!["Rank", "Host", "Status", "Wall", "User", "System", "Peak memory"];
+    if !observed.usage.ranks.is_empty() {
+        headings.extend(["CPUs", "Threads", "MPI", "I/O", "Read", "Written"]);
+    }
+    Table::new(headings).rows(ranks.into_iter().map(|rank| row(observed, rank)))
 }
 
-fn imbalance(ranks: &[Rank]) -> Option<Finding> {
-    let uneven = |what: &str, of: Measure, unit: Unit, least: f64, fix: &str| {
-        let mean = ranks.iter().map(of).sum::<f64>() / ranks.len() as f64;
-        let by_load = |a: &&Rank, b: &&Rank| of(a).total_cmp(&of(b));
-        let (most, fewest) = (ranks.iter().max_by(by_load)?, ranks.iter().min_by(by_load)?);
-        let line =
-            |rank: &Rank| format!("rank {} on {}: {}", rank.rank, rank.host, unit.format(of(rank)));
-        (of(most) >= UNEVEN * mean && of(most) - mean >= least).then(|| Finding {
-            kind: FindingKind::Imbalance,
-            text: format!(
-                "Rank {} used {} of {what}, {:.1} times the mean of {}.",
-                most.rank,
-                unit.format(of(most)),
-                of(most) / mean,
-                unit.format(mean)
-            ),
-            fix: Fix::Advice(fix.into()),
-            ranks: Default::default(),
-            at: None,
-            saves_s: None,
-            evidence: vec![line(most), line(fewest)],
-        })
-    };
-    let share_work =
-        "Share the work evenly, or use fewer ranks: the job lasts as long as its busiest rank.";
-    let share_data = "Spread the data over the ranks instead of gathering it on one.";
-    uneven("CPU time", cpu, Unit::Seconds, LEAST_EXCESS_S, share_work)
-        .or_else(|| uneven("memory", memory, Unit::Bytes, LEAST_EXCESS_BYTES, share_data))
+fn row(observed: &Observed, rank: &Rank) -> Vec<Cell> {
+    let mut cells = vec![
+        Cell::Text(rank.rank.to_string()),
+        Cell::Text(rank.host.clone()),
+        Cell::Number(rank.exit_code.map_or(f64::NAN, f64::from), Unit::Count),
+        Cell::seconds(rank.wall_s),
+        Cell::seconds(rank.user_s),
+        Cell::seconds(rank.system_s),
+        Cell::bytes(rank.peak_memory_bytes),
+    ];
+    if let Some(used) = observed.usage_of(rank) {
+        cells.extend([Cell::Text(used.cpus.to_string()), Cell::count(used.threads.into())]);
+    }
+    if let Some(counted) = observed.observed(rank) {
+        cells.extend([counted.time.mpi_s, counted.time.io_s].map(Cell::seconds));
+        cells.extend([counted.used.reads.bytes, counted.used.writes.bytes].map(Cell::bytes));
+    }
+    cells
 }
 
 #[cfg(test)]
@@ -164,9 +184,11 @@ mod tests {
             change(&mut rank);
             rank
         };
-        let mut report = Report::blank(Header::now(Kind::Run, vec!["solver".into()]));
-        add_job(&Job { ranks: (0..count).map(rank).collect(), ..Job::default() }, &mut report);
-        report
+        let job = Job { ranks: (0..count).map(rank).collect(), ..Job::default() };
+        Report::of_job(&Observed {
+            job,
+            ..Observed::blank(Header::now(Kind::Run, vec!["solver".into()]))
+        })
     }
 
     #[test]

@@ -3,7 +3,8 @@
 use regatta_record::flow::Flow;
 
 use super::totals::{Sums, Totals};
-use crate::{Finding, FindingKind, Fix, Unit};
+use crate::finding::{Finding, FindingKind, Fix};
+use crate::unit::Unit;
 
 /// Below this, starting a process and its directory is a good part of a task.
 const SHORT_TASK_S: f64 = 0.05;

@@ -11,7 +11,10 @@ use serde_json::json;
 use totals::{SLICES, Sums, Totals, spread};
 
 use crate::chart::{Axis, Columns, Mark, Plot, Timeline};
-use crate::{Cell, Report, Table, Unit, beside, note};
+use crate::page::{beside, note};
+use crate::report::Report;
+use crate::table::{Cell, Table};
+use crate::unit::Unit;
 
 /// The sites and apps that get a colour or a chart of their own, the busiest first.
 const MAX_CHARTED: usize = 8;
@@ -40,6 +43,7 @@ pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
     if let Some(at) = first_app {
         report.lines.push(format!("first failed task: {}", headline(&flow.errors[at])));
     }
+    report.failure = flow.errors.first().map(|error| headline(error).to_string());
     report.figure("Tasks done", done as f64, Unit::Count);
     report.figure("Tasks failed", failed as f64, Unit::Count);
     report.figure("Retries", retried as f64, Unit::Count);

@@ -1,0 +1,38 @@
+//! Which observers a run asks for.
+
+use regatta_watch::Collector;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+/// Which observers are wanted. It travels to every node.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Options {
+    /// Whether to account for time and file I/O.
+    pub report: bool,
+    /// Whether to write a trace of MPI calls.
+    pub trace: bool,
+    /// Whether to sample stacks.
+    pub profile: bool,
+    /// Where to send MPI calls as spans.
+    pub otlp: Option<Collector>,
+    /// Whether to spare the programs their search for libraries and Python modules.
+    pub bind: bool,
+    /// Whether the user asked for a number of cores for each rank, so that unused ones are wasted.
+    pub has_asked_for_cores: bool,
+}
+
+impl Options {
+    /// What [`make`](crate::make) takes. It is empty if no observer is wanted.
+    pub fn encode(&self) -> String {
+        if self.bind || self.needs_recorder() { json!(self).to_string() } else { String::new() }
+    }
+
+    pub(crate) fn needs_recorder(&self) -> bool {
+        self.needs_probe() || self.trace
+    }
+
+    /// Whether to count I/O in the kernel where that is allowed.
+    pub(crate) fn needs_probe(&self) -> bool {
+        self.report || self.profile || self.otlp.is_some()
+    }
+}
