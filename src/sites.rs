@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::anyhow;
 use regatta_flow::config::Request;
 use regatta_flow::survey;
 
@@ -45,7 +44,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut out = io::stdout().lock();
     match args.action {
         Action::Discover { collector } => {
-            let text = survey::discover(collector.as_deref()).map_err(|cause| anyhow!(cause))?;
+            let text = survey::discover(collector.as_deref())?;
             out.write_all(text.as_bytes())?;
             Ok(ExitCode::SUCCESS)
         }
@@ -53,11 +52,13 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
             let overrides = (!sites.is_empty()).then(|| ("sites".into(), sites.join(",")));
             let request =
                 Request { file: config, search_path: None, overrides: Vec::from_iter(overrides) };
-            let verdicts = survey::check(&request, timeout).map_err(|cause| anyhow!(cause))?;
+            let verdicts = survey::check(&request, timeout)?;
             for survey::Verdict { site, result } in &verdicts {
-                let (word, text) =
-                    result.as_ref().map_or_else(|it| ("failed", it), |it| ("ok", it));
-                let lines: Vec<_> = text.lines().map(crate::printable).collect();
+                let (word, text) = match result {
+                    Ok(success) => ("ok", success.to_string()),
+                    Err(error) => ("failed", error.to_string()),
+                };
+                let lines: Vec<_> = text.trim_end().lines().map(crate::printable).collect();
                 writeln!(out, "{}: {word}: {}", crate::printable(site), lines.join("\n    "))?;
             }
             Ok(u8::from(verdicts.iter().any(|verdict| verdict.result.is_err())).into())

@@ -4,24 +4,30 @@
 //! [`scheduler`], to the [`site`]s, which work on threads of their own and report over a channel.
 //! This crate is internal to regatta and has no stable interface.
 
+#![deny(missing_docs)]
+
 pub mod config;
 mod console;
 mod engine;
 mod files;
 mod identity;
-pub mod local;
+mod local;
 mod open_site;
 mod options;
+mod packing;
 mod remote;
+pub mod resources;
 mod restart;
 mod run;
 mod run_files;
 pub mod scheduler;
 mod shell;
 pub mod site;
+mod software;
 mod status;
 pub mod survey;
 mod threads;
 
 pub use options::{HELP, Options};
 pub use run::run;
+pub use software::{Conda, CondaDefinition};

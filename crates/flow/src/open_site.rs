@@ -1,7 +1,7 @@
 //! Choosing the kind of site that a configuration describes.
 
 use crate::config::{Config, SiteConfig};
-use crate::local::LocalSite;
+use crate::local::{LocalSite, OpenError};
 use crate::remote;
 use crate::site::{Context, Site};
 
@@ -10,7 +10,7 @@ pub(crate) fn open_site(
     config: &Config,
     site: &SiteConfig,
     context: Context,
-) -> Result<Box<dyn Site>, String> {
+) -> Result<Box<dyn Site>, OpenError> {
     Ok(if site.is_local() {
         Box::new(LocalSite::open(site, context)?)
     } else {

@@ -11,6 +11,9 @@ use regatta_swift::Digest;
 pub use regatta_swift::{Command, Glob};
 use serde::{Deserialize, Serialize};
 
+use crate::resources::{Resources, Stated};
+use crate::software::Conda;
+
 /// One try at one task on one site. Unique within a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct AttemptId(pub u64);
@@ -74,10 +77,36 @@ pub struct Attempt {
     pub walltime: Option<Duration>,
     /// How many MPI ranks each command has, if the app is an MPI program.
     pub ranks: Option<u32>,
-    /// Where those ranks go, as `HOST:SLOTS`, once a batch job has been chosen for it.
+    /// The cores, memory and GPUs that it asks for.
+    pub request: Stated,
+    /// The software that its commands run with.
+    pub software: Software,
+    /// Where its ranks go, as `HOST:SLOTS`, once a batch job has been chosen for it.
     pub hosts: Vec<String>,
     /// The app's `options` and `profile` settings, such as `jobQueue`.
     pub options: BTreeMap<String, String>,
+}
+
+/// The software that an attempt's commands run with.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Software {
+    /// The conda environment to activate.
+    pub conda: Option<Conda>,
+    /// The container's image, as Apptainer is to be given it in the attempt's directory.
+    pub container: Option<String>,
+    /// Lines of shell to run before each command.
+    pub setup: Option<String>,
+}
+
+impl Software {
+    /// Whether `program` is a name that the software, and not the host, has to find.
+    pub fn provides(&self, program: &str) -> bool {
+        let is_relative_path = program.contains('/') && !program.starts_with('/');
+        match self.container {
+            Some(_) => !is_relative_path,
+            None => !program.contains('/') && (self.conda.is_some() || self.setup.is_some()),
+        }
+    }
 }
 
 /// A file that an attempt reads.
@@ -104,14 +133,46 @@ pub(crate) fn version_of(metadata: &fs::Metadata) -> u64 {
 pub enum Event {
     /// The batch system or pool has accepted the attempt.
     Queued(AttemptId),
-    /// Files were moved for it.
-    Staged { attempt: AttemptId, direction: Direction, bytes: u64, took: Duration },
-    /// It has left the queue. `worker` names the slot or pilot, for timelines.
-    Started { attempt: AttemptId, host: String, worker: String },
-    /// It is over. Success means that every output lies in the landing.
-    Ended { attempt: AttemptId, result: Result<Landing, Failure>, usage: Usage },
-    /// A pilot or batch job that holds `cores` has changed state.
-    Pilot { name: String, cores: u32, state: PilotState },
+    /// Files were moved for an attempt.
+    Staged {
+        /// The attempt that they were for.
+        attempt: AttemptId,
+        /// Which way they went.
+        direction: Direction,
+        /// Their size.
+        bytes: u64,
+        /// How long that took.
+        took: Duration,
+    },
+    /// An attempt has left the queue.
+    Started {
+        /// Which one.
+        attempt: AttemptId,
+        /// The host that runs it.
+        host: String,
+        /// The slot or pilot that runs it, for timelines.
+        worker: String,
+    },
+    /// An attempt is over.
+    Ended {
+        /// Which one.
+        attempt: AttemptId,
+        /// Where all of its outputs lie, or why there are none.
+        result: Result<Landing, Failure>,
+        /// What it used.
+        usage: Usage,
+    },
+    /// A pilot has changed state.
+    Pilot {
+        /// Its name, which is unique within the site.
+        name: String,
+        /// The cores that it holds.
+        cores: u32,
+        /// Its new state.
+        state: PilotState,
+    },
+    /// What each kind of node of the site has. This is a site's first event.
+    Nodes(Vec<Resources>),
     /// It can now make use of this many attempts at once.
     Room(usize),
     /// Something the user should know.
@@ -177,8 +238,10 @@ pub struct SavedStream {
 /// Decides what a failure costs the task and the site.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FailureKind {
-    /// The app failed, or was out of memory or time. This uses up one of `executionRetries`.
+    /// The app failed, or was out of time. This uses up one of `executionRetries`.
     App,
+    /// The app used more memory than it had asked for. It is tried again if it lists a larger size.
+    Memory,
     /// The site lost it: a dead worker or node, a refused submission, a failed transfer. This is
     /// retried a few times whatever `executionRetries` says.
     Lost,
@@ -207,9 +270,11 @@ pub struct Usage {
     pub run_s: f64,
     /// User and system time.
     pub cpu_s: f64,
-    /// Through any descriptor.
+    /// The most memory that its processes held at once.
+    pub peak_memory_bytes: u64,
+    /// What it read, through any descriptor.
     pub read_bytes: u64,
-    /// Through any descriptor.
+    /// What it wrote, likewise.
     pub write_bytes: u64,
 }
 

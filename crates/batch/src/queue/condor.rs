@@ -41,6 +41,8 @@ pub(super) fn description(job: &Submission, script: &str) -> Result<String, Erro
             _ => format!("{key} = {}", value.replace('$', "$(DOLLAR)")),
         });
     }
+    lines.extend(job.memory_mib().map(|mib| format!("request_memory = {mib}")));
+    lines.extend(job.gpus().map(|count| format!("request_gpus = {count}")));
     lines.extend([
         format!("executable = {script}"),
         format!("batch_name = {}", job.name),

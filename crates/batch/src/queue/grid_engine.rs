@@ -28,7 +28,11 @@ impl Dialect for GridEngine {
         }
         let walltime = job.walltime.map(|time| format!("h_rt={}", clock(time)));
         let resources = job.resources().filter(|(key, _)| *key != "pe").map(|(_, text)| text);
-        for resource in walltime.into_iter().chain(resources) {
+        // Memory is asked for by the slot. `mem_free` is the one name for it that every site has.
+        let per_slot = job.memory_mib().map(|mib| mib.div_ceil(job.cores_per_node.max(1).into()));
+        let memory = per_slot.map(|mib| format!("mem_free={mib}M"));
+        let gpus = job.gpus().map(|count| format!("gpu={count}"));
+        for resource in walltime.into_iter().chain(memory).chain(gpus).chain(resources) {
             command.args(["-l", &resource]);
         }
         command.args(job.queue.iter().flat_map(|queue| ["-q", queue]));

@@ -75,8 +75,21 @@ pub struct Offer {
     pub nodes: u32,
     /// The cores of its smallest node.
     pub cores_per_node: u32,
+    /// What each kind of its nodes has, where the system says.
+    pub node_kinds: Vec<NodeKind>,
     /// The longest job that it takes, if there is a limit.
     pub max_walltime: Option<Duration>,
     /// The HTCondor expression that chooses it.
     pub requirements: Option<String>,
+}
+
+/// What some of the nodes of an [`Offer`] have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NodeKind {
+    /// Their cores.
+    pub cores: u32,
+    /// Their bytes of memory, if the system knows.
+    pub memory: Option<u64>,
+    /// Their GPUs.
+    pub gpus: u32,
 }

@@ -15,5 +15,5 @@ mod submission;
 mod tests;
 
 pub use client::{Queue, System};
-pub use listing::{Ending, Listed, Offer, State};
+pub use listing::{Ending, Listed, NodeKind, Offer, State};
 pub use submission::{Submission, clock};

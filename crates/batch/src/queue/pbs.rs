@@ -23,12 +23,20 @@ impl Dialect for Pbs {
             let Submission { nodes, cores_per_node: cores, .. } = job;
             // PBS Professional refuses `place` beside Torque's form, and Torque knows no `select`.
             if job.options.contains_key("place") || is_professional() {
-                command.args(["-l", &format!("select={nodes}:ncpus={cores}:mpiprocs={cores}")]);
+                let mut select = format!("select={nodes}:ncpus={cores}:mpiprocs={cores}");
+                select.extend(job.memory_mib().map(|mib| format!(":mem={mib}mb")));
+                select.extend(job.gpus().map(|count| format!(":ngpus={count}")));
+                command.args(["-l", &select]);
                 if *nodes > 1 && !job.options.contains_key("place") {
                     command.args(["-l", "place=scatter"]);
                 }
             } else {
-                command.args(["-l", &format!("nodes={nodes}:ppn={cores}")]);
+                let mut request = format!("nodes={nodes}:ppn={cores}");
+                request.extend(job.gpus().map(|count| format!(":gpus={count}")));
+                request.extend(
+                    job.memory_mib().map(|mib| format!(",mem={}mb", mib * u64::from(*nodes))),
+                );
+                command.args(["-l", &request]);
             }
         }
         let walltime = job.walltime.map(|time| format!("walltime={}", clock(time)));

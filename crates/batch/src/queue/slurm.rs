@@ -6,7 +6,7 @@ use std::process::Command;
 use regatta_text::parse_duration;
 
 use super::dialect::{Dialect, is_number};
-use super::listing::{Ending, Listed, Offer, State};
+use super::listing::{Ending, Listed, NodeKind, Offer, State};
 use super::submission::{Submission, clock};
 use crate::error::Error;
 use crate::slurm::without_job_variables;
@@ -39,11 +39,17 @@ impl Dialect for Slurm {
             ("time", job.walltime.map(clock)),
             ("partition", job.queue.clone()),
             ("account", job.project.clone()),
+            ("mem", job.memory_mib().map(|mib| format!("{mib}M"))),
+            ("gres", job.gpus().map(|count| gres_with(job.options.get("gres"), count))),
         ];
         command
             .args(own.into_iter().filter_map(|(key, value)| Some(format!("--{key}={}", value?))));
         command.args(job.options.iter().filter_map(|(key, value)| match value.as_str() {
             "false" => None,
+            _ if job.memory_mib().is_some() && (key == "mem" || key.starts_with("mem-per-")) => {
+                None
+            }
+            _ if job.gpus().is_some() && (key == "gres" || key.starts_with("gpus")) => None,
             "true" | "" => Some(format!("--{key}")),
             _ => Some(format!("--{key}={value}")),
         }));
@@ -88,6 +94,25 @@ impl Dialect for Slurm {
     }
 }
 
+/// The value of `--gres` for `count` GPUs. It keeps the type of GPU, and any other resource, that
+/// the site's `own` value names.
+fn gres_with(own: Option<&String>, count: u32) -> String {
+    let listed = own.iter().flat_map(|own| own.split(','));
+    let (gpus, others): (Vec<_>, Vec<_>) =
+        listed.partition(|it| it.split(':').next() == Some("gpu"));
+    let named = gpus.first().unwrap_or(&"gpu").split(':').filter(|part| !is_number(part));
+    let gpus = format!("{}:{count}", named.collect::<Vec<_>>().join(":"));
+    [others, vec![&gpus]].concat().join(",")
+}
+
+/// How many GPUs a list of generic resources has, such as `gpu:a100:4(S:0-1),tmp:1`.
+fn gpus_in(resources: &str) -> u32 {
+    let gpus = resources.split(',').filter_map(|resource| resource.strip_prefix("gpu:"));
+    let counts =
+        gpus.filter_map(|gpu| gpu.split('(').next()?.rsplit(':').next()?.parse::<u32>().ok());
+    counts.fold(0, u32::saturating_add)
+}
+
 fn state_of(state: &str, reason: &str) -> State {
     State::Ended(match state {
         "COMPLETED" | "FAILED" => Ending::Exited,
@@ -124,7 +149,7 @@ pub(super) fn clusters_named(options: &BTreeMap<String, String>) -> Vec<String> 
 
 pub(super) fn offers() -> Command {
     let mut command = Command::new("sinfo");
-    command.args(["--noheader", "--format=%P|%a|%l|%D|%c"]);
+    command.args(["--noheader", "--exact", "--format=%P|%a|%l|%D|%c|%m|%G"]);
     command
 }
 
@@ -132,7 +157,8 @@ pub(super) fn offers() -> Command {
 pub(super) fn read_offers(output: &str) -> Vec<Offer> {
     let mut offers: Vec<Offer> = Vec::new();
     for line in output.lines() {
-        let [name, "up", limit, nodes, cores] = line.split('|').collect::<Vec<_>>()[..] else {
+        let fields: Vec<&str> = line.split('|').collect();
+        let [name, "up", limit, nodes, cores, ref others @ ..] = fields[..] else {
             continue;
         };
         let (Ok(nodes @ 1..), Ok(cores @ 1..)) =
@@ -140,17 +166,25 @@ pub(super) fn read_offers(output: &str) -> Vec<Offer> {
         else {
             continue;
         };
+        // A node whose memory was never configured is said to have 1 MiB.
+        let memory_mib =
+            others.first().and_then(|mib| mib.parse::<u64>().ok()).filter(|mib| *mib > 1);
+        let gpus = others.get(1).map_or(0, |resources| gpus_in(resources));
+        let kind =
+            NodeKind { cores, memory: memory_mib.map(|mib| mib.saturating_mul(1 << 20)), gpus };
         let plain = name.trim_end_matches('*');
         match offers.iter_mut().find(|offer| offer.name == plain) {
             Some(offer) => {
                 offer.nodes = offer.nodes.saturating_add(nodes);
                 offer.cores_per_node = offer.cores_per_node.min(cores);
+                offer.node_kinds.push(kind);
             }
             None => offers.push(Offer {
                 name: plain.into(),
                 is_default: plain != name,
                 nodes,
                 cores_per_node: cores,
+                node_kinds: vec![kind],
                 max_walltime: parse_duration(limit).ok(),
                 requirements: None,
             }),

@@ -24,6 +24,10 @@ pub struct Submission {
     pub nodes: u32,
     /// How many cores it asks for on each node.
     pub cores_per_node: u32,
+    /// How many bytes of memory it asks for on each node. Zero leaves that to the queue.
+    pub memory_per_node: u64,
+    /// How many GPUs it asks for on each node.
+    pub gpus_per_node: u32,
     /// Its time limit, if not the queue's default.
     pub walltime: Option<Duration>,
     /// The queue or partition, if not the default one.
@@ -75,6 +79,16 @@ impl Submission {
         let file = fs::File::options().write(true).create_new(true).mode(0o700).open(&path);
         file.and_then(|mut file| file.write_all(text.as_bytes()))
             .map_err(|cause| Error::File { path, cause })
+    }
+
+    /// The memory that it asks for on each node in whole MiB, if it asks for any.
+    pub(super) fn memory_mib(&self) -> Option<u64> {
+        (self.memory_per_node > 0).then(|| self.memory_per_node.div_ceil(1 << 20))
+    }
+
+    /// The GPUs that it asks for on each node, if any.
+    pub(super) fn gpus(&self) -> Option<u32> {
+        (self.gpus_per_node > 0).then_some(self.gpus_per_node)
     }
 
     /// The name of the file that takes the job's output.

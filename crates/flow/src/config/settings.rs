@@ -7,6 +7,7 @@ use regatta_batch::queue::System;
 use regatta_swift::Span;
 use serde::{Deserialize, Serialize};
 
+use crate::resources::Stated;
 use crate::scheduler::Replication;
 
 /// The settings of one run.
@@ -89,6 +90,8 @@ pub struct SiteConfig {
     pub work_directory: Option<String>,
     /// `scratch`: node-local storage for task directories.
     pub scratch: Option<String>,
+    /// `cores`, `memory` and `gpus`: what each of its nodes has for tasks.
+    pub node: Stated,
     /// `keepSiteDir`.
     pub keep_directories: bool,
     /// `maxParallelTasks`.

@@ -8,6 +8,7 @@ use super::providers::provider_named;
 use super::settings::{AppConfig, Coasters, Provider, SiteConfig, Staging};
 use super::tree::path;
 use super::values::Reader;
+use crate::resources::Stated;
 use crate::scheduler::weight;
 
 /// What a site's `execution` says.
@@ -43,6 +44,7 @@ impl Reader<'_> {
             staging: self.staging(name),
             work_directory: self.text(&key("workDirectory")),
             scratch: self.text(&key("scratch")),
+            node: Stated::default(),
             keep_directories: self
                 .flag(&key("keepSiteDir"))
                 .or_else(|| self.flag(&["keepSiteDir"]))
@@ -56,7 +58,7 @@ impl Reader<'_> {
         }
     }
 
-    /// The old `jobThrottle` and `initialScore` mean what they did in Swift/K's formula.
+    /// The most tasks at once, ever and at first. The old `jobThrottle` and `initialScore` mean what they did in Swift/K's formula.
     fn parallelism(&mut self, name: &str) -> (Option<usize>, Option<usize>) {
         let throttle = self
             .number(&["site", name, "jobThrottle"])
@@ -67,13 +69,9 @@ impl Reader<'_> {
         let allowed =
             |weight: f64| throttle.map(|throttle| (throttle * weight).round() as usize + 1);
         let max = self.count(&["site", name, "maxParallelTasks"]).or(allowed(100.0));
-        (
-            max,
-            self.count(&["site", name, "initialParallelTasks"])
-                .or(score.and_then(|score| allowed(weight(score)))),
-        )
+        let initial = self.count(&["site", name, "initialParallelTasks"]);
+        (max, initial.or(score.and_then(|score| allowed(weight(score)))))
     }
-
     fn staging(&mut self, name: &str) -> Option<Staging> {
         let at = ["site", name, "filesystem", "type"];
         if let Some(gone) = self.text(&at).filter(|kind| {

@@ -230,7 +230,7 @@ impl Engine<'_> {
                 let room = room.max(config.initial_parallel.unwrap_or(1));
                 self.schedule(scheduler::Event::Room(site, room));
             }
-            Event::Room(_) => {}
+            Event::Room(_) | Event::Nodes(_) => {}
             Event::Warning(text) => {
                 self.console.say(&format!("warning: site `{}`: {text}", config.name))
             }

@@ -40,6 +40,8 @@ pub(super) fn describe(
         ranks: None,
         hosts: Vec::new(),
         options: BTreeMap::new(),
+        request: Default::default(),
+        software: Default::default(),
     };
     for command in &mut attempt.commands {
         let Some(app) = site.app(&command.program) else { continue };

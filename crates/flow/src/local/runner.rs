@@ -1,111 +1,235 @@
 //! Running one attempt's commands in a directory, on whatever host this is.
 
-use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Seek};
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Seek};
 use std::os::fd::AsFd;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Instant;
 
-use regatta_host::is_runnable;
-use regatta_node::trees::Mark;
-use regatta_node::{Environment, Exit, Observation, Program, Spawn, Stopper, signals, terminal};
-use rustc_hash::{FxHashMap, FxHashSet};
+use regatta_host::{find_program, is_runnable};
+use regatta_node::{Environment, Exit, Observation, Program, Spawn, signals, terminal};
 
+use super::failed::STREAM_FILES;
+use super::memory::Watched;
+use super::programs::{Programs, mark_of_run};
+use super::sandbox::{self, OutputError};
 use crate::files::{self, with_parents};
-use crate::site::{Attempt, Command, Failure, FailureKind, Usage};
+use crate::resources::memory_text;
+use crate::site::{Attempt, Command, Context, Failure, FailureKind, Usage};
+use crate::software::{self, Activations, CondaError, SETUP_FAILED_FILE};
 
-/// The mark of every process that a run's apps start, which finds those that left their process
-/// group. An attempt's own mark is this one, a slash, and its id.
-pub(crate) fn mark_of_run(run: &str) -> Mark {
-    Mark { name: "REGATTA_TASK", value: run.into() }
+/// A command that SIGKILL ends while it holds this share of its memory is taken to have met the
+/// batch system's own limit.
+const NEARLY_FULL: f64 = 0.8;
+
+/// Why an attempt failed. As text, it follows the app's name.
+#[derive(Debug, thiserror::Error)]
+enum RunError {
+    #[error("could not be set up in {}: {cause}", .directory.display())]
+    Directory { directory: PathBuf, cause: io::Error },
+    #[error("could not start: `{}` was not found{}", .0, if .0.contains('/') { "" } else { " on PATH" })]
+    NoProgram(String),
+    #[error("could not open `{path}`: {cause}")]
+    Stream { path: String, cause: io::Error },
+    #[error("could not start `{program}`: {cause}")]
+    Start { program: String, cause: io::Error },
+    #[error("has no conda environment: {0}")]
+    Conda(Arc<CondaError>),
+    #[error("did not start, because its `setup` failed with status {0}")]
+    Setup(i32),
+    #[error("exited with status {0}")]
+    Status(i32),
+    #[error("was killed by {}", signals::number_and_name(*.0))]
+    Signal(i32),
+    #[error("ran out of memory: it asked for {}, and used {}", memory_text(*.limit), memory_text(*.peak))]
+    OutOfMemory { limit: u64, peak: u64 },
+    #[error("was stopped")]
+    Stopped,
+    #[error(transparent)]
+    Output(#[from] OutputError),
 }
 
-/// Finds programs on this host, and remembers where they were.
-#[derive(Default)]
-pub(crate) struct Programs(FxHashMap<(String, Option<OsString>), PathBuf>);
-
-impl Programs {
-    /// A path is taken from the current directory; a bare name is looked for on the attempt's
-    /// `PATH`.
-    pub(crate) fn find(&mut self, attempt: &Attempt, program: &str) -> Option<PathBuf> {
-        if program.contains('/') {
-            return std::path::absolute(program).ok().filter(|path| path.exists());
-        }
-        let own = attempt.environment.iter().rfind(|(name, _)| name == "PATH");
-        let search = own.map(|(_, value)| value.into()).or_else(|| std::env::var_os("PATH"));
-        let key = (program.to_owned(), search);
-        if !self.0.contains_key(&key) {
-            let found = regatta_host::find_program(program, key.1.as_deref(), Path::new("."))?;
-            self.0.insert(key.clone(), std::path::absolute(found).ok()?);
-        }
-        self.0.get(&key).cloned()
+impl From<RunError> for Failure {
+    fn from(error: RunError) -> Self {
+        let kind = match error {
+            RunError::Directory { .. } => FailureKind::Lost,
+            RunError::OutOfMemory { .. } => FailureKind::Memory,
+            RunError::Stopped => FailureKind::Cancelled,
+            _ => FailureKind::App,
+        };
+        Failure::new(kind, error.to_string())
     }
 }
 
+/// An attempt that is about to run, and what the site has given it.
+pub(super) struct Assignment<'a> {
+    pub(super) attempt: &'a Attempt,
+    pub(super) directory: &'a Path,
+    pub(super) watched: &'a Watched,
+    /// The variables that tell it of its cores, memory and GPUs.
+    pub(super) resource_variables: &'a [(&'static str, String)],
+}
+
 /// Runs attempts one after another, blocking the calling thread.
-pub struct Runner {
+pub(super) struct Runner {
     run: String,
+    /// The binary that starts MPI apps.
     regatta: PathBuf,
     /// Nameless files that take what no redirection does: standard output, then standard error.
     spools: [File; 2],
     programs: Programs,
     /// This process's variables, which every app inherits.
     environment: Environment,
-}
-
-fn app_failure(cause: String) -> Failure {
-    Failure::new(FailureKind::App, cause)
+    activations: Arc<Activations>,
 }
 
 impl Runner {
-    /// `regatta` is the binary that starts MPI apps. The spool files are made in `spool_directory`.
-    pub fn new(run: &str, regatta: PathBuf, spool_directory: &Path) -> io::Result<Self> {
-        let spools =
-            [tempfile::tempfile_in(spool_directory)?, tempfile::tempfile_in(spool_directory)?];
-        let environment = std::env::vars_os().collect();
-        Ok(Self { run: run.into(), regatta, spools, programs: Programs::default(), environment })
+    /// The spool files are made in `spool_directory`.
+    pub(super) fn new(
+        context: &Context,
+        activations: Arc<Activations>,
+        spool_directory: &Path,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            run: context.run.clone(),
+            regatta: context.executable.clone(),
+            spools: [
+                tempfile::tempfile_in(spool_directory)?,
+                tempfile::tempfile_in(spool_directory)?,
+            ],
+            programs: Programs::default(),
+            environment: std::env::vars_os().collect(),
+            activations,
+        })
     }
 
-    /// Links the inputs into `directory`, runs the commands there, and checks the outputs, which
+    /// Links the inputs into the directory, runs the commands there, and checks the outputs, which
     /// stay there. Gives the paths that the attempt's scans matched.
-    pub fn run(
+    pub(super) fn run(
         &mut self,
-        attempt: &Attempt,
-        directory: &Path,
-        stopper: &Stopper,
+        work: &Assignment,
         usage: &mut Usage,
     ) -> Result<Vec<String>, Failure> {
-        let unusable = |cause: io::Error| {
-            Failure::new(
-                FailureKind::Lost,
-                format!("could not be set up in {}: {cause}", directory.display()),
-            )
-        };
-        prepare(attempt, directory).map_err(unusable)?;
+        let Assignment { attempt, directory, .. } = *work;
+        let unusable = |cause| RunError::Directory { directory: directory.into(), cause };
+        sandbox::prepare(attempt, directory).map_err(unusable)?;
         let started = Instant::now();
         for (number, command) in attempt.commands.iter().enumerate() {
-            self.spools.iter_mut().try_for_each(empty).map_err(unusable)?;
-            let mut result =
-                self.execute(attempt, command, directory, stopper, usage).map(|()| Vec::new());
+            self.empty_spools().map_err(unusable)?;
+            let result = self.execute(work, command, usage);
             usage.run_s = started.elapsed().as_secs_f64();
-            let is_last = number + 1 == attempt.commands.len();
-            if is_last {
-                result = result.and_then(|_| collect(attempt, directory));
-            }
-            if result.is_err() {
-                self.save_spools(directory);
-            }
-            if is_last || result.is_err() {
-                return result.map_err(|failure| Failure {
-                    command: number,
-                    log: self.last_words(command, directory),
-                    ..failure
-                });
-            }
+            result.map_err(|error| self.failure(error, work, number))?;
         }
-        collect(attempt, directory)
+        let last = attempt.commands.len().saturating_sub(1);
+        sandbox::collect(attempt, directory).map_err(|error| self.failure(error.into(), work, last))
+    }
+
+    fn execute(
+        &mut self,
+        work: &Assignment,
+        command: &Command,
+        usage: &mut Usage,
+    ) -> Result<(), RunError> {
+        let Assignment { attempt, directory, watched, .. } = *work;
+        let mark = mark_of_run(&format!("{}/{}", self.run, attempt.id));
+        let mut env = self.variables(work)?;
+        env.insert(mark.name.into(), mark.value.clone().into());
+        // The flow's record stands for its MPI jobs, so their own records are thrown away.
+        let home = attempt.ranks.and_then(|_| tempfile::tempdir_in(directory.parent()?).ok());
+        if let Some(home) = &home {
+            env.insert("REGATTA_HOME".into(), home.path().into());
+        }
+        let program = self.program(work, command, env)?;
+        let streams = self.streams(command, directory)?;
+        let spawn = Spawn {
+            streams: streams.each_ref().map(|file| Some(file.as_fd())),
+            cwd: Some(directory),
+            leads_a_group: true,
+            ..Spawn::default()
+        };
+        let mut observation = Observation::default();
+        let ended = watched.stopper.run(&mark, || observation.start(0, program, spawn));
+        let ended =
+            ended.map_err(|cause| RunError::Start { program: command.program.clone(), cause })?;
+        let mut peak = 0;
+        if let Some(ended) = &ended {
+            let counters = ended.usage.io.unwrap_or_default();
+            usage.cpu_s += (ended.usage.user + ended.usage.system).as_secs_f64();
+            usage.read_bytes += counters.read_bytes;
+            usage.write_bytes += counters.write_bytes;
+            watched.note_largest_process(ended.usage.peak_memory_bytes);
+            // A command too short to be sampled used at most this.
+            peak = ended.usage.peak_memory_bytes;
+        }
+        usage.peak_memory_bytes = if watched.peak() > 0 { watched.peak() } else { peak };
+        judge(work, ended.map(|ended| ended.exit))
+    }
+
+    /// The variables of an attempt: this process's or its conda environment's, then those about its
+    /// resources, and then its own.
+    fn variables(&self, work: &Assignment) -> Result<Environment, RunError> {
+        let conda = work.attempt.software.conda.as_ref();
+        let activated =
+            conda.map(|conda| self.activations.variables(conda, &mark_of_run(&self.run)));
+        let activated = activated.transpose().map_err(RunError::Conda)?;
+        let mut env = activated.as_deref().unwrap_or(&self.environment).clone();
+        for (name, value) in work.resource_variables {
+            env.insert(name.into(), value.into());
+        }
+        for (name, value) in &work.attempt.environment {
+            let mut value = OsString::from(value);
+            if let Some(conda) = activated.as_ref().filter(|_| name == "PATH") {
+                let mut path = conda.get(OsStr::new("CONDA_PREFIX")).cloned().unwrap_or_default();
+                path.push("/bin:");
+                path.push(value);
+                value = path;
+            }
+            env.insert(name.into(), value);
+        }
+        env.insert("PWD".into(), work.directory.into());
+        Ok(env)
+    }
+
+    /// What to execute for a command, with its launcher, container and setup.
+    fn program(
+        &mut self,
+        work: &Assignment,
+        command: &Command,
+        env: Environment,
+    ) -> Result<Program, RunError> {
+        let Assignment { attempt, directory, .. } = *work;
+        let name = &command.program;
+        let on_path = |name: &str| {
+            let search_path = env.get(OsStr::new("PATH")).map(OsString::as_os_str);
+            find_program(name, search_path, directory)
+                .ok_or_else(|| RunError::NoProgram(name.into()))
+        };
+        let software = &attempt.software;
+        let is_wrapped = software.container.is_some() || software.setup.is_some();
+        // A program that was sent from the engine's host lies among the site's files.
+        let is_sent = || Path::new(name).is_absolute() && name.contains(files::PRIVATE);
+        let path = match software.provides(name) && !is_sent() {
+            true if is_wrapped => PathBuf::from(name),
+            true => on_path(name)?,
+            false => self
+                .locate(attempt, name, directory)
+                .ok_or_else(|| RunError::NoProgram(name.clone()))?,
+        };
+        let arguments = command.arguments.iter().map(OsString::from);
+        if !is_wrapped && attempt.ranks.is_none() {
+            return Ok(Program {
+                path,
+                argv: [name.into()].into_iter().chain(arguments).collect(),
+                env,
+            });
+        }
+        let is_hosts = !software.provides(name) || is_sent();
+        let words = [path.clone().into()].into_iter().chain(arguments).collect();
+        let argv =
+            command_words(attempt, words, is_hosts.then_some(&path), directory, &self.regatta);
+        Ok(Program { path: on_path(&argv[0].to_string_lossy())?, argv, env })
     }
 
     /// A path is looked for in the task's directory and then where the flow started; a bare name on
@@ -121,203 +245,104 @@ impl Runner {
         }
     }
 
-    fn streams(&self, command: &Command, directory: &Path) -> Result<[File; 3], String> {
+    /// Opens a command's standard input, output and error.
+    fn streams(&self, command: &Command, directory: &Path) -> Result<[File; 3], RunError> {
+        let open = |path: &Option<String>, how: fn(&Path) -> io::Result<File>, default: &File| {
+            let opened =
+                path.as_ref().map_or_else(|| default.try_clone(), |it| how(&directory.join(it)));
+            opened
+                .map_err(|cause| RunError::Stream { path: path.clone().unwrap_or_default(), cause })
+        };
+        let create = |path: &Path| with_parents(path, |path| File::create(path));
         let [input, output, error] = &command.streams;
-        let open = |path: &String, how: fn(&Path) -> io::Result<File>| {
-            how(&directory.join(path)).map_err(|cause| format!("could not open `{path}`: {cause}"))
-        };
-        let sink = |path: &Option<String>, spool: &File| match path {
-            Some(path) => open(path, |path| with_parents(path, |path| File::create(path))),
-            None => spool.try_clone().map_err(|cause| format!("could not be started: {cause}")),
-        };
-        let out = sink(output, &self.spools[0])?;
+        let out = open(output, create, &self.spools[0])?;
         let err = if error.is_some() && error == output {
-            sink(&None, &out)?
+            open(&None, create, &out)?
         } else {
-            sink(error, &self.spools[1])?
+            open(error, create, &self.spools[1])?
         };
-        let input = input.as_ref().map(|path| open(path, |path| File::open(path))).transpose()?;
-        let no_input =
-            || terminal::null_device().map_err(|cause| format!("could not be started: {cause}"));
-        Ok([input.map_or_else(no_input, Ok)?, out, err])
+        let input = match input {
+            Some(_) => open(input, |path| File::open(path), &out)?,
+            None => terminal::null_device()
+                .map_err(|cause| RunError::Stream { path: "/dev/null".into(), cause })?,
+        };
+        Ok([input, out, err])
     }
 
-    fn execute(
-        &mut self,
-        attempt: &Attempt,
-        command: &Command,
-        directory: &Path,
-        stopper: &Stopper,
-        usage: &mut Usage,
-    ) -> Result<(), Failure> {
-        let name = &command.program;
-        let missing = || {
-            format!(
-                "could not start: `{name}` was not found{}",
-                if name.contains('/') { "" } else { " on PATH" }
-            )
-        };
-        let path = self.locate(attempt, name, directory).ok_or_else(|| app_failure(missing()))?;
-        let mark = mark_of_run(&format!("{}/{}", self.run, attempt.id));
-        let mut program = Program { path, argv: vec![name.into()], env: self.environment.clone() };
-        program.argv.extend(command.arguments.iter().map(OsString::from));
-        program
-            .env
-            .extend(attempt.environment.iter().map(|(name, value)| (name.into(), value.into())));
-        program.env.insert("PWD".into(), directory.into());
-        program.env.insert(mark.name.into(), mark.value.clone().into());
-        // The flow's record stands for its MPI jobs, so their own records are thrown away.
-        let home = attempt.ranks.and_then(|_| tempfile::tempdir_in(directory.parent()?).ok());
-        if let Some(home) = &home {
-            program.env.insert("REGATTA_HOME".into(), home.path().into());
-        }
-        if let Some(ranks) = attempt.ranks {
-            self.put_under_launcher(&mut program, ranks, &attempt.hosts);
-        }
-
-        let streams = self.streams(command, directory).map_err(app_failure)?;
-        let spawn = Spawn {
-            streams: streams.each_ref().map(|file| Some(file.as_fd())),
-            cwd: Some(directory),
-            leads_a_group: true,
-            ..Spawn::default()
-        };
-        let mut observation = Observation::default();
-        let ended = stopper.run(&mark, || observation.start(0, program, spawn));
-        let ended =
-            ended.map_err(|cause| app_failure(format!("could not start `{name}`: {cause}")))?;
-        let ended = ended.ok_or_else(|| Failure::new(FailureKind::Cancelled, "was stopped"))?;
-        let counters = ended.usage.io.unwrap_or_default();
-        usage.cpu_s += (ended.usage.user + ended.usage.system).as_secs_f64();
-        usage.read_bytes += counters.read_bytes;
-        usage.write_bytes += counters.write_bytes;
-        match ended.exit {
-            Exit::Code(0) => Ok(()),
-            Exit::Code(code) => Err(app_failure(format!("exited with status {code}"))),
-            Exit::Signal(signal) => {
-                Err(app_failure(format!("was killed by {}", signals::number_and_name(signal))))
+    fn empty_spools(&mut self) -> io::Result<()> {
+        for spool in &mut self.spools {
+            if spool.stream_position()? > 0 {
+                spool.set_len(0)?;
+                spool.rewind()?;
             }
         }
-    }
-
-    /// Makes `program` an MPI job of `regatta run`, on `hosts` if there are any.
-    fn put_under_launcher(&self, program: &mut Program, ranks: u32, hosts: &[String]) {
-        // Other tasks share the node, and each job would bind its ranks to the first cores.
-        let words = ["regatta", "run", "--oversubscribe", "--bind-to", "none", "-n"];
-        let mut argv = Vec::from(words.map(OsString::from));
-        argv.push(ranks.to_string().into());
-        if !hosts.is_empty() {
-            argv.extend(["--hosts".into(), hosts.join(",").into()]);
-        }
-        argv.push(std::mem::replace(&mut program.path, self.regatta.clone()).into());
-        argv.extend(program.argv.drain(1..));
-        program.argv = argv;
-    }
-
-    /// Puts what no redirection took into the directory of an attempt that has failed. A full disk
-    /// only leaves less to debug with.
-    fn save_spools(&mut self, directory: &Path) {
-        for (spool, name) in self.spools.iter_mut().zip(super::failed::STREAM_FILES) {
-            let copy = |mut saved| spool.rewind().and_then(|()| io::copy(spool, &mut saved));
-            let _ = File::create(directory.join(name)).and_then(copy);
-            let _ = spool.seek(io::SeekFrom::End(0));
-        }
-    }
-
-    fn last_words(&self, command: &Command, directory: &Path) -> String {
-        let redirected = command.streams[2]
-            .as_ref()
-            .map(|path| directory.join(path))
-            .filter(|path| path.is_file());
-        let redirected = redirected.and_then(|path| File::open(path).ok());
-        redirected
-            .iter()
-            .chain(self.spools.iter().rev())
-            .filter_map(|file| files::tail(file).ok())
-            .find(|text| !text.is_empty())
-            .unwrap_or_default()
-    }
-}
-
-fn empty(spool: &mut File) -> io::Result<()> {
-    if spool.stream_position()? > 0 {
-        spool.set_len(0).and_then(|()| spool.rewind())
-    } else {
         Ok(())
     }
-}
 
-fn prepare(attempt: &Attempt, directory: &Path) -> io::Result<()> {
-    // The outputs' directories come first, so that none of them can be a link into an input.
-    for (parent, _) in attempt.outputs.iter().filter_map(|path| path.rsplit_once('/')) {
-        fs::create_dir_all(directory.join(parent))?;
-    }
-    for input in &attempt.inputs {
-        match with_parents(&directory.join(&input.path), |link| symlink(&input.source, link)) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                link_entries(&input.source, &directory.join(&input.path), attempt, directory)?
-            }
-            other => other?,
+    /// The failure of the command at position `number`. What no redirection took goes into the
+    /// attempt's directory; a full disk only leaves less to debug with.
+    fn failure(&mut self, error: RunError, work: &Assignment, number: usize) -> Failure {
+        for (spool, name) in self.spools.iter_mut().zip(STREAM_FILES) {
+            let copy = |mut saved| spool.rewind().and_then(|()| io::copy(spool, &mut saved));
+            let _ = File::create(work.directory.join(name)).and_then(copy);
+            let _ = spool.seek(io::SeekFrom::End(0));
         }
+        let redirected = work.attempt.commands.get(number).and_then(|it| it.streams[2].as_ref());
+        let redirected =
+            redirected.map(|path| work.directory.join(path)).filter(|path| path.is_file());
+        let redirected = redirected.and_then(|path| File::open(path).ok());
+        let mut tails = redirected.iter().chain(self.spools.iter().rev()).flat_map(files::tail);
+        let log = tails.find(|text| !text.is_empty()).unwrap_or_default();
+        Failure { command: number, log, ..error.into() }
     }
-    Ok(())
 }
 
-/// Shows an input directory entry by entry, for when outputs or other inputs lie within it too.
-fn link_entries(
-    source: &Path,
-    existing: &Path,
+/// Whether a command has succeeded, given how it ended unless it was stopped.
+fn judge(work: &Assignment, exit: Option<Exit>) -> Result<(), RunError> {
+    let peak = work.watched.peak();
+    let was_killed = exit.is_some_and(|exit| exit.code() == 128 + libc::SIGKILL);
+    if let Some(limit) = work.watched.limit
+        && (peak > limit || (was_killed && peak as f64 >= NEARLY_FULL * limit as f64))
+    {
+        return Err(RunError::OutOfMemory { limit, peak });
+    }
+    match exit.ok_or(RunError::Stopped)? {
+        Exit::Code(0) => Ok(()),
+        Exit::Code(code) if work.directory.join(SETUP_FAILED_FILE).exists() => {
+            Err(RunError::Setup(code))
+        }
+        Exit::Code(code) => Err(RunError::Status(code)),
+        Exit::Signal(signal) => Err(RunError::Signal(signal)),
+    }
+}
+
+/// The command `words`, within the attempt's container, as an MPI job, and after its setup, as far
+/// as it has those. `hosts_program` is its program if the container does not provide that.
+pub(crate) fn command_words(
     attempt: &Attempt,
+    mut words: Vec<OsString>,
+    hosts_program: Option<&PathBuf>,
     directory: &Path,
-) -> io::Result<()> {
-    if !source.is_dir() {
-        return Ok(());
+    regatta: &Path,
+) -> Vec<OsString> {
+    if let Some(image) = &attempt.software.container {
+        let inputs = attempt.inputs.iter().filter(|input| input.path != *image);
+        let visible = inputs.map(|input| &input.source).chain(hosts_program).map(PathBuf::as_path);
+        let has_gpus = attempt.request.gpus.is_some_and(|gpus| gpus > 0);
+        words = software::in_container(image, directory, visible, has_gpus, words);
     }
-    for entry in fs::read_dir(source)? {
-        let (entry, is_output) = (entry?, |link: &Path| {
-            attempt.outputs.iter().any(|output| directory.join(output) == link)
-        });
-        let link = existing.join(entry.file_name());
-        if !is_output(&link) && link.symlink_metadata().is_err() {
-            symlink(entry.path(), link)?;
+    if let Some(ranks) = attempt.ranks {
+        // Other tasks share the node, and each job would bind its ranks to the first cores.
+        let mut launcher = vec![regatta.into()];
+        launcher.extend(["run", "--oversubscribe", "--bind-to", "none", "-n"].map(OsString::from));
+        launcher.push(ranks.to_string().into());
+        if !attempt.hosts.is_empty() {
+            launcher.extend(["--hosts".into(), attempt.hosts.join(",").into()]);
         }
+        words.splice(0..0, launcher);
     }
-    Ok(())
-}
-
-/// Checks that the outputs are there, and finds the scanned ones.
-fn collect(attempt: &Attempt, directory: &Path) -> Result<Vec<String>, Failure> {
-    let mut found = Vec::new();
-    for glob in &attempt.scans {
-        match files::list(directory, glob) {
-            Ok(names) => found.extend(names),
-            Err(cause) if cause.kind() == ErrorKind::NotFound => {}
-            Err(cause) => return Err(app_failure(format!("left unusable outputs: {cause}"))),
-        }
+    match &attempt.software.setup {
+        Some(setup) => software::with_setup(setup, words),
+        None => words,
     }
-    if !found.is_empty() {
-        let known: FxHashSet<&String> =
-            attempt.inputs.iter().map(|input| &input.path).chain(&attempt.outputs).collect();
-        found.retain(|path| !known.contains(path));
-        found.sort_unstable();
-        found.dedup();
-    }
-    for name in attempt.outputs.iter().chain(&found) {
-        let path = directory.join(name);
-        let checked = path.symlink_metadata().and_then(|metadata| {
-            // A link would dangle once it is moved, so it gives way to what it points at.
-            if !metadata.is_symlink() {
-                return Ok(());
-            }
-            let target = fs::canonicalize(&path)?;
-            fs::remove_file(&path).and_then(|()| files::copy(&target, &path))
-        });
-        checked.map_err(|cause| match cause.kind() {
-            ErrorKind::NotFound => {
-                app_failure(format!("exited with status 0, but did not make its output `{name}`"))
-            }
-            _ => app_failure(format!("left an unusable output `{name}`: {cause}")),
-        })?;
-    }
-    Ok(found)
 }

@@ -73,6 +73,9 @@ impl Client {
         if attempt.inputs.iter().any(|input| input.path == program.trim_start_matches("./")) {
             return None;
         }
+        if attempt.software.provides(program) {
+            return None;
+        }
         let source = self.programs.find(attempt, program)?;
         let metadata = fs::metadata(&source).ok().filter(fs::Metadata::is_file)?;
         let version = version_of(&metadata);

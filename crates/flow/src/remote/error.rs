@@ -3,6 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use crate::local::OpenError;
+
 /// Why a service or a worker gives up. It is printed, and so reaches the user through its client.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -25,7 +27,7 @@ pub(crate) enum Error {
     #[error(transparent)]
     Allocation(#[from] regatta_batch::Error),
     #[error(transparent)]
-    LocalSite(Box<dyn std::error::Error + Send + Sync>),
+    LocalSite(#[from] OpenError),
     #[error(transparent)]
     System(#[from] io::Error),
 }

@@ -9,7 +9,7 @@ use regatta_node::{Guard, Leftover};
 use super::error::Error;
 use super::protocol::HostSettings;
 use crate::files::PRIVATE;
-use crate::local::{LocalSite, mark_of_run};
+use crate::local::{LocalSite, Room, mark_of_run};
 use crate::site::{Context, Reporter};
 
 /// A host's own directory. It goes, with the host's apps, even if the host is killed.
@@ -53,15 +53,14 @@ impl HostDirectory {
     }
 
     /// A site that runs tasks on this node.
-    pub(super) fn local_site(&self) -> Result<LocalSite, Error> {
+    pub(super) fn local_site(&self, room: Room) -> Result<LocalSite, Error> {
         let HostSettings { run, keeps_directories, .. } = &self.settings;
         let root = if *keeps_directories {
             self.path.with_file_name(run)
         } else {
             self.path.join("tasks")
         };
-        let site = LocalSite::within(&root, *keeps_directories, self.context.clone());
-        site.map_err(|cause| Error::LocalSite(cause.into()))
+        Ok(LocalSite::within(&root, *keeps_directories, room, self.context.clone())?)
     }
 }
 

@@ -17,6 +17,7 @@ use super::host_directory::{HostDirectory, scratch_base};
 use super::protocol::{GREETING, Order, ServicePlan};
 use super::wire::{Inbox, Wire, read_message};
 use crate::config::Provider;
+use crate::local::Room;
 use crate::site::{Event, Reporter, Site};
 
 /// Serves the engine that started this process, until that closes the site or is gone.
@@ -38,9 +39,8 @@ pub(crate) fn serve() -> Result<(), Error> {
             batch_site::open(system, &plan, &shared_home(&plan), directory.context.clone())?
         }
         Provider::Local => {
-            let site = directory.local_site()?;
-            let slots = plan.site.coasters.as_ref().and_then(|pilots| pilots.tasks_per_node);
-            reporter.report(Event::Room(slots.unwrap_or_else(|| site.default_parallelism())));
+            let site = directory.local_site(Room::of_site(&plan.site))?;
+            reporter.report(Event::Room(site.default_parallelism()));
             Box::new(site)
         }
     };

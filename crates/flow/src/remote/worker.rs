@@ -15,6 +15,7 @@ use super::host::{self, Message};
 use super::host_directory::{HostDirectory, scratch_base};
 use super::protocol::{Hello, WorkerInvitation};
 use super::wire::{Inbox, Wire};
+use crate::local::Room;
 use crate::site::{Event, Failure, FailureKind, Reporter};
 
 /// A batch system that ends a job signals its apps and its worker in any order. A failure is held
@@ -73,7 +74,7 @@ pub(crate) fn work(words: &[String]) -> Result<(), Error> {
     let base = scratch_base(invitation.scratch.as_deref());
     let directory = HostDirectory::create(&invitation.settings, &base, reporter(sender.clone()))?;
     host::stop_on_signals(&sender)?;
-    let site = Box::new(directory.local_site()?);
+    let site = Box::new(directory.local_site(Room::of_worker())?);
     let nodes = if arguments.node == 0 { JobNodes::find(&arguments, &invitation)? } else { None };
     let hello = Hello {
         job: arguments.job,

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use score::Standing;
+use score::SiteState;
 pub use score::{Limits, weight};
 
 use crate::site::{AttemptId, FailureKind};
@@ -49,6 +49,8 @@ pub enum Event {
     Room(SiteId, usize),
     /// A site will run nothing more.
     Down(SiteId),
+    /// A task may fail once more than `retries` allows, because its next try asks for more memory.
+    ExtraTry(TaskId),
     /// Time has passed.
     Tick,
 }
@@ -66,45 +68,63 @@ pub enum Action {
     GiveUp(TaskId),
 }
 
+/// A task that has not succeeded or been given up.
 struct Task {
+    /// The sites that can run it.
     sites: Rc<[SiteId]>,
     failed_on: Vec<SiteId>,
-    failures: u32,
+    /// How many more of its attempts may fail by its own fault.
+    retries_left: u32,
+    /// How many of its attempts sites have lost.
     losses: u32,
     /// The attempts whose result would be kept.
     live: Vec<AttemptId>,
-    /// Set while it waits in a line. An entry there with another number is stale.
-    place: Option<u64>,
+    /// Set while it waits in a queue. An entry there with another number is stale.
+    entry: Option<u64>,
 }
-
+/// One try of a task, which a site has been given.
 struct Attempt {
     task: TaskId,
     site: SiteId,
     submitted: Duration,
     has_started: bool,
+    /// When it is stopped for running too long.
     deadline: Option<Duration>,
     has_expired: bool,
 }
 
-/// Waiting tasks, each with the number of its place.
-type Line = VecDeque<(TaskId, u64)>;
+/// A task in one of the scheduler's queues, which has not been given to a site.
+#[derive(Clone, Copy)]
+struct Waiting {
+    task: TaskId,
+    /// Tells this entry from earlier ones of the same task.
+    entry: u64,
+}
 
-/// See the [module](self).
+/// What the tasks in one queue have in common. Second tries sort before first ones.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct QueueKey {
+    is_first_try: bool,
+    /// The sites that they may go to.
+    sites: Rc<[SiteId]>,
+}
+
+/// Decides which site gets which task, and when.
 pub struct Scheduler {
-    sites: Vec<Standing>,
+    sites: Vec<SiteState>,
     retries: u32,
     replication: Option<Replication>,
     tasks: FxHashMap<TaskId, Task>,
     attempts: FxHashMap<AttemptId, Attempt>,
-    /// Waiting tasks by the sites they may go to, second tries (`false`) before first ones.
-    lines: BTreeMap<(bool, Rc<[SiteId]>), Line>,
+    queues: BTreeMap<QueueKey, VecDeque<Waiting>>,
     /// Attempts that have not started or been replicated, oldest first.
     queued: BTreeSet<AttemptId>,
     deadlines: BTreeSet<(Duration, AttemptId)>,
-    /// The sum of the queue times of the attempts that started, and their number.
-    queue_time: (Duration, u32),
+    /// How long the attempts that started had waited at their sites, in all.
+    total_queue_time: Duration,
+    attempts_started: u32,
     attempts_made: u64,
-    places_given: u64,
+    entries_made: u64,
     random: fastrand::Rng,
 }
 
@@ -117,17 +137,18 @@ impl Scheduler {
         seed: u64,
     ) -> Self {
         Self {
-            sites: sites.iter().copied().map(Standing::new).collect(),
+            sites: sites.iter().copied().map(SiteState::new).collect(),
             retries,
             replication,
             tasks: FxHashMap::default(),
             attempts: FxHashMap::default(),
-            lines: BTreeMap::new(),
+            queues: BTreeMap::new(),
             queued: BTreeSet::new(),
             deadlines: BTreeSet::new(),
-            queue_time: (Duration::ZERO, 0),
+            total_queue_time: Duration::ZERO,
+            attempts_started: 0,
             attempts_made: 0,
-            places_given: 0,
+            entries_made: 0,
             random: fastrand::Rng::with_seed(seed),
         }
     }
@@ -142,10 +163,10 @@ impl Scheduler {
                     Task {
                         sites,
                         failed_on: Vec::new(),
-                        failures: 0,
+                        retries_left: self.retries,
                         losses: 0,
                         live: Vec::new(),
-                        place: None,
+                        entry: None,
                     },
                 );
                 self.enqueue(id, &mut actions);
@@ -154,12 +175,18 @@ impl Scheduler {
             Event::Ended(id, result) => self.end(id, result, &mut actions),
             Event::Down(site) => {
                 self.sites[site.0].is_down = true;
-                self.redo_lines(&mut actions);
+                self.requeue_all(&mut actions);
             }
             Event::Room(site, max) => self.sites[site.0].resize(max),
+            Event::ExtraTry(id) => {
+                if let Some(task) = self.tasks.get_mut(&id) {
+                    task.retries_left += 1;
+                }
+            }
             Event::Tick => {}
         }
         self.expire(now, &mut actions);
+        self.replicate(now, &mut actions);
         self.dispatch(now, &mut actions);
         actions
     }
@@ -175,57 +202,50 @@ impl Scheduler {
     /// When the next [`Event::Tick`] is due, if no other event comes first.
     pub fn next_tick(&self) -> Option<Duration> {
         let openings = self
-            .lines
+            .queues
             .keys()
-            .flat_map(|(_, sites)| sites.iter().filter_map(|site| self.opening(*site, sites)));
-        openings
-            .chain(self.deadlines.first().map(|(deadline, _)| *deadline))
-            .chain(self.next_replica().map(|(due, _)| due))
-            .min()
+            .flat_map(|key| key.sites.iter().filter_map(|site| self.opening(*site, &key.sites)));
+        let deadline = self.deadlines.first().map(|(deadline, _)| *deadline);
+        openings.chain(deadline).chain(self.next_replica().map(|(due, _)| due)).min()
     }
-
     /// How many attempts a site may have, and how many it has.
     pub fn load(&self, site: SiteId) -> (usize, usize) {
-        let standing = &self.sites[site.0];
-        (
-            standing
-                .permitted(standing.is_losing || self.sites.iter().any(|other| other.score > 0.0)),
-            standing.load,
-        )
+        let state = &self.sites[site.0];
+        let is_held_back = state.is_losing || self.sites.iter().any(|other| other.score > 0.0);
+        (state.permitted(is_held_back), state.load)
     }
-
+    /// When a site may next be given a task that could go to any of `among`.
+    ///
     /// A site's score slows it only if it loses tasks or a proven site could take them instead.
     /// Otherwise an app that fails everywhere would bring every site to a crawl.
     fn opening(&self, site: SiteId, among: &[SiteId]) -> Option<Duration> {
-        let standing = &self.sites[site.0];
-        standing.opening(
-            standing.is_losing || among.iter().any(|other| self.sites[other.0].score > 0.0),
-        )
+        let state = &self.sites[site.0];
+        state.opening(state.is_losing || among.iter().any(|other| self.sites[other.0].score > 0.0))
     }
 
-    /// Puts every waiting task in line anew, when a site's condition has changed.
-    fn redo_lines(&mut self, actions: &mut Vec<Action>) {
-        for (id, place) in std::mem::take(&mut self.lines).into_values().flatten() {
-            let task = self.tasks.get_mut(&id);
-            if task.is_some_and(|task| task.place.take_if(|own| *own == place).is_some()) {
-                self.enqueue(id, actions);
+    /// Queues every waiting task anew, when a site's condition has changed.
+    fn requeue_all(&mut self, actions: &mut Vec<Action>) {
+        for waiting in std::mem::take(&mut self.queues).into_values().flatten() {
+            if let Some(task) = self.tasks.get_mut(&waiting.task)
+                && task.entry == Some(waiting.entry)
+            {
+                task.entry = None;
+                self.enqueue(waiting.task, actions);
             }
         }
     }
-
-    /// Puts a task in line for the sites where it is not queued and, if there are any, has not
-    /// failed.
+    /// Queues a task for the sites that do not have it and, if there are any, where it has not failed.
     fn enqueue(&mut self, id: TaskId, actions: &mut Vec<Action>) {
-        let Some(task) = self.tasks.get_mut(&id).filter(|task| task.place.is_none()) else {
+        let Some(task) = self.tasks.get_mut(&id).filter(|task| task.entry.is_none()) else {
             return;
         };
         let is_open = |site: &SiteId| {
             !self.sites[site.0].is_down
                 && task.live.iter().all(|live| self.attempts[live].site != *site)
         };
-        let is_first = task.failed_on.is_empty() && task.live.is_empty();
+        let is_first_try = task.failed_on.is_empty() && task.live.is_empty();
         let mut sites = task.sites.clone();
-        if !is_first || !sites.iter().all(is_open) {
+        if !is_first_try || !sites.iter().all(is_open) {
             let (failed, fresh): (Vec<_>, Vec<_>) = sites
                 .iter()
                 .copied()
@@ -236,9 +256,10 @@ impl Scheduler {
             sites = if has_none { [failed, fresh].concat() } else { fresh }.into();
         }
         if !sites.is_empty() {
-            self.places_given += 1;
-            task.place = Some(self.places_given);
-            self.lines.entry((is_first, sites)).or_default().push_back((id, self.places_given));
+            self.entries_made += 1;
+            task.entry = Some(self.entries_made);
+            let queue = self.queues.entry(QueueKey { is_first_try, sites }).or_default();
+            queue.push_back(Waiting { task: id, entry: self.entries_made });
         } else if task.live.is_empty() {
             self.tasks.remove(&id);
             actions.push(Action::GiveUp(id));
@@ -247,35 +268,39 @@ impl Scheduler {
 
     /// Among the sites with room, one at random by weight.
     fn choose(&mut self, now: Duration, among: &[SiteId]) -> Option<SiteId> {
-        let open = among
-            .iter()
-            .filter(|site| self.opening(**site, among).is_some_and(|opening| opening <= now));
-        let open: Vec<(SiteId, f64)> =
-            open.map(|site| (*site, weight(self.sites[site.0].score))).collect();
-        let mut left = open.first().map(|_| self.random.f64())?
-            * open.iter().map(|(_, weight)| weight).sum::<f64>();
-        let drawn = open.iter().find(|(_, weight)| {
-            left -= weight;
-            left <= 0.0
-        });
-        drawn.or(open.last()).map(|(site, _)| *site)
-    }
-
-    fn dispatch(&mut self, now: Duration, actions: &mut Vec<Action>) {
-        let mut lines = std::mem::take(&mut self.lines);
-        for ((_, among), line) in &mut lines {
-            while let Some(&(id, place)) = line.front() {
-                if self.tasks.get(&id).is_some_and(|task| task.place == Some(place)) {
-                    let Some(site) = self.choose(now, among) else { break };
-                    actions.push(self.submit(now, id, site));
-                }
-                line.pop_front();
+        let is_open =
+            |site: &SiteId| self.opening(*site, among).is_some_and(|opening| opening <= now);
+        let open: Vec<SiteId> = among.iter().copied().filter(is_open).collect();
+        let last = *open.last()?;
+        let weight_of = |site: &SiteId| weight(self.sites[site.0].score);
+        let mut left = self.random.f64() * open.iter().map(weight_of).sum::<f64>();
+        for site in open {
+            left -= weight_of(&site);
+            if left <= 0.0 {
+                return Some(site);
             }
         }
-        lines.retain(|_, line| !line.is_empty());
-        self.lines = lines;
+        Some(last)
     }
-
+    /// Submits waiting tasks for as long as sites have room for them.
+    fn dispatch(&mut self, now: Duration, actions: &mut Vec<Action>) {
+        let mut queues = std::mem::take(&mut self.queues);
+        for (key, queue) in &mut queues {
+            while let Some(&waiting) = queue.front() {
+                if self
+                    .tasks
+                    .get(&waiting.task)
+                    .is_some_and(|task| task.entry == Some(waiting.entry))
+                {
+                    let Some(site) = self.choose(now, &key.sites) else { break };
+                    actions.push(self.submit(now, waiting.task, site));
+                }
+                queue.pop_front();
+            }
+        }
+        queues.retain(|_, queue| !queue.is_empty());
+        self.queues = queues;
+    }
     fn submit(&mut self, now: Duration, task: TaskId, site: SiteId) -> Action {
         self.attempts_made += 1;
         let id = AttemptId(self.attempts_made);
@@ -291,9 +316,11 @@ impl Scheduler {
             },
         );
         self.sites[site.0].take(now);
-        self.queued.extend(self.replication.map(|_| id));
+        if self.replication.is_some() {
+            self.queued.insert(id);
+        }
         if let Some(task) = self.tasks.get_mut(&task) {
-            task.place = None;
+            task.entry = None;
             task.live.push(id);
         }
         Action::Submit(id, task, site)
@@ -313,21 +340,20 @@ impl Scheduler {
             return;
         };
         attempt.has_started = true;
-        let standing = &mut self.sites[attempt.site.0];
-        (standing.running, standing.is_stuck) = (standing.running + 1, false);
+        let state = &mut self.sites[attempt.site.0];
+        state.running += 1;
+        state.is_stuck = false;
         attempt.deadline = walltime.map(|walltime| now + 2 * walltime);
         self.deadlines.extend(attempt.deadline.map(|deadline| (deadline, id)));
-        self.queue_time = (
-            self.queue_time.0 + now.saturating_sub(attempt.submitted),
-            self.queue_time.1.saturating_add(1),
-        );
+        self.total_queue_time += now.saturating_sub(attempt.submitted);
+        self.attempts_started = self.attempts_started.saturating_add(1);
         self.withdraw_rivals(id, actions);
     }
 
     /// Makes `winner` its task's only attempt.
     fn withdraw_rivals(&mut self, winner: AttemptId, actions: &mut Vec<Action>) {
         let Some(task) = self.tasks.get_mut(&self.attempts[&winner].task) else { return };
-        task.place = None;
+        task.entry = None;
         self.queued.remove(&winner);
         for rival in task.live.extract_if(.., |rival| *rival != winner) {
             let site = self.attempts[&rival].site;
@@ -347,42 +373,52 @@ impl Scheduler {
         let Some(attempt) = self.attempts.remove(&id) else { return };
         self.queued.remove(&id);
         self.deadlines.remove(&(attempt.deadline.unwrap_or_default(), id));
-        let standing = &mut self.sites[attempt.site.0];
-        standing.load -= 1;
-        standing.running -= usize::from(attempt.has_started);
+        let state = &mut self.sites[attempt.site.0];
+        state.load -= 1;
+        state.running -= usize::from(attempt.has_started);
         let Some(task) = self.tasks.get_mut(&attempt.task).filter(|_| is_wanted) else { return };
         let Err(kind) = result else {
-            standing.reward();
+            state.reward();
             self.tasks.remove(&attempt.task);
             return;
         };
-        let is_lost = kind != FailureKind::App && !attempt.has_expired;
+        let is_lost =
+            !matches!(kind, FailureKind::App | FailureKind::Memory) && !attempt.has_expired;
         // With one site to choose from, an app's failure says nothing about the site.
-        if is_lost || task.sites.len() > 1 {
-            standing.penalise();
+        if is_lost || (task.sites.len() > 1 && kind != FailureKind::Memory) {
+            state.penalise();
         }
-        standing.is_losing = is_lost;
-        *(if is_lost { &mut task.losses } else { &mut task.failures }) += 1;
+        state.is_losing = is_lost;
+        let is_hopeless = if is_lost {
+            task.losses += 1;
+            task.losses > MAX_LOSSES.max(self.retries)
+        } else {
+            let was_last = task.retries_left == 0;
+            task.retries_left = task.retries_left.saturating_sub(1);
+            was_last
+        };
         task.live.retain(|live| *live != id);
         task.failed_on.push(attempt.site);
         if !task.live.is_empty() {
             // The rivals that remain may be stuck, and get another chance of a replica.
             self.queued.extend(&task.live);
-        } else if task.failures > self.retries || task.losses > MAX_LOSSES.max(self.retries) {
+        } else if is_hopeless {
             self.tasks.remove(&attempt.task);
             actions.push(Action::GiveUp(attempt.task));
         } else {
-            task.place = None;
+            task.entry = None;
             self.enqueue(attempt.task, actions);
         }
     }
 
     /// The attempt that has been queued longest, and when that is too long.
     fn next_replica(&self) -> Option<(Duration, AttemptId)> {
-        let (id, usual) = (*self.queued.first()?, self.queue_time.0 / self.queue_time.1.max(1));
+        let id = *self.queued.first()?;
+        let usual = self.total_queue_time / self.attempts_started.max(1);
         Some((self.attempts[&id].submitted + self.replication?.min_queue_time.max(3 * usual), id))
     }
 
+    /// Stops the attempts that have run too long.
     fn expire(&mut self, now: Duration, actions: &mut Vec<Action>) {
         while let Some(&(_, id)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= now) {
             self.deadlines.pop_first();
@@ -391,18 +427,20 @@ impl Scheduler {
                 actions.push(Action::Expire(id, attempt.site));
             }
         }
+    }
+
+    /// Offers other sites the tasks that have been queued too long at one.
+    fn replicate(&mut self, now: Duration, actions: &mut Vec<Action>) {
         while let Some((_, id)) = self.next_replica().filter(|(due, _)| *due <= now) {
             self.queued.remove(&id);
             let Attempt { task, site, .. } = self.attempts[&id];
-            let standing = &mut self.sites[site.0];
-            if standing.running == 0 && !std::mem::replace(&mut standing.is_stuck, true) {
-                self.redo_lines(actions);
+            let state = &mut self.sites[site.0];
+            if state.running == 0 && !state.is_stuck {
+                state.is_stuck = true;
+                self.requeue_all(actions);
             }
-            if self
-                .replication
-                .zip(self.tasks.get(&task))
-                .is_some_and(|(replication, task)| task.live.len() < replication.limit)
-            {
+            let limit = self.replication.map_or(0, |replication| replication.limit);
+            if self.tasks.get(&task).is_some_and(|task| task.live.len() < limit) {
                 self.enqueue(task, actions);
             }
         }

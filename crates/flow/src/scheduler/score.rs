@@ -5,8 +5,11 @@ use std::time::Duration;
 
 /// A good site's score stops here, so that twenty failures undo any history.
 const BOUND: f64 = 10.0;
+/// What a success adds to a score.
 const SUCCESS: f64 = 0.1;
+/// What a failure adds to a score.
 const FAILURE: f64 = -0.5;
+/// The pause between submissions, in seconds, when a score has just fallen below zero.
 const FIRST_DELAY: f64 = 0.1;
 /// A failing site is still tried this often, since that is the only way it can recover.
 const MAX_DELAY: f64 = 30.0;
@@ -36,12 +39,15 @@ impl Limits {
     }
 }
 
-/// One site's standing.
+/// What the scheduler knows of one site.
 #[derive(Debug)]
-pub(super) struct Standing {
+pub(super) struct SiteState {
     limits: Limits,
+    /// Rises with each success, and falls with each failure that may be the site's fault.
     pub(super) score: f64,
+    /// How many attempts it may have while its score is good. Slow start widens this.
     window: usize,
+    /// How many attempts it has.
     pub(super) load: usize,
     last_submission: Option<Duration>,
     /// Its latest failure was its own doing, not an app's.
@@ -53,7 +59,7 @@ pub(super) struct Standing {
     pub(super) is_stuck: bool,
 }
 
-impl Standing {
+impl SiteState {
     pub(super) fn new(limits: Limits) -> Self {
         let window = limits.initial.clamp(1, limits.max.max(1));
         Self {
@@ -69,6 +75,7 @@ impl Standing {
         }
     }
 
+    /// Sets a new limit on its attempts at once.
     pub(super) fn resize(&mut self, max: usize) {
         self.limits.max = max;
         self.window = self.window.max(self.limits.initial).clamp(1, max.max(1));
@@ -84,6 +91,7 @@ impl Standing {
         self.score = (self.score + FAILURE).max(-BOUND);
     }
 
+    /// Counts an attempt that it is given.
     pub(super) fn take(&mut self, now: Duration) {
         self.load += 1;
         self.last_submission = Some(now);
@@ -91,13 +99,14 @@ impl Standing {
 
     /// How many attempts it may have. A bad score counts only if it `is_held_back`.
     pub(super) fn permitted(&self, is_held_back: bool) -> usize {
-        match is_held_back && self.score < 0.0 {
-            _ if self.is_down => 0,
-            true => ((self.window as f64 * weight(self.score)) as usize).max(1),
-            false => self.window,
+        if self.is_down {
+            0
+        } else if is_held_back && self.score < 0.0 {
+            ((self.window as f64 * weight(self.score)) as usize).max(1)
+        } else {
+            self.window
         }
     }
-
     /// When it may next be given an attempt, if it has room for one.
     pub(super) fn opening(&self, is_held_back: bool) -> Option<Duration> {
         let backs_off = is_held_back && self.score < 0.0;

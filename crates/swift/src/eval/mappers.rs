@@ -89,11 +89,15 @@ impl Parameters<'_> {
 /// The names of an `array_mapper` for a variable of type `ty`, given its `files`.
 fn array_names(ty: &Type, files: FileNames) -> Computed<FileNames> {
     let Type::Array(array) = ty else { return Err(ValueError::FilesKeys(ty.clone())) };
-    let fits = |path: &Vec<Key>| match (&path[..], &array.key) {
-        ([Key::Int(_)], Type::Int) | ([Key::Float(_)], Type::Float) => true,
-        ([Key::Text(_)], Type::Text) | ([Key::Bool(_)], Type::Bool) => true,
-        ([Key::Auto(_)], Type::Auto) => true,
-        _ => false,
+    let fits = |path: &Vec<Key>| {
+        matches!(
+            (&path[..], &array.key),
+            ([Key::Int(_)], Type::Int)
+                | ([Key::Float(_)], Type::Float)
+                | ([Key::Text(_)], Type::Text)
+                | ([Key::Bool(_)], Type::Bool)
+                | ([Key::Auto(_)], Type::Auto)
+        )
     };
     // Appended elements have an order and no keys of their own, and so have nested ones.
     let has_own_key = |path: &Vec<Key>| matches!(&path[..], [key] if !matches!(key, Key::Auto(_) | Key::Field(_)));

@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 use tempfile::TempDir;
 
 use super::message::{Message, QueueNews};
-use super::planner::BatchJobId;
+use super::planning::BatchJobId;
 use super::rules::Shape;
 use crate::remote::protocol::{ServicePlan, WorkerInvitation};
 use crate::threads::Threads;
@@ -187,7 +187,9 @@ impl BatchClient {
             files: vec![BINARY_FILE.into(), INVITATION_FILE.into()],
             words: words.into_iter().map(String::from).chain(job_nodes_and_node).collect(),
             nodes: shape.nodes,
-            cores_per_node: shape.cores,
+            cores_per_node: shape.each.cores,
+            memory_per_node: shape.each.memory,
+            gpus_per_node: shape.each.gpus,
             walltime: shape.walltime,
             queue: option(["queue", "jobQueue"]),
             project: option(["project", "jobProject"]),

@@ -11,8 +11,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::batch_client::{BatchClient, Options, PendingSubmission, is_batch_option};
 use super::message::{Message, QueueNews};
-use super::planner::{self, Action, BatchJobId, Planner, ReleaseReason};
-use super::rules::{LEAST_ROOM, Need, Packing, Rules, Shape};
+use super::planner::Planner;
+use super::planning::{self, Action, BatchJobId, ReleaseReason};
+use super::rules::{LEAST_ROOM, Packing, Rules, Shape};
+use crate::packing::Need;
 use crate::remote::client::Client;
 use crate::remote::protocol::{Hello, Order, Report, ServicePlan};
 use crate::remote::threaded_site::Call;
@@ -141,7 +143,7 @@ impl Driver {
     /// Runs the site until it is closed, and then ends its jobs.
     pub(super) fn serve(mut self, inbox: &Receiver<Message>) {
         while self.take_messages(inbox).is_continue() {
-            self.tell_planner(planner::Event::Tick);
+            self.tell_planner(planning::Event::Tick);
             self.act_on_timers();
         }
         let lost = self.lost_jobs.into_values().map(|lost| lost.job);
@@ -189,7 +191,7 @@ impl Driver {
         match message {
             Message::FromEngine(Call::Submit(attempt)) => self.on_attempt(*attempt),
             Message::FromEngine(Call::Cancel(id)) => {
-                self.tell_planner(planner::Event::Unwanted(id))
+                self.tell_planner(planning::Event::Unwanted(id))
             }
             Message::FromEngine(Call::Close) => return ControlFlow::Break(()),
             Message::WorkerJoined(hello, wire) => self.on_worker_joined(hello, wire),
@@ -205,17 +207,18 @@ impl Driver {
 
     fn on_attempt(&mut self, attempt: Attempt) {
         let need = Need {
-            cores: attempt.ranks.unwrap_or(1),
+            resources: attempt.request.total(attempt.ranks),
+            cores_per_rank: attempt.ranks.map(|_| attempt.request.cores.unwrap_or(1)),
             walltime: attempt.walltime,
             has_own_settings: attempt.options.keys().any(|key| is_batch_option(key)),
         };
         let id = attempt.id;
         self.waiting_attempts.insert(id, attempt);
-        self.tell_planner(planner::Event::Wanted(id, need));
+        self.tell_planner(planning::Event::Wanted(id, need));
     }
 
     /// Gives the planner an event, and carries out what it decides.
-    fn tell_planner(&mut self, event: planner::Event) {
+    fn tell_planner(&mut self, event: planning::Event) {
         for action in self.planner.handle(self.now(), event) {
             match action {
                 Action::Submit(job, shape, reserved) => self.submit(job, shape, reserved),
@@ -296,7 +299,7 @@ impl Driver {
             }
             (Some(job), Err(cause)) => {
                 job.end = Some(JobEnd::lost(format!("was refused: {cause}")));
-                self.tell_planner(planner::Event::Over(id));
+                self.tell_planner(planning::Event::Over(id));
             }
             // It was released while it was being submitted.
             (None, result) => self.to_cancel.extend(result),
@@ -323,17 +326,19 @@ impl Driver {
             self.resize(self.slots + shape.slots());
         }
         if let Some(cores) = granted_cores {
-            self.tell_planner(planner::Event::Granted(id, cores));
+            self.tell_planner(planning::Event::Granted(id, cores));
         }
-        self.tell_planner(planner::Event::Joined(id));
+        self.tell_planner(planning::Event::Joined(id));
     }
 
     /// Sends an attempt to the worker of the first of `nodes`, each of which is given with its cores.
     fn run(&mut self, id: AttemptId, job: BatchJobId, nodes: &[(u32, u32)]) {
         let Some(mut attempt) = self.waiting_attempts.remove(&id) else { return };
         if attempt.ranks.is_some() {
-            let host_and_slots =
-                |&(node, cores)| Some(format!("{}:{cores}", self.worker(job, node)?.host));
+            let per_rank = attempt.request.cores.unwrap_or(1);
+            let host_and_slots = |&(node, cores)| {
+                Some(format!("{}:{}", self.worker(job, node)?.host, cores / per_rank))
+            };
             attempt.hosts = nodes.iter().filter_map(host_and_slots).collect();
         }
         if let Some(worker) = self.worker(job, nodes[0].0) {
@@ -349,7 +354,7 @@ impl Driver {
             Received::Message(report, files) => client.receive(report, files, &mut self.transfers),
             Received::Closed(cause) => {
                 tracing::warn!("lost the worker on {host}: {cause}");
-                return self.tell_planner(planner::Event::Over(job));
+                return self.tell_planner(planning::Event::Over(job));
             }
         };
         for event in events {
@@ -361,9 +366,11 @@ impl Driver {
                     self.report(Event::Started { attempt, host: host.clone(), worker });
                 }
                 Event::Ended { attempt, .. } => {
-                    self.tell_planner(planner::Event::Finished(attempt));
+                    self.tell_planner(planning::Event::Finished(attempt));
                     self.report(event);
                 }
+                // The site as a whole has said what its nodes have.
+                Event::Nodes(_) => {}
                 other => self.report(other),
             }
         }
@@ -461,9 +468,13 @@ impl Driver {
         let is_tasks_doing = matches!(ending, Ending::TimedOut | Ending::OutOfMemory)
             && job.has_started
             && job.reserved.len() == 1;
-        let blame = if is_tasks_doing { FailureKind::App } else { FailureKind::Lost };
+        let blame = match ending {
+            _ if !is_tasks_doing => FailureKind::Lost,
+            Ending::OutOfMemory => FailureKind::Memory,
+            _ => FailureKind::App,
+        };
         job.end = Some(JobEnd { clause: ending.to_string(), blame });
-        self.tell_planner(planner::Event::Over(id));
+        self.tell_planner(planning::Event::Over(id));
     }
 
     /// Stops asking what became of these jobs, and ends their attempts with what is known.

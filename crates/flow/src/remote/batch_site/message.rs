@@ -3,7 +3,7 @@
 use regatta_batch::Error;
 use regatta_batch::queue::Ending;
 
-use super::planner::BatchJobId;
+use super::planning::BatchJobId;
 use crate::remote::protocol::{Hello, Order, Report};
 use crate::remote::threaded_site::Call;
 use crate::remote::wire::{Received, Wire};

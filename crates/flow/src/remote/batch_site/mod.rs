@@ -9,6 +9,7 @@ mod driver;
 mod message;
 mod opening;
 mod planner;
+mod planning;
 mod rules;
 #[cfg(test)]
 mod tests;

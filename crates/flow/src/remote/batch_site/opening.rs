@@ -11,14 +11,15 @@ use regatta_node::link::{self, Contact, Listener, Reach};
 use super::batch_client::BatchClient;
 use super::driver::Driver;
 use super::message::Message;
-use super::planner::BatchJobId;
+use super::planning::BatchJobId;
 use super::rules::{LEAST_ROOM, Packing, Rules};
 use crate::config::Staging;
 use crate::remote::error::Error;
 use crate::remote::protocol::{Hello, HostSettings, Report, ServicePlan, WorkerInvitation};
 use crate::remote::threaded_site::ThreadedSite;
 use crate::remote::wire::{Inbox, Wire};
-use crate::site::{Context, Site};
+use crate::resources::{Resources, Stated};
+use crate::site::{Context, Event, Site};
 
 /// Opens a site on this host's batch system. `home` is where the jobs' scripts and logs go.
 pub(in crate::remote) fn open(
@@ -47,6 +48,7 @@ pub(in crate::remote) fn open(
     let plan = plan.clone();
     let thread = thread::spawn(move || {
         let rules = rules_for(&plan, &batch.queue);
+        context.reporter.report(Event::Nodes(rules.nodes.clone()));
         Driver::new(rules, batch, context, &plan).serve(&inbox);
     });
     Ok(Box::new(ThreadedSite { queue, thread, default_parallelism: LEAST_ROOM }))
@@ -69,12 +71,24 @@ fn rules_for(plan: &ServicePlan, queue: &Queue) -> Rules {
         site.options.get("jobQueue").map_or(offer.is_default, |name| *name == offer.name)
     });
     let given_cores = site.options.get("tasksPerNode").and_then(|count| count.trim().parse().ok());
-    let offered_cores = partition.as_ref().map(|partition| partition.cores_per_node);
+    let stated =
+        Stated { cores: site.node.cores.or(given_cores.filter(|cores| *cores > 0)), ..site.node };
+    let offered = partition.iter().flat_map(|partition| &partition.node_kinds);
+    let offered = offered.map(|kind| Resources {
+        cores: kind.cores,
+        memory: kind.memory.unwrap_or(u64::MAX),
+        gpus: kind.gpus,
+    });
+    let mut nodes: Vec<_> = offered.map(|offered| stated.or(offered)).collect();
+    if nodes.is_empty() {
+        nodes.push(stated.or(Resources::UNLIMITED));
+    }
+    nodes.sort_unstable_by_key(|node| (node.gpus, node.cores, node.memory));
     let packing =
         site.coasters.clone().map(Packing::Pilots).or(plan.clustering.map(Packing::Clusters));
     Rules {
         packing: packing.unwrap_or(Packing::Single),
-        cores: given_cores.filter(|cores| *cores > 0).or(offered_cores),
+        nodes,
         limit: partition.and_then(|partition| partition.max_walltime),
     }
 }

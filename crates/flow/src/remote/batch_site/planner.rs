@@ -2,13 +2,16 @@
 //!
 //! A pure core. It is told events and the time since the site was opened, and returns actions.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::rules::{Need, Packing, Rules, Shape, sizes};
+use super::planning::{Action, BatchJobId, Event, ReleaseReason};
+use super::rules::{Packing, Rules, Shape, sizes};
 use crate::config::{Clustering, Coasters};
+use crate::packing::{GroupId, Need, Packer, Placement};
+use crate::resources::Resources;
 use crate::site::{AttemptId, FailureKind};
 
 /// How often the jobs are reviewed.
@@ -22,59 +25,6 @@ const MAX_PAUSE: Duration = Duration::from_secs(120);
 /// How long a job's other nodes may take to follow the first.
 const JOINING_TIME_LIMIT: Duration = Duration::from_secs(120);
 
-/// Our own number for a batch job, which it has before the batch system gives it an id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct BatchJobId(pub(super) u64);
-
-/// What the planner is told.
-#[derive(Debug)]
-pub(super) enum Event {
-    /// The engine has an attempt to run.
-    Wanted(AttemptId, Need),
-    /// The engine has cancelled an attempt.
-    Unwanted(AttemptId),
-    /// A worker has finished an attempt.
-    Finished(AttemptId),
-    /// The batch system has spread a job's cores over its nodes like this, and not as was asked.
-    Granted(BatchJobId, Vec<u32>),
-    /// One more of a job's workers has connected.
-    Joined(BatchJobId),
-    /// A job was refused, has left the queue, or has lost a worker.
-    Over(BatchJobId),
-    /// Time has passed.
-    Tick,
-}
-
-/// What the planner decides.
-#[derive(Debug, PartialEq)]
-pub(super) enum Action {
-    /// Submit a job: a pilot, or one for these attempts.
-    Submit(BatchJobId, Shape, Vec<AttemptId>),
-    /// Give an attempt these nodes, and so many cores on each. It goes to the first one's worker.
-    Run(AttemptId, BatchJobId, Vec<(u32, u32)>),
-    /// Cancel an attempt on the worker of this node of this job.
-    Stop(AttemptId, BatchJobId, u32),
-    /// End an attempt that no worker has.
-    Fail(AttemptId, FailureKind, String),
-    /// End a job, and the attempts that it had.
-    Release(BatchJobId, ReleaseReason, Vec<AttemptId>),
-    /// Workers do not start here.
-    GiveUp,
-}
-
-/// Why a job is let go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum ReleaseReason {
-    /// No task is left for it.
-    Unneeded,
-    /// Its time is up.
-    Walltime,
-    /// Some of its workers never came.
-    Incomplete,
-    /// It was refused, has left the queue, or has lost a worker.
-    Over,
-}
-
 /// A batch job that has been asked for, and not yet released.
 struct PlannedJob {
     shape: Shape,
@@ -82,52 +32,22 @@ struct PlannedJob {
     reserved: Option<VecDeque<(AttemptId, Need)>>,
     /// How many false starts there had been when it was asked for.
     generation: u32,
-    /// The cores of each of its nodes.
-    node_cores: Vec<u32>,
+    /// What it has on each of its nodes.
+    nodes: Vec<Resources>,
     /// How many of its workers have connected.
     joined: usize,
     /// When its latest worker came.
     since: Duration,
     idle_since: Duration,
-    /// The free cores of the nodes that have some.
-    free: BTreeMap<u32, u32>,
-    /// The attempts that it runs, each with its nodes and its cores on them.
-    running: BTreeMap<AttemptId, Vec<(u32, u32)>>,
+    /// The attempts that it runs, each with the node whose worker has it.
+    running: BTreeMap<AttemptId, u32>,
+    /// Whether it takes no more tasks, so that a pilot of another shape can have its place.
+    is_draining: bool,
 }
 
 impl PlannedJob {
     fn is_ready(&self) -> bool {
-        self.joined >= self.node_cores.len()
-    }
-
-    /// Sets cores aside for an attempt if there are enough, and gives each node with its share.
-    fn take(&mut self, id: AttemptId, need: Need) -> Option<Vec<(u32, u32)>> {
-        let nodes = match self.free.iter().find(|(_, free)| **free >= need.cores) {
-            Some((node, _)) => vec![(*node, need.cores)],
-            None if self.node_cores.iter().any(|cores| *cores >= need.cores) => return None,
-            None => self.idle_nodes_with(need.cores)?,
-        };
-        for (node, taken) in &nodes {
-            let left = self.free.remove(node).unwrap_or(*taken) - taken;
-            if left > 0 {
-                self.free.insert(*node, left);
-            }
-        }
-        self.running.insert(id, nodes.clone());
-        Some(nodes)
-    }
-
-    /// Whole nodes that have at least `cores` together, for a task that no one node can hold.
-    fn idle_nodes_with(&self, cores: u32) -> Option<Vec<(u32, u32)>> {
-        let mut nodes = Vec::new();
-        let mut gathered = 0;
-        for (&node, &free) in &self.free {
-            if gathered < cores && free == self.node_cores[node as usize] {
-                nodes.push((node, free));
-                gathered += free;
-            }
-        }
-        (gathered >= cores).then_some(nodes)
+        self.joined >= self.nodes.len()
     }
 }
 
@@ -141,12 +61,10 @@ enum Place {
 /// Decides which batch jobs a site has, and which attempt runs in which.
 pub(super) struct Planner {
     rules: Rules,
-    /// The attempts that have no job yet, in a queue for each need.
-    waiting: BTreeMap<Need, BTreeSet<AttemptId>>,
+    /// The attempts that have no job yet, and the nodes of the pilots that are ready.
+    packer: Packer,
     places: FxHashMap<AttemptId, Place>,
     jobs: BTreeMap<BatchJobId, PlannedJob>,
-    /// The pilots that are ready and have free cores.
-    open: BTreeSet<BatchJobId>,
     jobs_made: u64,
     now: Duration,
     next_review: Option<Duration>,
@@ -166,10 +84,10 @@ impl Planner {
     pub(super) fn new(rules: Rules) -> Self {
         Self {
             rules,
-            waiting: BTreeMap::new(),
+            packer: Packer::default(),
             places: FxHashMap::default(),
             jobs: BTreeMap::new(),
-            open: BTreeSet::new(),
+
             jobs_made: 0,
             now: Duration::ZERO,
             next_review: None,
@@ -185,7 +103,7 @@ impl Planner {
     /// Applies one event. The caller carries out the actions and reports back.
     pub(super) fn handle(&mut self, now: Duration, event: Event) -> Vec<Action> {
         self.now = now;
-        if self.waiting.is_empty() {
+        if !self.packer.has_waiting() {
             self.empty_at = now;
         } else {
             self.wanted_at = now;
@@ -196,7 +114,10 @@ impl Planner {
             Event::Finished(id) => self.finish(id),
             Event::Granted(job, cores) => {
                 if let Some(job) = self.jobs.get_mut(&job) {
-                    job.node_cores = cores;
+                    job.nodes = cores
+                        .into_iter()
+                        .map(|cores| Resources { cores, ..job.shape.each })
+                        .collect();
                 }
             }
             Event::Joined(job) => self.join(job),
@@ -219,14 +140,14 @@ impl Planner {
     }
 
     fn has_work(&self) -> bool {
-        !self.jobs.is_empty() || !self.waiting.is_empty()
+        !self.jobs.is_empty() || self.packer.has_waiting()
     }
 
     fn want(&mut self, id: AttemptId, need: Need) {
         match &self.rules.packing {
             _ if self.has_given_up => return self.fail_for_lack_of_workers(id),
             Packing::Pilots(pilots) => {
-                if let Err(cause) = self.rules.pilot(pilots, need) {
+                if let Err(cause) = self.rules.pilot(pilots, need, 1) {
                     return self.actions.push(Action::Fail(
                         id,
                         FailureKind::App,
@@ -235,13 +156,13 @@ impl Planner {
                 }
             }
             Packing::Clusters(Clustering { min_time, .. })
-                if need.cores == 1
+                if need.resources == Resources::of_cores(1)
                     && !need.has_own_settings
                     && need.walltime.is_some_and(|time| time < *min_time) => {}
             _ => return self.submit(self.rules.own_job(need), Some([(id, need)].into())),
         }
         self.places.insert(id, Place::Waiting(need));
-        self.waiting.entry(need).or_default().insert(id);
+        self.packer.enqueue(id, need);
     }
 
     fn fail_for_lack_of_workers(&mut self, id: AttemptId) {
@@ -259,11 +180,11 @@ impl Planner {
             shape,
             reserved,
             generation: self.false_starts,
-            node_cores: vec![shape.cores; shape.nodes as usize],
+            nodes: vec![shape.each; shape.nodes as usize],
             joined: 0,
             since: self.now,
             idle_since: self.now,
-            free: BTreeMap::new(),
+            is_draining: false,
             running: BTreeMap::new(),
         };
         self.jobs.insert(id, job);
@@ -271,13 +192,11 @@ impl Planner {
 
     fn cancel(&mut self, id: AttemptId) {
         match self.places.get(&id) {
-            Some(&Place::Waiting(need)) => {
-                self.waiting.entry(need).or_default().remove(&id);
-            }
+            Some(&Place::Waiting(need)) => self.packer.withdraw(id, need),
             Some(&Place::Job(job_id)) => {
                 let Some(job) = self.jobs.get_mut(&job_id) else { return };
-                if let Some(nodes) = job.running.get(&id) {
-                    return self.actions.push(Action::Stop(id, job_id, nodes[0].0));
+                if let Some(node) = job.running.get(&id) {
+                    return self.actions.push(Action::Stop(id, job_id, *node));
                 }
                 if let Some(reserved) = &mut job.reserved {
                     reserved.retain(|(other, _)| *other != id);
@@ -293,9 +212,8 @@ impl Planner {
     fn finish(&mut self, id: AttemptId) {
         let Some(Place::Job(job_id)) = self.places.remove(&id) else { return };
         let Some(job) = self.jobs.get_mut(&job_id) else { return };
-        for (node, cores) in job.running.remove(&id).unwrap_or_default() {
-            *job.free.entry(node).or_default() += cores;
-        }
+        job.running.remove(&id);
+        self.packer.finish(id);
         job.idle_since = self.now;
         self.advance(job_id);
     }
@@ -306,57 +224,58 @@ impl Planner {
         job.since = self.now;
         job.idle_since = self.now;
         if job.is_ready() {
-            job.free = (0..).zip(job.node_cores.iter().copied()).collect();
+            if job.reserved.is_none() {
+                self.packer.add_group(GroupId(job_id.0), job.nodes.iter().copied());
+            }
             self.false_starts = 0;
             self.paused_until = Duration::ZERO;
             self.advance(job_id);
         }
     }
 
-    /// Uses a job that may have room now.
+    /// Gives a job that has a list of its own the next attempt on it, or lets it go.
     fn advance(&mut self, job_id: BatchJobId) {
-        let Some(job) = self.jobs.get_mut(&job_id).filter(|job| job.reserved.is_some()) else {
-            self.open.insert(job_id);
+        let Some(job) = self.jobs.get_mut(&job_id).filter(|job| job.running.is_empty()) else {
             return;
         };
-        match job.reserved.as_ref().and_then(|list| list.front().copied()) {
-            _ if !job.running.is_empty() => {}
-            None => self.release(job_id, ReleaseReason::Unneeded),
-            Some((id, need)) => {
-                if let Some(nodes) = job.take(id, need) {
-                    job.reserved.as_mut().and_then(VecDeque::pop_front);
-                    self.actions.push(Action::Run(id, job_id, nodes));
-                }
-            }
+        let is_ready = job.is_ready();
+        let Some(reserved) = &mut job.reserved else { return };
+        if reserved.is_empty() {
+            self.release(job_id, ReleaseReason::Unneeded);
+        } else if let Some((id, _)) = reserved.pop_front_if(|_| is_ready) {
+            let nodes = (0..).zip(job.nodes.iter().copied()).collect();
+            self.run(id, Placement { group: GroupId(job_id.0), nodes });
         }
     }
 
-    /// Fills the oldest pilots first, so that the others can fall idle.
+    /// Gives the pilots the waiting attempts that they have room and time for.
     fn dispatch(&mut self) {
-        let Self { rules, waiting, jobs, open, places, actions, now, .. } = self;
-        for (&need, queue) in waiting.iter_mut().rev() {
-            let Packing::Pilots(pilots) = &rules.packing else { break };
-            while let Some(&id) = queue.first() {
-                let placed = open.iter().find_map(|job_id| {
-                    let job = jobs.get_mut(job_id)?;
-                    rules.holds(pilots, job.shape, *now - job.since, need).then_some(())?;
-                    Some((*job_id, job.take(id, need)?, job.free.is_empty()))
-                });
-                let Some((job_id, nodes, is_full)) = placed else { break };
-                if is_full {
-                    open.remove(&job_id);
-                }
-                queue.pop_first();
-                places.insert(id, Place::Job(job_id));
-                actions.push(Action::Run(id, job_id, nodes));
-            }
+        let Packing::Pilots(pilots) = &self.rules.packing else { return };
+        let admits = |group: GroupId, need: &Need| {
+            let job = &self.jobs[&BatchJobId(group.0)];
+            !job.is_draining && self.rules.holds(pilots, job.shape, self.now - job.since, *need)
+        };
+        for (id, placement) in self.packer.place(&admits) {
+            self.run(id, placement);
         }
-        waiting.retain(|_, queue| !queue.is_empty());
+    }
+
+    fn run(&mut self, id: AttemptId, Placement { group, nodes }: Placement) {
+        let job_id = BatchJobId(group.0);
+        if let Some(job) = self.jobs.get_mut(&job_id) {
+            job.running.insert(id, nodes[0].0);
+        }
+        self.places.insert(id, Place::Job(job_id));
+        let cores = nodes.into_iter().map(|(node, taken)| (node, taken.cores)).collect();
+        self.actions.push(Action::Run(id, job_id, cores));
     }
 
     fn release(&mut self, job_id: BatchJobId, reason: ReleaseReason) {
         let Some(job) = self.jobs.remove(&job_id) else { return };
-        self.open.remove(&job_id);
+        for id in job.running.keys() {
+            self.packer.finish(*id);
+        }
+        self.packer.remove_group(GroupId(job_id.0));
         let is_false_start = reason != ReleaseReason::Unneeded && !job.is_ready();
         // Jobs that were asked for together, and fail together, count as one try.
         if is_false_start && job.generation >= self.false_starts {
@@ -373,7 +292,7 @@ impl Planner {
         let is_hopeless = self.false_starts >= MAX_FALSE_STARTS && self.jobs.is_empty();
         if is_false_start && is_hopeless && !std::mem::replace(&mut self.has_given_up, true) {
             self.actions.push(Action::GiveUp);
-            for id in std::mem::take(&mut self.waiting).into_values().flatten() {
+            for (id, _) in self.packer.take_waiting() {
                 self.fail_for_lack_of_workers(id);
             }
         }
@@ -398,7 +317,7 @@ impl Planner {
         }
     }
 
-    /// ReleaseReason a job should go now, if it should.
+    /// Why a job should go now, if it should.
     fn reason_to_release(&self, job: &PlannedJob) -> Option<ReleaseReason> {
         let age = self.now - job.since;
         if job.joined > 0 && !job.is_ready() {
@@ -408,9 +327,12 @@ impl Planner {
         let is_unneeded = if job.is_ready() {
             // An idle pilot can take none of the tasks that still wait.
             job.running.is_empty()
-                && (!self.waiting.is_empty() || self.now - job.idle_since >= pilots.idle_time)
+                && (job.is_draining
+                    || self.packer.has_waiting()
+                    || self.now - job.idle_since >= pilots.idle_time)
         } else {
-            self.waiting.is_empty() && self.now - self.wanted_at >= pilots.idle_time
+            job.is_draining
+                || (!self.packer.has_waiting() && self.now - self.wanted_at >= pilots.idle_time)
         };
         let has_expired = job.is_ready() && job.shape.walltime.is_some_and(|time| age >= time);
         is_unneeded
@@ -423,10 +345,7 @@ impl Planner {
         if self.now - self.empty_at < clustering.queue_delay {
             return;
         }
-        let waiting = std::mem::take(&mut self.waiting).into_iter();
-        let mut waiting = waiting
-            .flat_map(|(need, queue)| queue.into_iter().map(move |id| (id, need)))
-            .peekable();
+        let mut waiting = self.packer.take_waiting().into_iter().peekable();
         while let Some(&(_, need)) = waiting.peek() {
             let mut cluster = VecDeque::new();
             let mut sum = Duration::ZERO;
@@ -435,6 +354,20 @@ impl Planner {
                 cluster.push_back(task);
             }
             self.submit(self.rules.own_job(Need { walltime: Some(sum), ..need }), Some(cluster));
+        }
+    }
+
+    /// No more pilots may be asked for. If none has the shape for one of `needs`, one of them takes
+    /// no more tasks, so that it ends and makes way.
+    fn drain_for(&mut self, pilots: &Coasters, mut needs: impl Iterator<Item = Need>) {
+        let fits =
+            |job: &PlannedJob, need| self.rules.holds(pilots, job.shape, Duration::ZERO, need);
+        let is_homeless = |need| !self.jobs.values().any(|job| fits(job, need));
+        if self.jobs.values().all(|job| !job.is_draining)
+            && needs.any(is_homeless)
+            && let Some(newest) = self.jobs.values_mut().next_back()
+        {
+            newest.is_draining = true;
         }
     }
 
@@ -449,13 +382,18 @@ impl Planner {
             _ => usize::from(coming.is_empty()),
         }
         .min(free);
-        let waiting: Vec<_> =
-            self.waiting.iter().map(|(need, queue)| (*need, queue.len() as u64)).collect();
-        for (need, mut tasks) in waiting.into_iter().rev() {
+        let waiting: Vec<_> = self.packer.waiting().collect();
+        if free == 0 {
+            self.drain_for(pilots, waiting.iter().map(|(need, _)| *need));
+        }
+        for (need, tasks) in waiting.into_iter().rev() {
+            let mut tasks = tasks as u64;
             let mut next = 0;
             while tasks > 0 {
                 if next == coming.len() {
-                    let (1.., Ok(least)) = (budget, self.rules.pilot(pilots, need)) else { break };
+                    let (1.., Ok(least)) = (budget, self.rules.pilot(pilots, need, tasks)) else {
+                        break;
+                    };
                     for shape in sizes(pilots, least, tasks * least.cost(need), budget) {
                         self.submit(shape, None);
                         coming.push((shape, shape.slots()));

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use crate::config::{Clustering, Coasters};
+use crate::packing::Need;
+use crate::resources::Resources;
 
 /// The tasks that a site of pilots may hold, beside other sites, before it has any worker.
 pub(in crate::remote) const LEAST_ROOM: usize = 16;
@@ -13,21 +15,12 @@ const LEAST_PILOT: Duration = Duration::from_secs(600);
 /// Swift's constant: overallocation falls from low to high over tasks of about this many seconds.
 const DECAY_S: f64 = 1000.0;
 
-/// What a task asks of a job. Those that are harder to place sort last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Need {
-    pub(super) cores: u32,
-    pub(super) walltime: Option<Duration>,
-    /// Whether it has batch settings of its own, and so cannot join a cluster.
-    pub(super) has_own_settings: bool,
-}
-
 /// What is asked of the batch system.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Shape {
     pub(super) nodes: u32,
-    /// The cores on each node.
-    pub(super) cores: u32,
+    /// What it has on each node. With no memory here it has the queue's default.
+    pub(super) each: Resources,
     pub(super) walltime: Option<Duration>,
 }
 
@@ -46,8 +39,8 @@ pub(super) enum Packing {
 #[derive(Clone, Debug)]
 pub(super) struct Rules {
     pub(super) packing: Packing,
-    /// The cores of a node, if known.
-    pub(super) cores: Option<u32>,
+    /// What each kind of node has, smallest first. An amount that is not known is unlimited.
+    pub(super) nodes: Vec<Resources>,
     /// The longest job that the queue takes, if known.
     pub(super) limit: Option<Duration>,
 }
@@ -55,34 +48,75 @@ pub(super) struct Rules {
 /// Why no pilot can run a task. As text, it follows the app's name.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum NoPilot {
+    #[error("asks for {0}, which no node of its site has")]
+    Resources(Resources),
     #[error("needs a pilot of {nodes} nodes, and maxNodesPerJob is {most}")]
-    TooWide { nodes: u32, most: usize },
+    Nodes { nodes: u32, most: usize },
     #[error(
         "has a maxWallTime of {} s, and the longest pilot has {} s, less {} s in reserve",
         .time.as_secs(), .walltime.as_secs(), .reserve.as_secs()
     )]
-    TooLong { time: Duration, walltime: Duration, reserve: Duration },
+    Time { time: Duration, walltime: Duration, reserve: Duration },
 }
 
 impl Shape {
+    /// The cores of all its nodes.
     pub(super) fn slots(&self) -> u64 {
-        u64::from(self.nodes) * u64::from(self.cores)
+        u64::from(self.nodes) * u64::from(self.each.cores)
     }
 
-    /// The slots that a task takes: whole nodes, if it needs more than one.
+    /// The slots that a task keeps from others like it: whole nodes, if it needs more than one.
     pub(super) fn cost(&self, need: Need) -> u64 {
-        let cores = u64::from(need.cores);
-        if need.cores > self.cores { cores.next_multiple_of(self.cores.into()) } else { cores }
+        let cores = u64::from(self.each.cores);
+        match self.each.count_of(need.resources) {
+            0 => need.nodes_like(self.each).map_or(u64::MAX, |nodes| u64::from(nodes) * cores),
+            count => (cores / count).max(1),
+        }
+    }
+}
+
+/// What each of `nodes` nodes must give a task.
+fn share_of(need: Need, nodes: u32) -> Resources {
+    let Resources { cores, memory, gpus } = need.resources;
+    let per_rank = need.cores_per_rank.unwrap_or(1).max(1);
+    Resources {
+        cores: (cores / per_rank).div_ceil(nodes) * per_rank,
+        memory: memory.div_ceil(nodes.into()),
+        gpus: gpus.div_ceil(nodes),
     }
 }
 
 impl Rules {
-    /// A job for tasks that are known beforehand and run in turn, `need` being their sum.
+    /// The kind of node of which a task needs fewest, and that number.
+    fn node_for(&self, need: Need) -> Option<(Resources, u32)> {
+        let possible = self.nodes.iter().filter_map(|node| Some((*node, need.nodes_like(*node)?)));
+        possible.min_by_key(|(_, count)| *count)
+    }
+
+    /// A job for tasks that are known beforehand and run in turn, `need` being their sum. One that
+    /// fits no node may be meant for another queue, and is left to the batch system to judge.
     pub(super) fn own_job(&self, need: Need) -> Shape {
-        let cores = need.cores.min(self.cores.unwrap_or(u32::MAX));
+        let nodes = self.node_for(need).map_or(1, |(_, count)| count);
         let with_margin =
             |time: Duration| (time + MARGIN).min(self.limit.unwrap_or(Duration::MAX)).max(time);
-        Shape { nodes: need.cores.div_ceil(cores), cores, walltime: need.walltime.map(with_margin) }
+        Shape { nodes, each: share_of(need, nodes), walltime: need.walltime.map(with_margin) }
+    }
+
+    /// What a pilot takes of a `node`, for `tasks` waiting tasks that each need `share` of one.
+    /// That is all of its cores, unless memory or GPUs run out first. GPUs are dear, so it takes
+    /// no more of those than the tasks can use.
+    fn pilot_node(node: Resources, share: Resources, tasks: u64) -> Resources {
+        let cores = if node.cores == u32::MAX { share.cores } else { node.cores };
+        let by_cores = u64::from(cores / share.cores.max(1));
+        let mut count = Resources { cores, ..node }.count_of(share);
+        if share.gpus > 0 {
+            count = count.min(tasks.max(1));
+        }
+        Resources {
+            cores: if count == by_cores { cores } else { share.cores * count as u32 },
+            memory: share.memory.saturating_mul(count),
+            gpus: share.gpus * count as u32,
+        }
     }
 
     /// The walltime of the pilots that take tasks with none of their own.
@@ -90,15 +124,21 @@ impl Rules {
         pilots.max_job_time.map(|time| time.min(self.limit.unwrap_or(Duration::MAX)))
     }
 
-    /// The smallest pilot for a task, or why there is none.
-    pub(super) fn pilot(&self, pilots: &Coasters, need: Need) -> Result<Shape, NoPilot> {
-        let cores = self.cores.unwrap_or(need.cores);
-        let nodes = need.cores.div_ceil(cores).next_multiple_of(pilots.node_granularity as u32);
+    /// The smallest pilot for `tasks` tasks with this need, or why there is none.
+    pub(super) fn pilot(
+        &self,
+        pilots: &Coasters,
+        need: Need,
+        tasks: u64,
+    ) -> Result<Shape, NoPilot> {
+        let (node, nodes) = self.node_for(need).ok_or(NoPilot::Resources(need.resources))?;
+        let each = Self::pilot_node(node, share_of(need, nodes), tasks);
+        let nodes = nodes.next_multiple_of(pilots.node_granularity as u32);
         if let Some(most) = pilots.max_nodes_per_job.filter(|most| nodes as usize > *most) {
-            return Err(NoPilot::TooWide { nodes, most });
+            return Err(NoPilot::Nodes { nodes, most });
         }
         let Some(time) = need.walltime else {
-            return Ok(Shape { nodes, cores, walltime: self.longest(pilots) });
+            return Ok(Shape { nodes, each, walltime: self.longest(pilots) });
         };
         let low = pilots.low_overallocation;
         let high = pilots.high_overallocation;
@@ -106,9 +146,9 @@ impl Rules {
         let wish = time.mul_f64(factor.clamp(1.0, 1000.0)).max(LEAST_PILOT);
         let wish = Duration::from_secs(wish.as_secs()) + pilots.reserve.unwrap_or(MARGIN);
         let walltime = wish.min(self.longest(pilots).or(self.limit).unwrap_or(Duration::MAX));
-        let shape = Shape { nodes, cores, walltime: Some(walltime) };
+        let shape = Shape { nodes, each, walltime: Some(walltime) };
         if !self.holds(pilots, shape, Duration::ZERO, need) {
-            return Err(NoPilot::TooLong { time, walltime, reserve: reserve(pilots, walltime) });
+            return Err(NoPilot::Time { time, walltime, reserve: reserve(pilots, walltime) });
         }
         Ok(shape)
     }
@@ -125,7 +165,8 @@ impl Rules {
     }
 }
 
-/// The last part of a pilot's time, in which it takes no task. It is at most half, so that a pilot can always take a task with no walltime.
+/// The last part of a pilot's time, in which it takes no task. It is at most half, so that a pilot
+/// can always take a task with no walltime.
 fn reserve(pilots: &Coasters, walltime: Duration) -> Duration {
     pilots.reserve.unwrap_or(MARGIN.min(walltime / 10)).min(walltime / 2)
 }
@@ -137,7 +178,7 @@ pub(super) fn sizes(pilots: &Coasters, least: Shape, slots: u64, count: usize) -
     let most =
         pilots.max_nodes_per_job.map_or(least.nodes.into(), |most| most as u64 / step * step);
     let count = slots.div_ceil(least.slots()).min(count as u64);
-    let mean = slots.div_ceil(least.cores.into()) as f64 / count as f64;
+    let mean = slots.div_ceil(least.each.cores.into()) as f64 / count as f64;
     let size = |at: u64| {
         let slant = (2 * at + 1) as f64 / count as f64 - 1.0;
         let nodes = (mean * (1.0 + pilots.spread.min(1.0) * slant)).round() as u64;

@@ -4,9 +4,12 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::time::Duration;
 
-use super::planner::{Action, BatchJobId, Event, Planner, ReleaseReason};
-use super::rules::{Need, Packing, Rules, Shape};
+use super::planner::Planner;
+use super::planning::{Action, BatchJobId, Event, ReleaseReason};
+use super::rules::{Packing, Rules, Shape};
 use crate::config::{Clustering, Coasters};
+use crate::packing::Need;
+use crate::resources::Resources;
 use crate::site::AttemptId;
 
 const fn seconds(count: u64) -> Duration {
@@ -14,7 +17,16 @@ const fn seconds(count: u64) -> Duration {
 }
 
 fn need(cores: u32, walltime: u64) -> Need {
-    Need { cores, walltime: (walltime > 0).then_some(seconds(walltime)), has_own_settings: false }
+    Need {
+        resources: Resources::of_cores(cores),
+        cores_per_rank: Some(1),
+        walltime: (walltime > 0).then_some(seconds(walltime)),
+        has_own_settings: false,
+    }
+}
+
+fn rules(packing: Packing, cores: u32) -> Rules {
+    Rules { packing, nodes: vec![Resources { cores, memory: 64 << 30, gpus: 4 }], limit: None }
 }
 
 /// The packing of a site with these `execution.options`.
@@ -55,7 +67,7 @@ struct Cluster {
 impl Cluster {
     fn new(packing: Packing, cores: u32) -> Self {
         Self {
-            planner: Planner::new(Rules { packing, cores: Some(cores), limit: None }),
+            planner: Planner::new(rules(packing, cores)),
             now: Duration::ZERO,
             future: BinaryHeap::new(),
             queue_time: seconds(5),
@@ -103,9 +115,11 @@ impl Cluster {
                         (self.needs[attempt.0 as usize], self.jobs.get_mut(&job).unwrap());
                     for (node, cores) in &nodes {
                         used[*node as usize] += cores;
-                        assert!(used[*node as usize] <= shape.cores);
+                        assert!(used[*node as usize] <= shape.each.cores);
                     }
-                    assert!(nodes.iter().map(|(_, cores)| cores).sum::<u32>() >= need.cores);
+                    assert!(
+                        nodes.iter().map(|(_, cores)| cores).sum::<u32>() >= need.resources.cores
+                    );
                     assert!(self.running.insert(attempt, (job, nodes)).is_none());
                     self.after(
                         need.walltime.unwrap_or(seconds(1)) + self.latency,
@@ -232,7 +246,7 @@ fn ten_thousand_workers_in_pilots_stay_busy_with_one_second_tasks() {
 
 #[test]
 fn a_pilot_is_used_as_its_cores_were_granted() {
-    let mut planner = Planner::new(Rules { packing: pilots(""), cores: Some(4), limit: None });
+    let mut planner = Planner::new(rules(pilots(""), 4));
     planner.handle(Duration::ZERO, Event::Wanted(AttemptId(0), need(4, 0)));
     assert!(matches!(planner.handle(seconds(1), Event::Tick)[..], [Action::Submit(..)]));
     let job = BatchJobId(1);
@@ -240,4 +254,28 @@ fn a_pilot_is_used_as_its_cores_were_granted() {
     assert_eq!(planner.handle(seconds(1), Event::Joined(job)), []);
     let run = Action::Run(AttemptId(0), job, vec![(0, 3), (1, 1)]);
     assert_eq!(planner.handle(seconds(1), Event::Joined(job)), [run]);
+}
+
+fn sized(cores: u32, memory_gb: u64, gpus: u32) -> Need {
+    Need { resources: Resources { cores, memory: memory_gb << 30, gpus }, ..Need::default() }
+}
+
+#[test]
+fn the_shapes_of_pilots_follow_the_tasks_that_wait() {
+    let first_asked =
+        |count, need| Cluster::new(pilots(""), 16).with(count, need).run().asked[0].each;
+    assert_eq!(first_asked(9, sized(4, 2, 0)), sized(16, 8, 0).resources);
+    assert_eq!(first_asked(9, sized(1, 30, 0)), sized(2, 60, 0).resources);
+    assert_eq!(first_asked(2, sized(2, 1, 1)), sized(4, 2, 2).resources);
+    assert!(Cluster::new(pilots(""), 16).with(1, sized(17, 0, 0)).run().asked.is_empty());
+}
+
+#[test]
+fn a_task_that_fits_no_pilot_does_not_wait_for_all_the_others() {
+    let mut cluster = Cluster::new(pilots("maxJobs: 1"), 2).with(1000, sized(1, 0, 0));
+    cluster.now = seconds(1);
+    cluster.tell(Event::Tick);
+    let cluster = cluster.with(1, sized(1, 0, 1)).run();
+    let (_, ended) = cluster.done.iter().find(|(id, _)| *id == AttemptId(1000)).unwrap();
+    assert!(*ended < seconds(20), "{ended:?}");
 }

@@ -77,7 +77,8 @@ fn clock(seconds: f64) -> String {
 }
 
 fn walltime(app: &str, sums: &Sums, is_queued: bool) -> Option<Finding> {
-    let (limit, longest) = (sums.walltime_s?, sums.quantile(1.0));
+    let limit = sums.walltime_s?;
+    let longest = sums.quantile(1.0);
     let (text, better) = if sums.expired > 0 {
         (
             format!(
@@ -122,7 +123,8 @@ fn walltime(app: &str, sums: &Sums, is_queued: bool) -> Option<Finding> {
 fn failing_site(site: &str, sums: &Sums, totals: &Totals) -> Option<Finding> {
     let others = totals.sites.iter().filter(|(name, other)| *name != site && other.sums.done > 0);
     let best = others.map(|(_, other)| other.sums.failure_share()).reduce(f64::min);
-    let (share, bad) = (sums.failure_share(), sums.failed + sums.lost);
+    let share = sums.failure_share();
+    let bad = sums.failed + sums.lost;
     let text = match best {
         Some(_) if sums.started == 0 && bad == 0 => {
             format!("None of the {} attempts sent to `{site}` ever started.", sums.attempts)

@@ -20,6 +20,8 @@ use crate::unit::Unit;
 const MAX_CHARTED: usize = 8;
 /// Attempts listed one by one, failures first.
 const MAX_LISTED: usize = 500;
+/// A site's limit is charted if it is at most this many times its highest load.
+const MAX_HEADROOM: f64 = 4.0;
 
 pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
     let Some(flow) = record.get::<Flow>()? else { return Ok(()) };
@@ -115,15 +117,23 @@ fn completions(totals: &Totals) -> Plot {
     })
 }
 
-/// A pilot that started: its site, its cores, and when it held them.
-type Pilot = (String, f64, f64, f64);
+/// A pilot that started, and the seconds of the run between which it held its cores.
+struct Pilot {
+    site: String,
+    cores: f64,
+    start: f64,
+    end: f64,
+}
 
 fn pilots(db: &Connection, span_s: f64) -> rusqlite::Result<Vec<Pilot>> {
     let mut query = db.prepare(
         "SELECT site, cores, started, coalesce(ended, max(started, ?))
          FROM flow_pilot WHERE started IS NOT NULL",
     )?;
-    query.query_map([span_s], |row| row.try_into())?.collect()
+    let read = |row: &rusqlite::Row| {
+        Ok(Pilot { site: row.get(0)?, cores: row.get(1)?, start: row.get(2)?, end: row.get(3)? })
+    };
+    query.query_map([span_s], read)?.collect()
 }
 
 fn cores(totals: &Totals, pilots: &[Pilot]) -> Plot {
@@ -141,9 +151,9 @@ fn cores(totals: &Totals, pilots: &[Pilot]) -> Plot {
         points(&totals.cpu),
     );
     let mut held = Vec::new();
-    pilots.iter().for_each(|(_, cores, start, end)| {
-        spread(&mut held, start / slice_s, end / slice_s, *cores)
-    });
+    for pilot in pilots {
+        spread(&mut held, pilot.start / slice_s, pilot.end / slice_s, pilot.cores);
+    }
     if held.is_empty() { plot } else { plot.series("held by pilots", Mark::Dashed, points(&held)) }
 }
 
@@ -157,8 +167,8 @@ fn apps(totals: &Totals) -> Table {
             Cell::seconds(sums.quantile(1.0)),
             Cell::Bar(sums.run_s, Unit::Seconds),
             Cell::seconds(sums.cpu_s),
-            Cell::bytes(sums.io_bytes[0]),
-            Cell::bytes(sums.io_bytes[1]),
+            Cell::bytes(sums.read_bytes),
+            Cell::bytes(sums.write_bytes),
         ]
     };
     Table::new([
@@ -170,10 +180,8 @@ fn apps(totals: &Totals) -> Table {
 /// A histogram with buckets that end at 1, 2 and 5 of each power of ten.
 fn durations(totals: &Totals) -> Columns {
     let all = || totals.apps.values().filter(|sums| sums.done > 0);
-    let (least, most) = (
-        all().map(|sums| sums.quantile(0.0)).fold(f64::MAX, f64::min),
-        all().map(|sums| sums.quantile(1.0)).fold(0.0, f64::max),
-    );
+    let least = all().map(|sums| sums.quantile(0.0)).fold(f64::MAX, f64::min);
+    let most = all().map(|sums| sums.quantile(1.0)).fold(0.0, f64::max);
     let mut edges: Vec<f64> = (-3..7)
         .flat_map(|power| [1.0, 2.0, 5.0].map(|step| step * 10f64.powi(power)))
         .filter(|edge| *edge >= least)
@@ -200,24 +208,17 @@ fn durations(totals: &Totals) -> Columns {
 
 fn sites(totals: &Totals) -> Table {
     let rows = totals.sites.iter().map(|(name, site)| {
-        let Sums {
-            attempts,
-            done,
-            failed,
-            lost,
-            staged: [(in_bytes, in_s), (out_bytes, out_s)],
-            ..
-        } = site.sums;
+        let Sums { attempts, done, failed, lost, staged_in, staged_out, .. } = site.sums;
         [
             Cell::Code(name.clone()),
             Cell::Bar(done as f64, Unit::Count),
             Cell::count(failed),
             Cell::count(lost),
             Cell::count(attempts - done - failed - lost),
-            Cell::bytes(in_bytes),
-            Cell::seconds(in_s),
-            Cell::bytes(out_bytes),
-            Cell::seconds(out_s),
+            Cell::bytes(staged_in.bytes),
+            Cell::seconds(staged_in.seconds),
+            Cell::bytes(staged_out.bytes),
+            Cell::seconds(staged_out.seconds),
         ]
     });
     Table::new([
@@ -239,8 +240,8 @@ fn overheads(totals: &Totals, pilots: &[Pilot]) -> Table {
     let rows = totals.sites.iter().map(|(name, totals::SiteTotals { sums, .. })| {
         let held = pilots
             .iter()
-            .filter(|pilot| pilot.0 == *name)
-            .map(|(_, cores, start, end)| cores * (end - start))
+            .filter(|pilot| pilot.site == *name)
+            .map(|pilot| pilot.cores * (pilot.end - pilot.start))
             .reduce(|a, b| a + b);
         let node_s = held.unwrap_or(sums.turnaround_s - sums.submission_s - sums.queue_s);
         let mean = |total: f64| Cell::seconds(total / sums.started.max(1) as f64);
@@ -258,25 +259,36 @@ fn overheads(totals: &Totals, pilots: &[Pilot]) -> Table {
         .rows(rows)
 }
 
+/// How many attempts a site had and was allowed, from a moment on.
+#[derive(Clone, Copy)]
+struct Load {
+    at: f64,
+    permitted: f64,
+    actual: f64,
+}
+
+/// A site's load over time. A limit far above any load is left out, since it would flatten the rest.
 fn load(db: &Connection, site: &str, span_s: f64) -> rusqlite::Result<Markup> {
     let mut query =
         db.prepare_cached("SELECT at, permitted, actual FROM flow_load WHERE site = ?")?;
-    let mut samples: Vec<(f64, f64, f64)> =
-        query.query_map([site], |row| row.try_into())?.collect::<Result<_, _>>()?;
-    samples
-        .extend(samples.last().map(|&(at, permitted, actual)| (at.max(span_s), permitted, actual)));
-    let permitted = samples
-        .iter()
-        .enumerate()
-        .flat_map(|(at, now)| [(now.0, samples[at.saturating_sub(1)].1), (now.0, now.1)]);
-    let plot = over_time(format!("Load on {site}")).series(
-        "actual",
-        Mark::Steps,
-        samples.iter().map(|it| (it.0, it.2)),
-    );
-    Ok(plot.series("permitted", Mark::Dashed, permitted).render())
+    let read = |row: &rusqlite::Row| {
+        Ok(Load { at: row.get(0)?, permitted: row.get(1)?, actual: row.get(2)? })
+    };
+    let mut samples: Vec<Load> = query.query_map([site], read)?.collect::<Result<_, _>>()?;
+    if let Some(&last) = samples.last() {
+        samples.push(Load { at: last.at.max(span_s), ..last });
+    }
+    let plot = over_time(format!("Load on {site}"));
+    let plot = plot.series("actual", Mark::Steps, samples.iter().map(|it| (it.at, it.actual)));
+    let most = samples.iter().map(|it| it.actual).fold(1.0, f64::max);
+    if samples.iter().any(|it| it.permitted > MAX_HEADROOM * most) {
+        return Ok(plot.render());
+    }
+    let steps = samples
+        .windows(2)
+        .flat_map(|pair| [pair[0].at, pair[1].at].map(|at| (at, pair[0].permitted)));
+    Ok(plot.series("permitted", Mark::Dashed, steps).render())
 }
-
 fn workers(totals: &Totals) -> Markup {
     let timelines =
         charted_sites(totals).filter(|(_, site)| !site.lanes.is_empty()).map(|(name, site)| {
@@ -295,14 +307,7 @@ fn attempts(db: &Connection, totals: &Totals) -> rusqlite::Result<Markup> {
         "SELECT task, app, site, host, outcome, submitted, run_s, log FROM flow_attempt
          ORDER BY log = '', rowid LIMIT {MAX_LISTED}"
     ))?;
-    let rows = query.query_map([], |row| {
-        let text = |at| row.get::<_, String>(at);
-let (outcome, log) = (text(4)?, format!("{:.1000}", text(7)?));
-let outcome = html! {
-            @if log.is_empty() { (outcome) } @else { details { summary { (outcome) } pre { (log) } } }
-        };
-Ok([Cell::count(row.get::<_, i64>(0)?.unsigned_abs()), Cell::Code(text(1)?), Cell::Code(text(2)?), Cell::Code(text(3)?), Cell::seconds(row.get(5)?), Cell::seconds(row.get(6)?), Cell::Markup(outcome)])
-    })?;
+    let rows = query.query_map([], attempt_cells)?;
     let table = Table::new(["Task", "App", "Site", "Host", "Submitted", "Ran for", "Outcome"])
         .rows(rows.collect::<Result<Vec<_>, _>>()?);
     let count: u64 = totals.apps.values().map(|sums| sums.attempts).sum();
@@ -311,4 +316,22 @@ Ok([Cell::count(row.get::<_, i64>(0)?.unsigned_abs()), Cell::Code(text(1)?), Cel
         Unit::Count.of(count)
     );
     Ok(html! { (table) @if count > MAX_LISTED as u64 { (note(rest)) } })
+}
+
+fn attempt_cells(row: &rusqlite::Row) -> rusqlite::Result<[Cell; 7]> {
+    let text = |name| row.get::<_, String>(name);
+    let outcome = text("outcome")?;
+    let log = format!("{:.1000}", text("log")?);
+    let outcome = html! {
+        @if log.is_empty() { (outcome) } @else { details { summary { (outcome) } pre { (log) } } }
+    };
+    Ok([
+        Cell::count(row.get::<_, i64>("task")?.unsigned_abs()),
+        Cell::Code(text("app")?),
+        Cell::Code(text("site")?),
+        Cell::Code(text("host")?),
+        Cell::seconds(row.get("submitted")?),
+        Cell::seconds(row.get("run_s")?),
+        Cell::Markup(outcome),
+    ])
 }

@@ -11,6 +11,20 @@ pub(super) const SLICES: usize = 300;
 /// Workers beyond these are left out of the timeline.
 const MAX_LANES: usize = 2000;
 
+/// Files copied one way, to a site or back.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Transfer {
+    pub(super) bytes: u64,
+    pub(super) seconds: f64,
+}
+
+impl Transfer {
+    fn add(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        self.seconds += other.seconds;
+    }
+}
+
 /// What some attempts add up to.
 #[derive(Default)]
 pub(super) struct Sums {
@@ -28,14 +42,18 @@ pub(super) struct Sums {
     pub(super) queue_s: f64,
     /// From being given to the site until its result was back.
     pub(super) turnaround_s: f64,
-    pub(super) io_bytes: [u64; 2],
-    pub(super) staged: [(u64, f64); 2],
+    pub(super) read_bytes: u64,
+    pub(super) write_bytes: u64,
+    pub(super) staged_in: Transfer,
+    pub(super) staged_out: Transfer,
+    /// The longest `maxWallTime` among them.
     pub(super) walltime_s: Option<f64>,
     /// Of the attempts that succeeded, sorted.
     pub(super) durations: Vec<f32>,
 }
 
 impl Sums {
+    /// The duration that this share of the successful attempts stayed within.
     pub(super) fn quantile(&self, share: f64) -> f64 {
         let at = (self.durations.len().saturating_sub(1) as f64 * share).round() as usize;
         self.durations.get(at).map_or(0.0, |duration| f64::from(*duration))
@@ -56,11 +74,10 @@ impl Sums {
         self.walltime_s = self.walltime_s.into_iter().chain(it.walltime_s).reduce(f64::max);
         self.run_s += it.run_s;
         self.cpu_s += it.cpu_s;
-        for way in 0..2 {
-            self.io_bytes[way] += it.io_bytes[way];
-            self.staged[way] =
-                (self.staged[way].0 + it.staged[way].0, self.staged[way].1 + it.staged[way].1);
-        }
+        self.read_bytes += it.read_bytes;
+        self.write_bytes += it.write_bytes;
+        self.staged_in.add(it.staged_in);
+        self.staged_out.add(it.staged_out);
         if let Some(started) = it.started {
             let queued = it.queued.unwrap_or(it.submitted).min(started);
             self.started += 1;
@@ -71,6 +88,7 @@ impl Sums {
     }
 }
 
+/// A row of the record's table `flow_attempt`. Times are seconds since the run began.
 struct Attempt<'r> {
     app: &'r str,
     site: &'r str,
@@ -83,8 +101,10 @@ struct Attempt<'r> {
     run_s: f64,
     cpu_s: f64,
     walltime_s: Option<f64>,
-    io_bytes: [u64; 2],
-    staged: [(u64, f64); 2],
+    read_bytes: u64,
+    write_bytes: u64,
+    staged_in: Transfer,
+    staged_out: Transfer,
 }
 
 const COLUMNS: &str = "app, site, worker, outcome, submitted, queued, started, ended, \
@@ -106,8 +126,10 @@ impl<'r> Attempt<'r> {
             run_s: row.get(8)?,
             cpu_s: row.get(9)?,
             walltime_s: row.get(10)?,
-            io_bytes: [bytes(11)?, bytes(12)?],
-            staged: [(bytes(13)?, row.get(14)?), (bytes(15)?, row.get(16)?)],
+            read_bytes: bytes(11)?,
+            write_bytes: bytes(12)?,
+            staged_in: Transfer { bytes: bytes(13)?, seconds: row.get(14)? },
+            staged_out: Transfer { bytes: bytes(15)?, seconds: row.get(16)? },
         })
     }
 }
@@ -124,8 +146,10 @@ pub(super) struct SiteTotals {
     pub(super) lanes: BTreeMap<String, Vec<Interval>>,
 }
 
+/// What a whole flow adds up to.
 #[derive(Default)]
 pub(super) struct Totals {
+    /// When its last attempt ended.
     pub(super) span_s: f64,
     pub(super) apps: BTreeMap<String, Sums>,
     pub(super) sites: BTreeMap<String, SiteTotals>,
@@ -163,7 +187,9 @@ impl Totals {
         }
         let all =
             totals.apps.values_mut().chain(totals.sites.values_mut().map(|site| &mut site.sums));
-        all.for_each(|sums| sums.durations.sort_unstable_by(f32::total_cmp));
+        for sums in all {
+            sums.durations.sort_unstable_by(f32::total_cmp);
+        }
         Ok(totals)
     }
 
@@ -183,13 +209,15 @@ impl Totals {
         spread(&mut site.running, start / slice_s, it.ended / slice_s, 1.0);
         spread(&mut self.cpu, start / slice_s, it.ended / slice_s, it.cpu_s / (it.ended - start));
         if site.lanes.len() < MAX_LANES || site.lanes.contains_key(it.worker) {
-            let (lane, kind) =
-                (entry(&mut site.lanes, it.worker), usize::from(it.outcome != "done"));
+            let lane = entry(&mut site.lanes, it.worker);
+            let kind = usize::from(it.outcome != "done");
             match lane
                 .last_mut()
                 .filter(|last| last.kind == kind && start - last.end < slice_s / 10.0)
             {
-                Some(last) => (last.start, last.end) = (last.start.min(start), it.ended),
+                Some(last) => {
+                    *last = Interval { start: last.start.min(start), end: it.ended, kind }
+                }
                 None => lane.push(Interval { start, end: it.ended, kind }),
             }
         }
