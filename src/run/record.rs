@@ -7,7 +7,7 @@ use std::path::Path;
 use regatta_launch::Keeper;
 use regatta_launch::session::{Outcome, RankStatus};
 use regatta_node::link::Contact;
-use regatta_observe::Results;
+use regatta_observe::{Progress, Results};
 use regatta_record::job::{Job, LogEntry, ProcIo, Rank};
 use regatta_record::{Header, Home, Kind, Writer};
 
@@ -23,6 +23,8 @@ pub(super) struct Recording {
     pub(super) writer: Writer,
     /// None once the record has ended.
     log: Option<Vec<LogEntry>>,
+    /// None until an observer has told what it has seen so far.
+    progress: Option<Progress>,
 }
 
 impl Keeper for Recording {
@@ -38,6 +40,10 @@ impl Keeper for Recording {
     fn file(&mut self, name: &str, content: File) {
         self.writer.attach(Path::new("files").join(name), content);
     }
+
+    fn progress(&mut self, seen: String) {
+        self.progress.get_or_insert_with(|| Progress::start(self.writer.clone())).update(seen);
+    }
 }
 
 impl Recording {
@@ -52,7 +58,7 @@ impl Recording {
             live::CONTACT_FILE,
             Cursor::new(serde_json::to_vec(contact).unwrap_or_default()),
         );
-        Self { writer, log: Some(Vec::new()) }
+        Self { writer, log: Some(Vec::new()), progress: None }
     }
 
     /// Begins to publish the finished record, unless that was done.
@@ -77,6 +83,9 @@ impl Recording {
         outcome: &Outcome,
     ) {
         let (id, has_run) = (self.writer.id().clone(), !outcome.ranks.is_empty());
+        if let Some(progress) = self.progress.take() {
+            progress.stop();
+        }
         if has_run && self.log.is_some() {
             for warning in Results::of(&outcome.observed).record(options, &self.writer) {
                 crate::say(&format!("warning: {warning}"));

@@ -30,6 +30,9 @@ pub trait Keeper {
 
     /// A whole file that an observer left.
     fn file(&mut self, name: &str, content: File);
+
+    /// What an observer has seen so far, as JSON.
+    fn progress(&mut self, seen: String);
 }
 
 /// A file to bring to the nodes before the job starts.
@@ -158,6 +161,7 @@ impl<K: Keeper> Console<K> {
             }
             Notice::Remark(text) => say(&text),
             Notice::Warning(text) => self.warn(text),
+            Notice::Progress(seen) => self.keeper.progress(seen),
             Notice::Ended(_) | Notice::Status(_) | Notice::Stocked(_) | Notice::Done(_) => {}
         }
     }

@@ -162,6 +162,8 @@ pub(crate) enum JobReport {
     },
     Remark(String),
     Warning(String),
+    /// What an observer has seen so far, as JSON.
+    Progress(String),
     StdinTaken {
         wants_more: bool,
     },

@@ -70,6 +70,8 @@ pub enum Notice {
     FilesWanted(Vec<String>),
     Remark(String),
     Warning(String),
+    /// What an observer has seen so far, as JSON.
+    Progress(String),
     /// A `PMIx_Log` entry for the record, and for a stream too if one is named.
     Log {
         rank: Rank,

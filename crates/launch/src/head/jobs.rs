@@ -229,6 +229,7 @@ impl Head {
             }
             JobReport::Remark(text) => self.inform(session, Notice::Remark(text)),
             JobReport::Warning(text) => self.inform(session, Notice::Warning(text)),
+            JobReport::Progress(seen) => self.inform(session, Notice::Progress(seen)),
             JobReport::StdinTaken { wants_more } => {
                 job.readers.retain(|&reader| wants_more || reader != node);
                 job.busy_readers = job.busy_readers.saturating_sub(1);

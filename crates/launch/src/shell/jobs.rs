@@ -194,6 +194,9 @@ impl Shell {
             job.outlet.report(JobReport::Warning(text.clone()));
         }
         job.observation = observation;
+        let outlet = job.outlet.clone();
+        job.observation
+            .report_progress_to(Arc::new(move |seen| outlet.report(JobReport::Progress(seen))));
         let mut inputs = Vec::new();
         for (position, &rank) in plan.ranks.iter().enumerate() {
             let started = match job.early_signal {
