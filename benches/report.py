@@ -38,13 +38,12 @@ def added(name: str, ours: Sequence[float], plain: Sequence[float], unit: str, m
 
 def bench_read(scratch: Path) -> Iterator[Row]:
     start = launcher(scratch)
-    run(["cc", "-O2", "-o", "call_loop", ROOT / "benches/programs/call_loop.c"], scratch)
+    source = ROOT / "benches/programs/read_loop.c"
+    run(["cc", "-O2", "-o", "read_loop", source, "-ldl"], scratch)
     (scratch / "file").write_bytes(bytes(4096))
-    (scratch / "file").chmod(0o666)
-    job = ["-n", "1", "./call_loop", "read", "4096", "file"]
-    ours, plain = interleave(
-        21, printed([*start, "--report", *job], scratch), printed([*start, *job], scratch)
-    )
+    words = [*start, "--report", "-n", "1", "./read_loop", "file"]
+    rounds = [run(words, scratch).split() for _ in range(11)]
+    ours, plain = ([float(both[way]) for both in rounds] for way in (0, 1))
     yield added("--report, added to a cached 4 KiB read", ours, plain, "ns", 100)
 
 

@@ -205,7 +205,7 @@ fn the_first_screen_says_how_a_run_went_and_what_to_do_next() {
     job("dd if=/dev/zero of=file bs=10 count=9000").ok();
     shows(first_screen("slow"), &["fix small-io", "saves up to", "Next Move 1 MiB", "rank 0"]);
     job("exit 3").run().exits(3);
-    shows(first_screen("failed"), &["failed with status 3", "rank 0", "Next Read what"]);
+    shows(first_screen("failed"), &["The run failed: rank 0", "status 3", "Next Read what"]);
     let _live = job("sleep 600").start();
     eventually("the live run has figures", || {
         scratch.regatta("report").run().stdout.contains("is still going after")

@@ -103,6 +103,21 @@ fn fortran_and_python_are_named_by_their_own_lines() {
 }
 
 #[test]
+fn a_python_that_hides_its_fault_handler_is_named_too() {
+    let python = tool("python-3.14/bin/python");
+    need!(&python);
+    let user = User::new();
+    let script = "import os\ndef save(fd):\n    os.write(fd, b'x')\nfd = os.open('out', os.O_CREAT | os.O_WRONLY)\n\
+        for _ in range(30000):\n    save(fd)";
+    let path = user.scratch.write("log.py", script);
+    user.own_shell(&format!("$R run -n 1 --report {} log.py", python.display())).ok();
+    assert_eq!(
+        user.last_report()["findings"][0]["at"],
+        json!({ "function": "save", "file": path, "line": 3 })
+    );
+}
+
+#[test]
 fn a_library_search_is_found_by_the_model_and_ended_by_its_fix() {
     let user = User::new();
     let build = "for i in $(seq 20); do mkdir lib$i; echo \"int f$i;\" | cc -xc -shared -o lib$i/libp$i.so -

@@ -196,16 +196,10 @@ impl ObservedRank {
         (!words.is_empty()).then(|| words.join(" "))
     }
 
-    /// A sentence for each part of its work that the recorder could not follow.
+    /// A sentence for each use of MPI that the recorder could not follow.
     pub(crate) fn gaps(&self) -> Vec<String> {
         let mpi = &self.counters.mpi;
         let mut gaps = Vec::new();
-        if !self.is_observed() {
-            gaps.push(
-                "A program ran unobserved, since it did not load the recorder: it is static, set-uid or built for another processor."
-                    .into(),
-            );
-        }
         if mpi.unknown_library.get() != 0 && mpi.started_at.get() == 0 {
             let path = self.counters.texts.string(mpi.unknown_library.get());
             let library =

@@ -159,6 +159,7 @@ impl Progress {
         // By the first rank of each node.
         let mut latest: BTreeMap<u32, NodeResult> = BTreeMap::new();
         let mut due: Option<Instant> = None;
+        let mut gathering = Self::GATHERING;
         loop {
             let pause =
                 due.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now()));
@@ -168,18 +169,21 @@ impl Progress {
                         continue;
                     };
                     latest.insert(result.usage.ranks.first().map_or(0, |first| first.rank), result);
-                    due.get_or_insert(Instant::now() + Self::GATHERING);
+                    due.get_or_insert(Instant::now() + gathering);
                 }
                 Ok(Update::Stop(_stopped)) => return,
                 Err(RecvTimeoutError::Disconnected) => return,
                 Err(RecvTimeoutError::Timeout) => {}
             }
             if due.take_if(|due| Instant::now() >= *due).is_some() {
+                let began = Instant::now();
                 let mut results = Results::default();
                 for result in latest.values() {
                     results.add_node(result.clone());
                 }
                 results.put_sections(writer);
+                // With very many nodes, merging takes at most a tenth of the time.
+                gathering = Self::GATHERING.max(began.elapsed() * 10);
             }
         }
     }

@@ -25,6 +25,7 @@ mod mpi;
 mod objects;
 mod path;
 mod process;
+mod python;
 mod redirect;
 mod samples;
 mod start;

@@ -8,7 +8,7 @@ use crate::counters::{COUNTERS_VARIABLE, Counters, MEMORY_NAME, Table};
 use crate::next::Next;
 use crate::objects::Object;
 use crate::path::PathText;
-use crate::{files, mpi, objects, process, samples, sys, trace};
+use crate::{files, mpi, objects, process, python, samples, sys, trace};
 
 unsafe extern "C" {
     static environ: *const *const c_char;
@@ -79,7 +79,7 @@ fn start() {
     }
     watch_for_forks();
     files::follow_streams();
-    samples::look_for_python();
+    python::look_for_interpreter();
     process::observe(counters);
 }
 

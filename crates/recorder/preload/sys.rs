@@ -177,12 +177,20 @@ pub unsafe fn unmap(start: usize, size: usize) {
     syscall(number::MUNMAP, start, size);
 }
 
+fn thread_id() -> i32 {
+    // SAFETY: the call has no arguments.
+    unsafe { syscall(number::GETTID) as i32 }
+}
+
+/// Whether the calling thread is the one that its process began with.
+pub fn is_first_thread() -> bool {
+    thread_id() == getpid()
+}
+
 /// The clock of the calling thread's processor time, as the kernel numbers it.
 pub fn thread_clock_id() -> i32 {
     const OF_THREAD_BY_SCHEDULER: i32 = 6;
-    // SAFETY: the call has no arguments.
-    let thread = unsafe { syscall(number::GETTID) } as i32;
-    !thread << 3 | OF_THREAD_BY_SCHEDULER
+    !thread_id() << 3 | OF_THREAD_BY_SCHEDULER
 }
 
 /// The size of a page of memory.

@@ -98,17 +98,17 @@ impl Verdict {
 
     /// `diagnosis` is a finding that explains the failure.
     pub(crate) fn failed(code: i32, failure: Option<&str>, diagnosis: Option<&Finding>) -> Self {
-        let cause = failure
-            .and_then(|text| text.lines().next())
-            .map(|line| format!(": {}", line.trim_end_matches('.')));
+        let sentence = match failure.and_then(|text| text.lines().next()) {
+            Some(cause) => format!(
+                "The run failed: {}.",
+                cause.trim_start_matches("error: ").trim_end_matches('.')
+            ),
+            None => format!("The run failed with status {code}."),
+        };
         let next = diagnosis.map(|finding| finding.fix.clone()).or_else(|| {
             advice("Read what the failing program wrote last in the run's output, fix that, and run again. The figures here cover only the part that ran.")
         });
-        Self {
-            tone: "failed",
-            sentence: format!("The run failed with status {code}{}.", cause.unwrap_or_default()),
-            next,
-        }
+        Self { tone: "failed", sentence, next }
     }
 
     pub(crate) fn killed(header: &Header, last_seen_s: Option<f64>) -> Self {

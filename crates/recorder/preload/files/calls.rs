@@ -8,7 +8,7 @@ use crate::counters::{Counters, FileCall, MountCounts, Tally};
 use crate::path::PathText;
 use crate::process::{self, Thread};
 use crate::sys::{self, Status};
-use crate::{samples, trace};
+use crate::{python, trace};
 
 /// A path as the program passed it.
 #[derive(Clone, Copy)]
@@ -97,7 +97,7 @@ pub unsafe fn stat(name: Name, flags: i32, real: impl FnOnce() -> i32) -> i32 {
     let text = name.text.as_ref().map(|text| std::ffi::CStr::from_ptr(text)).unwrap_or_default();
     if !text.is_empty() {
         count_on_path(counters, FileCall::Stat, name, timing, errno);
-        if flags & sys::AT_SYMLINK_NOFOLLOW == 0 && samples::is_python() {
+        if flags & sys::AT_SYMLINK_NOFOLLOW == 0 && python::is_present() {
             imports::on_stat(text.to_bytes());
         }
     } else if let Some(place) = descriptors::place_of(counters, name.folder_fd) {
@@ -158,7 +158,7 @@ fn count_opened(counters: &'static Counters, fd: i32, flags: i32, timing: Timing
     if Thread::current().is_in_mpi() {
         place.value.opened_by_mpi.set(1);
     }
-    if samples::is_python() {
+    if python::is_present() {
         imports::on_open(path.bytes(), place);
     }
 }

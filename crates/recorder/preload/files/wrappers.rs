@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char};
 use super::calls::{self, Name};
 use super::descriptors;
 use crate::counters::FileCall::{Mkdir, Read, Stat, Sync, Unlink, Write};
-use crate::samples::{PYTHON_DUMP_FD, add_to_python_dump};
+use crate::python;
 use crate::sys::{self, AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, O_CREAT, O_EXCL};
 
 unsafe extern "C" {
@@ -26,8 +26,8 @@ interpose! { real;
         calls::transfer(Read, fd, real)
     }
     [write](fd: i32, data: *const u8, size: usize) -> isize {
-        if fd == PYTHON_DUMP_FD {
-            add_to_python_dump(std::slice::from_raw_parts(data, size));
+        if fd == python::DUMP_FD {
+            python::add_to_dump(std::slice::from_raw_parts(data, size));
             return size as isize;
         }
         calls::transfer(Write, fd, real)

@@ -17,7 +17,6 @@ pub(super) fn add(observed: &Observed, report: &mut Report) {
     if let Some(seconds) = report.last_seen_s {
         report.figure("Time so far", seconds, Unit::Seconds);
     }
-    report.gaps.extend_from_slice(&observed.usage.gaps);
     report.time = observed.mean_time();
     if let Some(time) = report.time {
         report.json.insert("time".into(), json!(time));

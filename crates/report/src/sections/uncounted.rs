@@ -1,4 +1,4 @@
-//! Checks the recorder's account against the kernel's own totals, and states what it missed.
+//! States what the recorder missed, in part by checking its account against the kernel's own totals.
 
 use regatta_record::NumberSet;
 use regatta_record::io::Source;
@@ -57,9 +57,33 @@ fn stored_without_calls(kernel: &ProcIo, used: &RankUsage) -> u64 {
 }
 
 pub(super) fn add(observed: &Observed, report: &mut Report) {
-    if !observed.io.as_ref().is_some_and(|io| io.source == Source::Preload) {
-        return;
+    report.gaps.extend(unobserved_ranks(observed));
+    report.gaps.extend_from_slice(&observed.usage.gaps);
+    if observed.io.as_ref().is_some_and(|io| io.source == Source::Preload) {
+        add_missing_io(observed, report);
     }
+}
+
+/// A rank that the loader refused, or that was killed, may only have ended before it got that far.
+fn unobserved_ranks(observed: &Observed) -> Option<String> {
+    const NOT_LOADED: i32 = 127;
+    let ran = observed
+        .job
+        .ranks
+        .iter()
+        .filter(|rank| rank.exit_code.is_none_or(|code| code < NOT_LOADED));
+    let unobserved =
+        ran.filter_map(|rank| observed.usage_of(rank)).filter(|used| !used.is_observed);
+    let ranks: NumberSet = unobserved.map(|used| used.rank).collect();
+    (!ranks.is_empty()).then(|| {
+        format!(
+            "The program of {} did not load the recorder: it is static, set-uid or built for another processor.",
+            name_ranks(&ranks)
+        )
+    })
+}
+
+fn add_missing_io(observed: &Observed, report: &mut Report) {
     let mut read = Missed::default();
     let mut written = Missed::default();
     let mut stored = Missed::default();
