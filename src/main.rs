@@ -19,6 +19,7 @@ mod run;
 mod runs;
 mod signal;
 mod sites;
+mod stacks;
 mod top;
 mod watch;
 mod why;
@@ -47,6 +48,7 @@ enum Command {
     Run(Box<run::Args>),
     Pool(pool::Args),
     Ps(ps::Args),
+    Stacks(stacks::Args),
     Signal(signal::Args),
     Preempt(signal::PreemptArgs),
     #[command(hide = true)]
@@ -91,6 +93,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(*args),
         Command::Pool(args) => pool::run(args),
         Command::Ps(args) => ps::run(args),
+        Command::Stacks(args) => stacks::run(args),
         Command::Signal(args) => signal::run(args),
         Command::Preempt(args) => signal::preempt(args),
         Command::Agent(args) => agent::run(args),

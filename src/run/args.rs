@@ -97,6 +97,9 @@ pub(crate) struct Args {
     /// End the job after this long, with status 124
     #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "The job")]
     pub(super) timeout: Option<Duration>,
+    /// Show where the ranks are, and go on, when nothing has progressed for this long
+    #[arg(long, value_name = "TIME", value_parser = regatta_text::parse_duration, help_heading = "The job")]
+    pub(super) stall: Option<Duration>,
     /// Let the job outlive a dead rank, and tell the others by a PMIx event
     #[arg(long, alias = "enable-recovery", help_heading = "The job")]
     pub(super) keep_going: bool,

@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::io::IsTerminal;
 use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use regatta_batch::{Allocation, Host, merge};
@@ -26,6 +27,11 @@ pub(super) fn plan(args: &mut Args) -> anyhow::Result<(JobSpec, Option<Cluster>)
         keep_going: args.keep_going,
         hold: args.hold,
         timeout: args.timeout.filter(|limit| !limit.is_zero()),
+        diagnoses: true,
+        stall: args
+            .stall
+            .filter(|time| !time.is_zero())
+            .map(|time| time.max(Duration::from_secs(1))),
         endpoints: args.endpoints,
         observe: Options { has_asked_for_cores, ..args.observe.options() }.encode(),
         ..JobSpec::inherit()

@@ -1,6 +1,7 @@
 //! `regatta run`: starts a job and keeps its record.
 
 mod args;
+mod diagnosis;
 pub(crate) mod foreign;
 mod job;
 mod preload;
@@ -41,13 +42,18 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let recording = Recording::start(&home, &args, &contact);
     spec.run = recording.writer.id().to_string();
     let ledger = foreign::adapt(&mut spec, &recording.writer);
+    // Another launcher's ranks are not our children.
+    spec.diagnoses &= !spec.foreign_launcher;
+    if spec.diagnoses {
+        diagnosis::look_before_batch_limit(contact.clone(), spec.run.clone());
+    }
     let (keeper, tag_output) = (recording.clone(), args.tag_output);
     let is_observed = ledger.is_some() || !spec.observe.is_empty();
     let client = move |channel| {
         let (outcome, mut recording) =
             Console::new(channel, keeper, tag_output, front).run(spec, cargo);
         // With nothing more to add, the record is written while the agent cleans up.
-        if !is_observed {
+        if !is_observed && outcome.code == 0 {
             recording.end(&outcome);
         }
         (outcome, recording)

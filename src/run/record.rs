@@ -11,7 +11,8 @@ use regatta_observe::{Progress, Results};
 use regatta_record::job::{Job, LogEntry, ProcIo, Rank};
 use regatta_record::{Header, Home, Kind, Writer};
 
-use super::Args;
+use super::args::Args;
+use super::diagnosis::Diagnosis;
 use crate::{live, observe};
 
 /// How many log entries a record keeps, and how much of each.
@@ -25,6 +26,7 @@ pub(super) struct Recording {
     log: Option<Vec<LogEntry>>,
     /// None until an observer has told what it has seen so far.
     progress: Option<Progress>,
+    diagnosis: Diagnosis,
 }
 
 impl Keeper for Recording {
@@ -35,6 +37,14 @@ impl Keeper for Recording {
                 text: text.chars().take(MAX_LOG_CHARACTERS).collect(),
             });
         }
+    }
+
+    fn output(&mut self, rank: regatta_pmix::Rank, bytes: &[u8]) {
+        self.diagnosis.last_lines.push(rank.0, bytes);
+    }
+
+    fn stacks(&mut self, stacks: regatta_stacks::Stacks) {
+        self.diagnosis.take(stacks, &self.writer);
     }
 
     fn file(&mut self, name: &str, content: File) {
@@ -58,7 +68,7 @@ impl Recording {
             live::CONTACT_FILE,
             Cursor::new(serde_json::to_vec(contact).unwrap_or_default()),
         );
-        Self { writer, log: Some(Vec::new()), progress: None }
+        Self { writer, log: Some(Vec::new()), progress: None, diagnosis: Diagnosis::default() }
     }
 
     /// Begins to publish the finished record, unless that was done.
@@ -66,12 +76,14 @@ impl Recording {
         let Some(log) = self.log.take() else { return };
         self.writer.detach(live::CONTACT_FILE);
         let (programs, failure) = (outcome.programs.clone(), outcome.failure.clone());
-        self.writer.put(Job {
+        let job = Job {
             programs,
             ranks: outcome.ranks.iter().cloned().map(rank).collect(),
             log,
             failure,
-        });
+        };
+        self.diagnosis.conclude(outcome, &job, &self.writer);
+        self.writer.put(job);
         self.writer.end(outcome.code);
     }
 

@@ -13,6 +13,7 @@ pub mod leases;
 pub mod queue;
 mod slurm;
 mod starter;
+pub mod time_limit;
 
 pub use allocation::{Allocation, CpusPerTask};
 pub use error::Error;

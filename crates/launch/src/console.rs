@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use regatta_node::terminal::{say, write_all};
 use regatta_pmix::Rank;
+use regatta_stacks::Stacks;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
@@ -33,6 +34,12 @@ pub trait Keeper {
 
     /// What an observer has seen so far, as JSON.
     fn progress(&mut self, seen: String);
+
+    /// A piece of what a rank of the first job wrote.
+    fn output(&mut self, _rank: Rank, _bytes: &[u8]) {}
+
+    /// A capture of the job's stacks.
+    fn stacks(&mut self, _stacks: Stacks) {}
 }
 
 /// A file to bring to the nodes before the job starts.
@@ -131,6 +138,9 @@ impl<K: Keeper> Console<K> {
         match notice {
             Notice::Output { origin, nth_job, rank, stream, bytes } => {
                 self.show(Source { nth_job, rank, stream }, &bytes);
+                if nth_job == 1 {
+                    self.keeper.output(rank, &bytes);
+                }
                 self.drained(origin, &bytes);
             }
             Notice::File { origin, name, bytes } => {
@@ -146,6 +156,7 @@ impl<K: Keeper> Console<K> {
                 }
                 self.keeper.log(rank, text);
             }
+            Notice::Stacks(stacks) => self.keeper.stacks(*stacks),
             Notice::StdinWanted => self.want_input(),
             Notice::FilesWanted(names) => {
                 let cargo = |name: String| Cargo {

@@ -9,6 +9,7 @@ pub(crate) use regatta_node::Exit;
 use regatta_node::Usage;
 use regatta_pmix::engine::{Answer, CallId, Collective, Data, Request};
 use regatta_pmix::{Event, Proc, Rank, Status};
+use regatta_stacks::Capture;
 use serde::{Deserialize, Serialize};
 
 use crate::spec::{Digest, JobId, Launch};
@@ -93,10 +94,22 @@ pub(crate) enum Order {
         bytes: Vec<u8>,
     },
     Stock(Stock),
+    /// Asks for [`Report::Stacks`]. If it `compares`, they tell what changed since the last that did.
+    Stacks {
+        job: JobId,
+        look: LookId,
+        compares: bool,
+    },
+    /// Asks for as much of that as has been gathered.
+    StacksDue(LookId),
     /// Asks for [`Report::Traffic`].
     Meter,
     Exit,
 }
+
+/// Names one capture of a job's stacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct LookId(pub u32);
 
 impl Order {
     /// The job whose processes it concerns.
@@ -105,6 +118,7 @@ impl Order {
             Self::Signal { job, .. }
             | Self::Stdin { job, .. }
             | Self::Credit { job, .. }
+            | Self::Stacks { job, .. }
             | Self::Kill(job)
             | Self::Forget(job) => Some(job),
             _ => None,
@@ -135,6 +149,8 @@ pub(crate) enum Report {
     Lost(NodeId, String),
     /// Whether the node now has the whole file.
     Stocked(Result<bool, String>),
+    /// The stacks of the ranks at and below this node, merged.
+    Stacks(LookId, Capture),
     /// The bytes sent to and received from its parent.
     Traffic {
         sent: u64,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use regatta_batch::{Host, leases::NodeRequest};
 use regatta_pmix::Rank;
+use regatta_stacks::{Occasion, Stacks};
 use serde::{Deserialize, Serialize};
 
 use crate::message::{RankEnd, Stock, Stream};
@@ -28,6 +29,11 @@ pub enum Request {
         grace: Duration,
     },
     Status,
+    /// Captures a run's stacks. Unless the occasion is `Asked`, they go to the run's own client only.
+    Stacks {
+        run: String,
+        occasion: Occasion,
+    },
     Stock(Stock),
     /// Answers [`Notice::FilesWanted`].
     FilesSent(Result<Vec<Preloaded>, String>),
@@ -80,6 +86,8 @@ pub enum Notice {
     },
     Ended(Outcome),
     Status(Status),
+    /// Where a job's ranks are.
+    Stacks(Box<Stacks>),
     /// Whether every node now has the whole file.
     Stocked(Result<bool, String>),
     /// The end of any other request, with a line for the user.
@@ -91,6 +99,8 @@ pub enum Notice {
 pub struct Outcome {
     pub code: i32,
     pub failure: Option<String>,
+    /// The rank of its first job that failed first.
+    pub first_failed: Option<Rank>,
     /// The ranks of its first job.
     pub ranks: Vec<RankStatus>,
     pub programs: Vec<String>,

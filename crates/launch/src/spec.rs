@@ -79,6 +79,10 @@ pub struct JobSpec {
     /// Whether ranks wait in `PMIx_Init` for a debugger.
     pub hold: bool,
     pub timeout: Option<Duration>,
+    /// Whether to capture its stacks before it is ended, and to watch why its ranks die.
+    pub diagnoses: bool,
+    /// With `diagnoses`, the time without progress after which its stacks are shown.
+    pub stall: Option<Duration>,
     pub endpoints: Option<PortPool>,
     pub preloaded: Vec<Preloaded>,
     /// Symbolic links to put among those files, as names and targets.

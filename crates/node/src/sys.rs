@@ -94,10 +94,15 @@ pub(crate) fn ended_child(pid: Option<u32>, options: i32) -> io::Result<Option<u
     let options = options | libc::WEXITED | libc::WNOWAIT;
     loop {
         // SAFETY: the call fills in the zeroed structure, whose pid stays zero if nobody has ended.
-        let (result, ended) = unsafe {
+        let (result, ended, how) = unsafe {
             let mut info: libc::siginfo_t = zeroed();
-            (libc::waitid(kind, id, &mut info, options), info.si_pid())
+            (libc::waitid(kind, id, &mut info, options), info.si_pid(), info.si_code)
         };
+        // A child that another of our threads has paused to read its stack shows here for a moment.
+        if result == 0 && how == libc::CLD_TRAPPED {
+            std::thread::sleep(std::time::Duration::from_micros(100));
+            continue;
+        }
         if result == 0 {
             return Ok(Some(ended as u32).filter(|&pid| pid != 0));
         }

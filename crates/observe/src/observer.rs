@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use regatta_node::{Observer, ProgressSink, Setup, Workload};
 use regatta_record::io::add_gap;
 use regatta_recorder::counters::COUNTERS_VARIABLE;
+use regatta_stacks::Sampler;
 use serde_json::{Value, json};
 
 use crate::monitor::{Monitor, Scope};
@@ -26,6 +27,7 @@ pub(crate) struct NodeObserver {
     recording: Option<Recording>,
     /// None unless the options need it.
     probe: Option<Probe>,
+    sampler: Option<Sampler>,
 }
 
 /// The recorder at work.
@@ -40,7 +42,7 @@ struct Recording {
 
 impl NodeObserver {
     pub(crate) fn new(options: Options) -> Self {
-        Self { options, recording: None, probe: None }
+        Self { options, recording: None, probe: None, sampler: None }
     }
 
     fn start_recording(&self, workload: &Workload<'_>, setup: &mut Setup) -> io::Result<Recording> {
@@ -87,7 +89,11 @@ impl Observer for NodeObserver {
             }
         }
         if self.options.needs_probe() {
-            self.probe = Some(Probe::open(self.options.profile, &mut setup));
+            self.probe = Some(Probe::open(&mut setup));
+        }
+        if self.options.profile {
+            self.sampler =
+                Sampler::start().map_err(|error| setup.warnings.push(error.to_string())).ok();
         }
         setup
     }
@@ -110,7 +116,10 @@ impl Observer for NodeObserver {
         vec![(name.into(), path.into())]
     }
 
-    fn started(&mut self, _rank: u32, pid: u32) {
+    fn started(&mut self, rank: u32, pid: u32) {
+        if let Some(sampler) = &self.sampler {
+            sampler.add(rank, pid);
+        }
         if let Some(recording) = &mut self.recording
             && let Some(mut rank) = recording.starting.take()
         {
@@ -135,6 +144,10 @@ impl Observer for NodeObserver {
         }
         if let Some(probe) = self.probe {
             probe.add_to(&mut result);
+        }
+        match self.sampler.map(Sampler::finish).transpose() {
+            Ok(profile) => result.profile = profile,
+            Err(error) => result.warnings.push(error.to_string()),
         }
         json!(result)
     }

@@ -11,19 +11,13 @@ pub(crate) struct Probe(Result<Session, Unavailable>);
 
 impl Probe {
     /// Opens an account, and has the workload's processes join it.
-    pub(crate) fn open(wants_profile: bool, setup: &mut Setup) -> Self {
-        let request = Request { profile: wants_profile, ..Request::default() };
-        match Session::open(request, drop) {
+    pub(crate) fn open(setup: &mut Setup) -> Self {
+        match Session::open(Request::default(), drop) {
             Ok((session, enrolment)) => {
                 setup.enrolment = Some(enrolment);
                 Self(Ok(session))
             }
-            Err(unavailable) => {
-                if wants_profile {
-                    setup.warnings.push(format!("no profile: {unavailable}"));
-                }
-                Self(Err(unavailable))
-            }
+            Err(unavailable) => Self(Err(unavailable)),
         }
     }
 
@@ -38,7 +32,6 @@ impl Probe {
                 return;
             }
         };
-        result.profile = outcome.profile;
         result.warnings.extend(outcome.warnings);
         if outcome.io.source == Source::Proc {
             // The probe was lost on the way.

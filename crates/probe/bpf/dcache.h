@@ -9,9 +9,11 @@
 #pragma once
 #include "names.h"
 
-/* Names in a path, those in its symbolic links included; and the bytes in one name. */
+/* Names in a path, those in its symbolic links included. */
 #define MOST_NAMES 40
-#define NAME_BYTES 128
+/* A name is read in pieces, since all the functions of one chain of calls share 512 bytes of stack. */
+#define PIECE_LETTERS 15
+#define MOST_PIECES 9
 /* A list is searched in batches, since verifying a loop of a thousand turns would slow every start. */
 #define BATCH 32
 #define MOST_BATCHES 32
@@ -27,38 +29,50 @@ enum { NAME_LENGTH = 0xff, NAME_HAS_SLASH = 1 << 8, NAME_IS_DOT = 1 << 9, NAME_I
 /* Reads a name up to the next slash or the end of the text. */
 __noinline u64 read_name(u64 address)
 {
-	char text[NAME_BYTES];
-	u64 hash = 0xcbf29ce484222325, length;
+	char text[PIECE_LETTERS + 1];
+	u64 hash = 0xcbf29ce484222325, length = 0, flags = 0;
 
-	if (read_text(text, sizeof(text), address) < 0)
-		return NO_NAME;
 #pragma nounroll
-	for (length = 0; length < NAME_BYTES - 1; length++) {
-		char letter = text[length];
+	for (int piece = 0; piece < MOST_PIECES; piece++) {
+		if (read_text(text, sizeof(text), address + length) < 0)
+			return NO_NAME;
+#pragma unroll
+		for (int at = 0; at < PIECE_LETTERS; at++, length++) {
+			char letter = text[at];
 
-		if (letter == '/') {
-			length |= NAME_HAS_SLASH;
-			break;
+			if (letter == '/')
+				flags = NAME_HAS_SLASH;
+			if (letter == '/' || !letter)
+				goto ended;
+			hash = (hash ^ letter) * 0x100000001b3;
 		}
-		if (!letter)
-			break;
-		hash = (hash ^ letter) * 0x100000001b3;
 	}
-	if (length == NAME_BYTES - 1)
-		return NO_NAME;
-	if ((length & NAME_LENGTH) == 1 && text[0] == '.')
-		return length | NAME_IS_DOT;
-	if ((length & NAME_LENGTH) == 2 && text[0] == '.' && text[1] == '.')
-		return length | NAME_IS_DOT_DOT;
-	return hash << 16 | length;
+	return NO_NAME;
+ended:
+	if (length == 1 && text[0] == '.')
+		flags |= NAME_IS_DOT;
+	if (length == 2 && text[0] == '.' && text[1] == '.')
+		flags |= NAME_IS_DOT_DOT;
+	return hash << 16 | flags | length;
+}
+
+/*
+ * Tests a value that is used for nothing else. Comparing a loop's own variables would teach the
+ * verifier something new of them on each turn, and older ones then give up on the loop.
+ */
+static __always_inline bool is_zero(u64 value)
+{
+	barrier_var(value);
+	return !value;
 }
 
 /* Whether a dentry is the one that a folder has under a name. */
 __noinline int is_child(u64 dentry, u64 folder, u64 name)
 {
-	return FIELD(struct dentry, dentry, d_name.len) == (name & NAME_LENGTH) &&
-	       POINTER(struct dentry, dentry, d_parent) == folder && POINTER(struct dentry, dentry, d_hash.pprev) &&
-	       read_name(POINTER(struct dentry, dentry, d_name.name)) == name;
+	return is_zero((FIELD(struct dentry, dentry, d_name.len) ^ name) & NAME_LENGTH) &&
+	       is_zero(POINTER(struct dentry, dentry, d_parent) ^ folder) &&
+	       !is_zero(POINTER(struct dentry, dentry, d_hash.pprev)) &&
+	       is_zero(read_name(POINTER(struct dentry, dentry, d_name.name)) ^ name);
 }
 
 /* The head of the list of a folder's children, whose first word points to the first of them. */
@@ -79,7 +93,7 @@ __noinline u64 search_children(u64 node, u64 folder, u64 name)
 #pragma nounroll
 	for (int i = 0; i < BATCH; i++) {
 		node = WORD_AT(node);
-		if (!node || node == head)
+		if (is_zero(node) || is_zero(node ^ head))
 			return 0;
 		if (is_child(node - link, folder, name))
 			return (node - link) | FOUND;
@@ -87,55 +101,69 @@ __noinline u64 search_children(u64 node, u64 folder, u64 name)
 	return node;
 }
 
-/*
- * With no name, returns `mount` if it is mounted on `dentry`. With one, returns the child of that
- * name in the folder `dentry`, if `mount` is mounted on or below that child.
- */
-__noinline u64 match_mount(u64 mount, u64 dentry, u64 name)
+/* The child of a name in a folder, if `mount` is mounted on or below that child. */
+__noinline u64 child_above_mount(u64 mount, u64 folder, u64 name)
 {
 	u64 point = POINTER(struct mount, mount, mnt_mountpoint);
 
-	if (!name)
-		return point == dentry ? mount : 0;
 #pragma nounroll
 	for (int level = 0; level < 8; level++) {
-		if (is_child(point, dentry, name))
-			return point;
-		point = POINTER(struct dentry, point, d_parent);
+		u64 parent = POINTER(struct dentry, point, d_parent);
+
+		if (parent == folder)
+			return read_name(POINTER(struct dentry, point, d_name.name)) == name ? point : 0;
+		point = parent;
 	}
 	return 0;
 }
 
-/* As `search_children`, among the mounts on a mount. */
-__noinline u64 search_mounts(u64 node, u64 head, u64 dentry, u64 name)
+/*
+ * As `search_children`, among the mounts on a mount. With a name it seeks `child_above_mount`, and
+ * with none the mount on `dentry`.
+ */
+static __always_inline u64 search_mounts(u64 node, u64 head, u64 dentry, u64 name)
 {
 #pragma nounroll
 	for (int i = 0; i < BATCH; i++) {
 		node = WORD_AT(node);
-		if (!node || node == head)
+		if (is_zero(node) || is_zero(node ^ head))
 			return 0;
 
-		u64 found = match_mount(node - bpf_core_field_offset(struct mount, mnt_child), dentry, name);
+		u64 found = node - bpf_core_field_offset(struct mount, mnt_child);
 
+		if (name)
+			found = child_above_mount(found, dentry, name);
+		else if (!is_zero(POINTER(struct mount, found, mnt_mountpoint) ^ dentry))
+			found = 0;
 		if (found)
 			return found | FOUND;
 	}
 	return node;
 }
 
-/* What `match_mount` finds among all the mounts on a mount. */
-__noinline u64 find_in_mounts(u64 mount, u64 dentry, u64 name)
+__noinline u64 search_mounts_by_name(u64 node, u64 head, u64 folder, u64 name)
+{
+	return name ? search_mounts(node, head, folder, name) : 0;
+}
+
+__noinline u64 search_mounts_by_point(u64 node, u64 head, u64 dentry)
+{
+	return search_mounts(node, head, dentry, 0);
+}
+
+/* What `search_mounts` finds among all the mounts on a mount. */
+static __always_inline u64 find_in_mounts(u64 mount, u64 dentry, u64 name, bool by_name)
 {
 	u64 head = mount + bpf_core_field_offset(struct mount, mnt_mounts), node = head;
 
 #pragma nounroll
 	for (int batch = 0; batch < MOST_BATCHES && node && !(node & FOUND); batch++)
-		node = search_mounts(node, head, dentry, name);
+		node = by_name ? search_mounts_by_name(node, head, dentry, name) : search_mounts_by_point(node, head, dentry);
 	return node & FOUND ? node - FOUND : 0;
 }
 
 /* Goes on with a search of a large folder. */
-__noinline u64 search_on(u64 node, u64 mount, u64 folder, u64 name)
+static __always_inline u64 search_on(u64 node, u64 mount, u64 folder, u64 name)
 {
 #pragma nounroll
 	for (int batch = 0; batch < MOST_BATCHES && node && !(node & FOUND); batch++)
@@ -143,7 +171,7 @@ __noinline u64 search_on(u64 node, u64 mount, u64 folder, u64 name)
 	if (node & FOUND)
 		return node - FOUND;
 	/* The folder is too large to search, but a child that leads to a mount can be found from there. */
-	return node ? find_in_mounts(mount, folder, name) : 0;
+	return node ? find_in_mounts(mount, folder, name, true) : 0;
 }
 
 /* A folder's child of a name, or 0. The last name of a path seldom recurs, and gets a short search. */
@@ -171,6 +199,11 @@ __noinline u64 find_child(u64 mount, u64 folder, u64 name, int is_last)
 	return found.dentry;
 }
 
+__noinline u64 mount_on(u64 mount, u64 dentry)
+{
+	return find_in_mounts(mount, dentry, 0, false);
+}
+
 /* The topmost of the mounts that cover a dentry, or 0. */
 __noinline u64 mount_covering(u64 mount, u64 dentry)
 {
@@ -180,7 +213,7 @@ __noinline u64 mount_covering(u64 mount, u64 dentry)
 
 #pragma nounroll
 	for (int layer = 0; layer < 8 && FIELD(struct dentry, dentry, d_flags) & flag; layer++) {
-		mount = find_in_mounts(mount, dentry, 0);
+		mount = mount_on(mount, dentry);
 		if (!mount)
 			break;
 		top = mount;

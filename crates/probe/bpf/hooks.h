@@ -43,52 +43,75 @@ static __always_inline struct named_path path_named(enum form form, syscall_t *s
 	return (struct named_path){
 		.text = form == ON_PATH ? arg[0] : arg[1],
 		.answer = answer == STATX_ANSWER ? arg[4] : form == ON_PATH ? arg[1] : arg[2],
-		.folder = form == ON_PATH ? AT_FDCWD : arg[0],
-		.answer_kind = answer,
-		.follows_last = links != NEVER_FOLLOWS && !(flags & AT_SYMLINK_NOFOLLOW),
+		.use.folder = form == ON_PATH ? AT_FDCWD : arg[0],
+		.use.op = syscall->op,
+		.use.answer_kind = answer,
+		.use.follows_last = links != NEVER_FOLLOWS && !(flags & AT_SYMLINK_NOFOLLOW),
 	};
 }
 
-/* The time of a copy is charged once, to its writing side. */
-static __always_inline int count_copy(struct call *call, int from, int to)
+/*
+ * Each kind of call has a function of its own, so that one kind's variables take no room on the
+ * stack of another.
+ */
+__noinline int count_on_descriptor(u32 op, int fd, s64 result)
 {
-	count_file(call, WRITE, file_at(to));
-	call->started = 0;
-	return count_file(call, READ, file_at(from));
-}
-
-static __always_inline int count_syscall(enum form form, syscall_t *syscall, const u64 *arg, s64 result)
-{
-	enum op op = syscall->op;
 	struct call call = {};
 
-	if (form == FCNTL && !is_lock_command(arg[1]))
-		return 0;
-	if (form == ON_FD && op == WRITE && result == 1)
-		join_account(file_at(arg[0]));
+	if (op == WRITE && result == 1)
+		join_account(file_at(fd));
+	return begin(&call, result) ? count_file(&call, op, file_at(fd)) : 0;
+}
+
+/* The time of a copy is charged once, to its writing side. */
+__noinline int count_copy(int from, int to, s64 result)
+{
+	struct call call = {};
+
 	if (!begin(&call, result))
 		return 0;
+	count_file(&call, WRITE, file_at(to));
+	call.started = 0;
+	return count_file(&call, READ, file_at(from));
+}
+
+/* When the call that is returning began, 0 if it was not timed, or -1 if it is nobody's. */
+__noinline s64 take_start(void)
+{
+	struct call call = {};
+
+	return begin(&call, 0) ? call.started : -1;
+}
+
+static __always_inline int count_syscall(enum form form, syscall_t *syscall, const u64 *arg, s64 result, bool is_vfs)
+{
 	switch (form) {
-	case ON_FD:
 	case FCNTL:
-		return count_file(&call, op, file_at(arg[0]));
+		return is_lock_command(arg[1]) ? count_on_descriptor(LOCK, arg[0], result) : 0;
+	case ON_FD:
+		return count_on_descriptor(syscall->op, arg[0], result);
 	case ON_PATH:
 	case ON_PATH_AT:
-		if (op == OPEN && result >= 0)
-			return count_opened(&call, file_at(result));
+		if (!is_vfs && syscall->op == OPEN && result >= 0)
+			return count_opened(file_at(result));
 
 		struct named_path path = path_named(form, syscall, arg);
 
 		/* The recorder asks this of each file that is opened. No file system hears of it. */
-		if (path.answer_kind == STATX_ANSWER && (u32)arg[2] == STATX_OF_CACHED_FILE)
-			return 0;
-		return count_path(&call, op, &path);
+		if (path.use.answer_kind == STATX_ANSWER && (u32)arg[2] == STATX_OF_CACHED_FILE)
+			return take_start();
+		if (is_vfs)
+			return count_walked_path(path.text, path.use.bits, result);
+		return count_unwalked_path(path.text, path.answer, path.use.bits, result);
 	case SENDFILE:
+		return count_copy(arg[1], arg[0], result);
 	case SPLICE:
-		return count_copy(&call, form == SPLICE ? arg[0] : arg[1], form == SPLICE ? arg[2] : arg[0]);
+		return count_copy(arg[0], arg[2], result);
 	case AIO_SUBMIT:
-	case AIO_REAP:
-		return count_aio(form, form == AIO_SUBMIT ? arg[2] : arg[3], result, call.started);
+	case AIO_REAP:;
+		s64 started = take_start();
+
+		return started < 0 ? 0 : count_aio(form, form == AIO_SUBMIT ? arg[2] : arg[3], result, started);
 	default:
 		return 0;
 	}
@@ -135,7 +158,8 @@ int syscall_exit(u64 *args)
 
 	if (is_32_bit)
 		arguments = (struct arguments){ SYSCALL_ARGS_32(regs, DIRECTLY) };
-	return count_syscall(form, syscall, arguments.at, args[1]);
+	count_syscall(form, syscall, arguments.at, args[1], false);
+	return 0;
 }
 
 /* The loader leaves out each program of the VFS set whose function the kernel lacks. */
@@ -146,7 +170,8 @@ int syscall_exit(u64 *args)
 	}                                                       \
 	SEC("fexit/" function) int vfs_##name(u64 *args)        \
 	{                                                       \
-		return on_return;                               \
+		on_return;                                      \
+		return 0;                                       \
 	}
 
 static __always_inline int count_transfer(enum op op, u64 *args)
@@ -166,20 +191,19 @@ HOOK(write, "vfs_write", start_clock(0), count_transfer(WRITE, args))
 /* The arguments are a folder's descriptor, a `struct filename` and the flags. */
 static __always_inline int count_vfs_open(u64 *args)
 {
-	struct call call = {};
 	s64 file = untyped(args + 3);
 	bool executes = (u32)untyped(&((struct open_flags *)untyped(args + 2))->open_flag) & FMODE_EXEC;
-	bool failed = file < 0 && file >= -MAX_ERRNO;
+	union path_use use = {};
 
-	if (!begin(&call, failed ? file : 0) || executes)
-		return 0;
-	if (!failed)
-		return count_opened(&call, file);
-
+	if (executes)
+		return take_start();
+	if (file >= 0 || file < -MAX_ERRNO)
+		return count_opened(file);
+	use.folder = args[0];
+	use.op = OPEN;
+	use.follows_last = true;
 	/* The text is the first member, whatever that is called. */
-	struct named_path path = { untyped((void *)untyped(args + 1)), .folder = args[0], .follows_last = true };
-
-	return count_path(&call, OPEN, &path);
+	return count_walked_path(untyped((void *)untyped(args + 1)), use.bits, file);
 }
 
 HOOK(filp_open, "do_filp_open", start_clock(0), count_vfs_open(args))
@@ -190,26 +214,35 @@ HOOK(file_open, "do_file_open", start_clock(0), count_vfs_open(args))
  * miss failures. Their entry points do none of that. Each program is given its form, so that it
  * holds only the code that it needs.
  */
+#ifdef PORTABLE
+/* Some kernels do not say what an entry point's argument points to. */
+#define ENTRY_REGISTERS(args) ((struct pt_regs *)untyped(args))
+#else
+#define ENTRY_REGISTERS(args) ((struct pt_regs *)args[0])
+#endif
+
 static __always_inline int time_entry_point(enum form form, u64 *args)
 {
-	struct pt_regs *regs = (void *)args[0];
+	struct pt_regs *regs = ENTRY_REGISTERS(args);
+	struct arguments arguments = { SYSCALL_ARGS(regs, THROUGH) };
 
-	return time_syscall(form, current_syscall(SYSCALL_NUMBER(regs, DIRECTLY)), regs, false);
+	return start_clock(form == ON_PATH ? arguments.at[0] : form == ON_PATH_AT ? arguments.at[1] : 0);
 }
 
 static __always_inline int count_entry_point(enum form form, u64 *args)
 {
-	struct pt_regs *regs = (void *)args[0];
-	struct arguments arguments = { SYSCALL_ARGS(regs, DIRECTLY) };
+	struct pt_regs *regs = ENTRY_REGISTERS(args);
+	struct arguments arguments = { SYSCALL_ARGS(regs, THROUGH) };
 
-	return count_syscall(form, current_syscall(SYSCALL_NUMBER(regs, DIRECTLY)), arguments.at, args[1]);
+	return count_syscall(form, current_syscall(SYSCALL_NUMBER(regs, THROUGH)), arguments.at, args[1], true);
 }
 
 #define ENTRY(name, form) HOOK(sys_##name, WRAPPER(name), time_entry_point(form, args), count_entry_point(form, args))
 #define UNTIMED_ENTRY(name, form)                                 \
 	SEC("fexit/" WRAPPER(name)) int vfs_sys_##name(u64 *args) \
 	{                                                         \
-		return count_entry_point(form, args);             \
+		count_entry_point(form, args);                    \
+		return 0;                                         \
 	}
 
 ENTRY(readv, ON_FD)
@@ -275,13 +308,13 @@ static __always_inline int note_walk(struct nameidata *walk)
 }
 
 SEC("fentry/complete_walk")
-int walk_done(u64 *args)
+int vfs_walk_done(u64 *args)
 {
 	return note_walk((void *)untyped(args));
 }
 
 SEC("fentry/terminate_walk")
-int walk_ended(u64 *args)
+int vfs_walk_ended(u64 *args)
 {
 	return note_walk((void *)untyped(args));
 }

@@ -58,15 +58,15 @@ static __always_inline bool describe_path(struct call_in_flight *call, u64 task,
 
 	if (thread && thread->started && path->text)
 		bpf_probe_read_kernel_str(call->path, sizeof(call->path), thread->path);
-	if (!call->path[0] && path->folder != AT_FDCWD)
-		return describe_file(file_of_task(task, path->folder));
+	if (!call->path[0] && path->use.folder != AT_FDCWD)
+		return describe_file(file_of_task(task, path->use.folder));
 	if (config.sees_walks && thread && thread->walked)
 		return describe_mount(thread->walked);
 	/* With no copy of the path the mount stays unnamed. */
 	if (!call->path[0])
 		return true;
-	return describe_mount(~(u64)UNSURE & mount_reached(task, file_of_task(task, path->folder), untyped(&copy),
-							   path->follows_last));
+	return describe_mount(~(u64)UNSURE & mount_reached(task, file_of_task(task, path->use.folder), untyped(&copy),
+							   path->use.follows_last));
 }
 
 static __always_inline bool describe_syscall(struct call_in_flight *call, u64 task, struct thread *thread)

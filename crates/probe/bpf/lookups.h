@@ -3,14 +3,18 @@
 #include "count.h"
 #include "dcache.h"
 
-/* A path as a call names it. */
-struct named_path {
-	u64 text;
-	/* Where the call tells the file's device if it succeeds, and how; see `enum answer`. */
-	u64 answer;
-	int folder;
-	u8 answer_kind, follows_last;
+/* How a call treats its path, in few enough bytes to be passed as a number. */
+union path_use {
+	u64 bits;
+	struct {
+		int folder;
+		u8 op, follows_last;
+		u8 answer_kind; /* an `enum answer` */
+	};
 };
+
+/* A path as a call names it, and where the call tells the file's device if it succeeds. */
+struct named_path { u64 text, answer; union path_use use; };
 
 /* Adds a path that was not found to an owner's list. */
 __noinline int note_missing(u64 owner, u64 mount, u64 text)
@@ -68,28 +72,26 @@ __noinline u32 device_answered(u64 answer, u32 kind)
 }
 
 /* Aims a call at the mount of a path, and notes the path if it was not found. */
-SUBPROGRAM int aim_at_path(struct call *call, const struct named_path *path)
+static __always_inline bool aim_at_path(struct call *call, const struct named_path *path, bool sees_walks)
 {
 	struct thread *thread = current_thread(0);
-	u64 reached = config.sees_walks && thread ? thread->walked : 0;
+	u64 reached = sees_walks && thread ? thread->walked : 0;
 
-	if (!call || !path)
-		return false;
 	if (thread)
 		thread->walked = 0;
 
-	int fd = descriptor_named(path->text, path->folder, path->follows_last);
+	int fd = descriptor_named(path->text, path->use.folder, path->use.follows_last);
 
 	if (fd != AT_FDCWD)
 		return aim_at_file(call, file_at(fd));
 	if (thread && call->op == STAT)
 		thread->searched++;
-	if (!reached)
-		reached = mount_reached(bpf_get_current_task(), file_at(path->folder), path->text, path->follows_last);
+	if (!sees_walks)
+		reached = mount_reached(bpf_get_current_task(), file_at(path->use.folder), path->text, path->use.follows_last);
 	if (!aim_at_mount(call, reached & ~(u64)UNSURE))
 		return false;
-	if (reached & UNSURE && path->answer_kind && !call->result) {
-		u32 device = device_answered(path->answer, path->answer_kind);
+	if (reached & UNSURE && path->use.answer_kind && !call->result) {
+		u32 device = device_answered(path->answer, path->use.answer_kind);
 
 		if (device != FIELD(struct super_block, POINTER(struct vfsmount, call->mnt, mnt_sb), s_dev))
 			call->mount = BY_DEVICE | device;
@@ -97,24 +99,37 @@ SUBPROGRAM int aim_at_path(struct call *call, const struct named_path *path)
 	return true;
 }
 
-static __always_inline int count_path(struct call *call, enum op op, const struct named_path *path)
+static __always_inline int count_path(u64 text, u64 answer, u64 use, s64 result, bool sees_walks)
 {
-	call->op = op;
-	if (!aim_at_path(call, path))
+	struct named_path path = { text, answer, { use } };
+	struct call call = { .op = path.use.op };
+
+	if (!begin(&call, result) || !aim_at_path(&call, &path, sees_walks))
 		return 0;
-	if (is_failed_lookup(call) && call->job)
-		note_missing(call->job, call->mount, path->text);
-	if (is_failed_lookup(call) && call->account)
-		note_missing(call->account, call->mount, path->text);
-	return count(call);
+	if (is_failed_lookup(&call) && call.job)
+		note_missing(call.job, call.mount, text);
+	if (is_failed_lookup(&call) && call.account)
+		note_missing(call.account, call.mount, text);
+	return count(&call);
+}
+
+/* One for each hook set, so that the many programs of the VFS set are spared verifying dcache.h. */
+__noinline int count_walked_path(u64 text, u64 use, s64 result)
+{
+	return count_path(text, 0, use, result, true);
+}
+
+__noinline int count_unwalked_path(u64 text, u64 answer, u64 use, s64 result)
+{
+	return count_path(text, answer, use, result, false);
 }
 
 /* Aims a call at the file that it opened, and remembers that file's mount for its page faults. */
-SUBPROGRAM int aim_at_opened(struct call *call, u64 file)
+static __always_inline bool aim_at_opened(struct call *call, u64 file)
 {
 	struct thread *thread = current_thread(0);
 
-	if (!call || !aim_at_file(call, file))
+	if (!aim_at_file(call, file))
 		return false;
 	call->op = OPEN;
 	call->created = !!(BPF_CORE_READ((struct file *)file, f_mode) & FMODE_CREATED);
@@ -132,7 +147,9 @@ SUBPROGRAM int aim_at_opened(struct call *call, u64 file)
 	return true;
 }
 
-static __always_inline int count_opened(struct call *call, u64 file)
+__noinline int count_opened(u64 file)
 {
-	return aim_at_opened(call, file) ? count(call) : 0;
+	struct call call = {};
+
+	return begin(&call, 0) && aim_at_opened(&call, file) ? count(&call) : 0;
 }

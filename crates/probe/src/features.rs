@@ -5,13 +5,11 @@
 use libbpf_rs::btf::{Btf, types};
 
 use crate::error::Error;
-use crate::options::{Hooks, Options};
+use crate::options::Options;
 
 /// A group of programs without which the rest still count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Feature {
-    /// Seeing where the kernel's own path walks end.
-    Walks,
     InFlight,
     Uring,
     PagingIn,
@@ -24,7 +22,6 @@ impl Feature {
     /// The feature that a program belongs to, by the first word of its name.
     pub(crate) fn of_program(name: &str) -> Option<Self> {
         match name.split('_').next()? {
-            "walk" => Some(Self::Walks),
             "flight" => Some(Self::InFlight),
             "uring" => Some(Self::Uring),
             "page" => Some(Self::PagingIn),
@@ -37,7 +34,7 @@ impl Feature {
 
     /// The features that a probe with these options has a use for.
     pub(crate) fn wanted(options: &Options) -> Vec<Self> {
-        let mut wanted = vec![Self::Walks, Self::Uring, Self::PagingIn, Self::Dirtying];
+        let mut wanted = vec![Self::Uring, Self::PagingIn, Self::Dirtying];
         if !options.roots.is_empty() {
             wanted.push(Self::InFlight);
         }
@@ -53,9 +50,6 @@ impl Feature {
     /// What goes unseen without it.
     pub(crate) fn blind_spot(self) -> &'static str {
         match self {
-            Self::Walks => {
-                "the mount of a failed lookup behind a long symlink or one on a network file system"
-            }
             Self::InFlight => "calls in flight",
             Self::Uring => "io_uring",
             Self::PagingIn => "paging in of mapped files",
@@ -97,13 +91,8 @@ impl Kernel {
     }
 
     /// Whether a feature's programs would count rightly here, if they load.
-    pub(crate) fn suits(&self, feature: Feature, hooks: Hooks) -> bool {
+    pub(crate) fn suits(&self, feature: Feature) -> bool {
         match feature {
-            Feature::Walks => {
-                hooks == Hooks::Vfs
-                    && self.has_function("complete_walk")
-                    && self.has_function("terminate_walk")
-            }
             // Before this field, a completion did not say which request it was of.
             Feature::Uring => self.has_field("io_kiocb", "cqe"),
             Feature::Spans => self.has_function("bpf_uprobe_multi_link_attach"),
@@ -113,8 +102,8 @@ impl Kernel {
 
     /// Whether the VFS set's main functions exist, and were not inlined by the kernel's compiler.
     pub(crate) fn has_vfs_functions(&self) -> bool {
-        self.has_function("vfs_read")
-            && self.has_function("vfs_write")
+        let needed = ["vfs_read", "vfs_write", "complete_walk", "terminate_walk"];
+        needed.iter().all(|name| self.has_function(name))
             && (self.has_function("do_filp_open") || self.has_function("do_file_open"))
     }
 

@@ -119,7 +119,7 @@ impl Loader<'_> {
             return Err(Error::Unsupported("the vfs hooks: their functions were inlined"));
         }
         let mut features = Feature::wanted(self.options);
-        features.retain(|&feature| self.kernel.suits(feature, self.hooks));
+        features.retain(|&feature| self.kernel.suits(feature));
         let may_be_fast = self.kernel.has_function("bpf_task_storage_get")
             && std::env::var_os("REGATTA_BPF_PORTABLE").is_none();
         let mut build = if may_be_fast { Build::Fast } else { Build::Portable };
@@ -171,7 +171,7 @@ impl Loader<'_> {
         build: Build,
         features: &[Feature],
     ) -> libbpf_rs::Result<()> {
-        let sees_walks = features.contains(&Feature::Walks).into();
+        let sees_walks = (self.hooks == Hooks::Vfs).into();
         let config = Config { sees_walks, ..*self.config };
         let is_daemon = !self.options.roots.is_empty();
         let streams = self.options.samples || self.options.spans;
@@ -256,7 +256,10 @@ impl Loader<'_> {
                 "stats made through io_uring",
                 "all but plain reads, writes and opens of 32-bit programs",
             ],
-            Hooks::Syscalls => &["opens and stats made through io_uring"],
+            Hooks::Syscalls => &[
+                "opens and stats made through io_uring",
+                "the mount of a failed lookup behind a long symlink or one on a network file system",
+            ],
         });
         if !self.kernel.marks_created_files() {
             spots.push("which opens create a file");

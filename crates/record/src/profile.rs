@@ -14,6 +14,22 @@ pub struct Profile {
     pub hertz: u32,
     /// Samples by stack: function names from the program's inwards, joined by newlines.
     pub stacks: BTreeMap<String, u64>,
+    /// How the samples split by rank.
+    #[serde(default)]
+    pub ranks: Vec<RankProfile>,
+}
+
+/// One rank's share of a profile.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RankProfile {
+    /// Its number.
+    pub rank: u32,
+    /// All its samples.
+    pub samples: u64,
+    /// Those inside MPI.
+    pub mpi_samples: u64,
+    /// The function that ran most.
+    pub hottest: String,
 }
 
 impl Section for Profile {
@@ -32,6 +48,7 @@ impl Profile {
     /// Adds the samples of another node, keeping about `most` stacks.
     pub fn merge(&mut self, other: Self, most: usize) {
         self.hertz = other.hertz;
+        self.ranks.extend(other.ranks);
         for (stack, samples) in other.stacks {
             self.add(stack, samples, most);
         }

@@ -10,6 +10,16 @@ use crate::unit::Unit;
 /// The kinds of finding. Scripts depend on their names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FindingKind {
+    /// Every rank waits for another.
+    Deadlock,
+    /// Some ranks are stuck, and none gets on.
+    Stalled,
+    /// Ranks died of a fault.
+    Crash,
+    /// The kernel killed a rank for lack of memory.
+    OutOfMemory,
+    /// The job was still at work when its time ran out.
+    TimeLimit,
     /// A program tries many paths for its shared libraries.
     LibrarySearch,
     /// Python tries many folders for its modules.
@@ -46,6 +56,11 @@ impl FindingKind {
     /// The name that the terminal, the page and the JSON document give it.
     pub fn name(self) -> &'static str {
         match self {
+            Self::Deadlock => "deadlock",
+            Self::Stalled => "stalled",
+            Self::Crash => "crash",
+            Self::OutOfMemory => "out-of-memory",
+            Self::TimeLimit => "time-limit",
             Self::LibrarySearch => "library-search",
             Self::PythonImport => "python-import",
             Self::SmallIo => "small-io",

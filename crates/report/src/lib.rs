@@ -24,5 +24,6 @@ pub use finding::{Finding, FindingKind, Fix};
 pub use maud;
 pub use page::{Figure, Page, Panel, beside, note};
 pub use report::Report;
+pub use sections::stacks::{death_findings, hang_finding};
 pub use table::{Cell, Table};
 pub use unit::Unit;

@@ -14,6 +14,7 @@ use crate::debug_info::DebugInfo;
 use crate::demangle::demangle;
 use crate::elf::{BinaryError, Elf, open_regular};
 use crate::frame::Frame;
+use crate::unwind::UnwindTable;
 
 /// A part of the file that is loaded into memory.
 struct Segment {
@@ -39,6 +40,7 @@ pub struct Binary {
     /// In the order of their addresses.
     symbols: OnceCell<Vec<Symbol>>,
     debug_info: OnceCell<Option<DebugInfo>>,
+    unwind_table: OnceCell<Option<UnwindTable>>,
 }
 
 impl Binary {
@@ -59,6 +61,7 @@ impl Binary {
             segments,
             symbols: OnceCell::new(),
             debug_info: OnceCell::new(),
+            unwind_table: OnceCell::new(),
         })
     }
 
@@ -66,6 +69,11 @@ impl Binary {
     pub(crate) fn address_of(&self, offset: u64) -> Option<u64> {
         let segment = self.segments.iter().find(|segment| segment.offsets.contains(&offset))?;
         segment.address.checked_add(offset - segment.offsets.start)
+    }
+
+    /// How to find each function's caller.
+    pub(crate) fn unwind_table(&self) -> Option<&UnwindTable> {
+        self.unwind_table.get_or_init(|| UnwindTable::read(&self.file)).as_ref()
     }
 
     /// The function at an offset, by the symbol table alone, which is quick and small.

@@ -1,20 +1,55 @@
-//! Where a process is, in its programmer's words. A [`Binary`] turns an offset in a program or
-//! library into [`Frame`]s: functions, with files and lines where there is debug information.
-//! [`Symbols`] does so by path, and [`Mappings`] finds the file and offset of an address in a
-//! living process.
+//! Where a user's own processes are, in their programmer's words, with no privilege.
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | Name an offset in a program or library | [`Symbols`], or [`Binary`] and [`Mappings`] |
+//! | Read the stacks of a node's ranks | [`Capturer`] |
+//! | Merge those of many nodes | [`Capture`] |
+//! | Say whether a job is hung, and whom to blame | [`Stacks::diagnose`] |
+//! | Learn why ranks died | [`DeathObserver`], [`Deaths`] |
+//! | Profile ranks | [`Sampler`] |
+//!
+//! A running thread is paused with ptrace just long enough to copy its registers and stack. That
+//! copy is unwound by the binary's own tables, and Python's frames are put in their places.
 //!
 //! Internal to regatta: this API may change in any release.
 
 #![deny(missing_docs)]
 
+mod activity;
 mod binary;
+mod breakpoint;
+mod capture;
+mod capturer;
+mod crash;
+mod deaths;
 mod debug_info;
 mod demangle;
+mod diagnosis;
 mod elf;
 mod frame;
+mod inspector;
+mod last_lines;
 mod mappings;
+mod memory;
+mod memory_cgroup;
+mod mpi;
+mod pause;
+mod python;
+mod registers;
+mod sampler;
+mod text;
+mod thread;
+mod unwind;
 
 pub use binary::{Binary, Symbols};
+pub use capture::{Activity, Capture, Group, Place};
+pub use capturer::{Capturer, LocalRank};
+pub use deaths::{Crash, DeathObserver, Deaths, OutOfMemory};
+pub use diagnosis::{Diagnosis, Occasion, Stacks, Verdict};
 pub use elf::{BinaryError, open_regular};
 pub use frame::Frame;
+pub use last_lines::LastLines;
 pub use mappings::{FileId, Mapping, Mappings};
+pub use sampler::{NoProfile, Sampler};
+pub use text::{name_ranks, stack_lines};

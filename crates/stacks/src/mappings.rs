@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
 use crate::binary::{Binary, bracketed};
@@ -38,12 +38,17 @@ impl Mapping {
         if !fields.next()?.contains('x') {
             return None;
         }
-        Some(Self {
+        let mut mapping = Self {
             addresses: hex(start)?..hex(end)?,
             offset: hex(fields.next()?)?,
             file: FileId { device: fields.next()?.into(), inode: fields.next()?.parse().ok()? },
             path: fields.next().unwrap_or_default().trim_start().into(),
-        })
+        };
+        // Memory without a file is told apart by its name, such as `[vdso]`.
+        if mapping.file.inode == 0 {
+            mapping.file.device = mapping.path.to_string_lossy().into();
+        }
+        Some(mapping)
     }
 
     /// The offset in the file of an address in this mapping.
@@ -62,6 +67,9 @@ impl Mapping {
     /// Opens the file that process `pid` has mapped: never another that has since taken its path.
     pub fn open(&self, pid: u32) -> Option<Binary> {
         let Range { start, end } = self.addresses;
+        if self.path.as_os_str() == "[vdso]" {
+            return Binary::from_file(self.copy_from(pid).ok()?, &self.path).ok();
+        }
         let path = self.path.display();
         let is_same =
             |file: &File| file.metadata().is_ok_and(|found| found.ino() == self.file.inode);
@@ -72,6 +80,21 @@ impl Mapping {
             .ok()
             .or_else(|| other_ways.iter().filter_map(|way| open_regular(way).ok()).find(is_same))?;
         Binary::from_file(file, &self.path).ok()
+    }
+
+    /// The kernel's own library has no file, so it is copied from the process.
+    fn copy_from(&self, pid: u32) -> io::Result<File> {
+        let Range { start, end } = self.addresses;
+        let mut image = vec![0; (end - start) as usize];
+        File::open(format!("/proc/{pid}/mem"))?.read_exact_at(&mut image, start)?;
+        let copy = File::from(rustix::fs::memfd_create("vdso", rustix::fs::MemfdFlags::CLOEXEC)?);
+        copy.write_all_at(&image, 0)?;
+        Ok(copy)
+    }
+
+    /// The file's name without its folder.
+    pub(crate) fn file_name(&self) -> &str {
+        self.path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
     }
 }
 
@@ -89,6 +112,10 @@ impl Mappings {
     /// Whether there are none, as in a process that has exited.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Mapping> {
+        self.0.iter()
     }
 
     /// The mapping that holds an address.

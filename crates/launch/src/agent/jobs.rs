@@ -61,6 +61,16 @@ impl Agent {
                 let channel = if *stream == Stream::Out { 2 } else { 4 };
                 self.pmix.forward_output(tool, source, channel, bytes.clone());
             }
+            Order::Stacks { job, look, .. } => {
+                let Some(job) = self.jobs.get(job) else { return };
+                self.gatherings.begin(*look, job.sources.clone());
+                self.actions.push_back(Action::Perform(order));
+            }
+            Order::StacksDue(look) => {
+                if let Some(capture) = self.gatherings.cut_short(*look) {
+                    self.report(self.me, Report::Stacks(*look, capture));
+                }
+            }
             Order::Exit => self.leave(),
             Order::Signal { .. }
             | Order::Kill(_)

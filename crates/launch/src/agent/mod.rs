@@ -4,6 +4,7 @@
 mod collectives;
 mod description;
 mod jobs;
+mod stacks;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::PathBuf;
@@ -69,6 +70,7 @@ pub(crate) struct Agent {
     census: Vec<(NodeId, Facts)>,
     jobs: BTreeMap<JobId, jobs::Job>,
     collectives: collectives::Collectives,
+    gatherings: stacks::Gatherings,
     actions: VecDeque<Action>,
 }
 
@@ -92,6 +94,7 @@ impl Agent {
             census: vec![(me, details.facts)],
             jobs: BTreeMap::new(),
             collectives: Default::default(),
+            gatherings: Default::default(),
             actions: VecDeque::new(),
             details,
             welcome,
@@ -212,7 +215,12 @@ impl Agent {
         self.announce();
     }
 
-    fn report(&mut self, node: NodeId, report: Report) {
+    fn report(&mut self, mut node: NodeId, mut report: Report) {
+        if let Report::Stacks(look, capture) = report {
+            let Some(merged) = self.gatherings.add(look, node, capture) else { return };
+            node = self.me;
+            report = Report::Stacks(look, merged);
+        }
         match self.parent() {
             Some(parent) => self.send(parent, Message::Report(node, report)),
             None => self.tell_head(Input::Report(node, report)),

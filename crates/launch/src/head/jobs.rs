@@ -192,6 +192,9 @@ impl Head {
             preemptible: false,
             checkpoint_signal: None,
         };
+        if job.nth == 1 {
+            self.plan_looks(id, &launch.spec);
+        }
         self.jobs.insert(launch.job, job);
         self.nodes.occupy(&launch.layout, true);
         let mut first = 0;
@@ -212,6 +215,9 @@ impl Head {
             JobReport::Started { pids, programs } => self.started(id, node, pids, programs),
             JobReport::Output { rank, stream, bytes } => {
                 let (nth_job, source) = (job.nth, job.launch.proc(rank));
+                if let Some(session) = self.sessions.get_mut(&session) {
+                    session.last_output = self.now;
+                }
                 if let Some(Sink::Tool(tool)) =
                     self.sessions.get(&session).map(|session| session.sink.clone())
                 {
@@ -302,6 +308,11 @@ impl Head {
         let (session, proc, (code, message)) =
             (job.session, job.launch.proc(rank), job.verdict(rank, cause));
         let is_ending = self.sessions.get(&session).is_none_or(|session| session.is_ending());
+        if let Some(session) =
+            self.sessions.get_mut(&session).filter(|_| job.nth == 1 && !is_ending)
+        {
+            session.outcome.first_failed.get_or_insert(rank);
+        }
         match cause {
             Cause::NotStarted { .. } if job.spawner.is_some() => {
                 job.stillborn = true;

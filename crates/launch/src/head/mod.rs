@@ -8,6 +8,7 @@ mod publishing;
 mod queries;
 mod sessions;
 mod spawning;
+mod stacks;
 mod stocking;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -108,6 +109,7 @@ pub(crate) struct Head {
     psets: BTreeMap<String, Vec<Proc>>,
     inquiries: Vec<queries::Inquiry>,
     stocking: stocking::Stocking,
+    looks: stacks::Looks,
     directives: VecDeque<Directive>,
 }
 
@@ -136,6 +138,7 @@ impl Head {
             psets: BTreeMap::new(),
             inquiries: Vec::new(),
             stocking: Default::default(),
+            looks: Default::default(),
             directives: VecDeque::new(),
         }
     }
@@ -152,6 +155,7 @@ impl Head {
                 self.serve(Caller { node, call, proc }, request);
             }
             Input::Report(_, Report::Lost(node, cause)) => self.lose(node, &cause),
+            Input::Report(_, Report::Stacks(look, capture)) => self.take_stacks(look, capture),
             Input::Report(node, Report::Stocked(outcome)) => self.stocked(node, outcome),
             Input::Report(node, Report::Traffic { sent, received }) => {
                 self.metered(node, Some((sent, received)))
@@ -181,6 +185,7 @@ impl Head {
         self.now = now;
         if self.deadline().is_some_and(|deadline| deadline <= now) {
             self.expire_lookups();
+            self.expire_looks();
             self.expire_sessions();
             self.exit_if_done();
         }
@@ -191,6 +196,7 @@ impl Head {
             .values()
             .filter_map(sessions::Session::deadline)
             .chain(self.board.deadline())
+            .chain(self.looks.deadline())
             .min()
     }
 
@@ -209,6 +215,7 @@ impl Head {
             _ if !self.nodes.are_ready => self.early.push((client, request)),
             Request::Submit(spec) => self.submit(client, *spec),
             Request::Status => self.tell(client, Notice::Status(self.status())),
+            Request::Stacks { run, occasion } => self.ask_for_stacks(client, &run, occasion),
             Request::Stock(stock) => self.stock(client, stock),
             Request::Adopt(hosts) => self.adopt(asker, hosts, None),
             Request::Acquire(wish) => self.acquire(asker, wish),

@@ -53,6 +53,8 @@ pub(super) struct Session {
     pub(super) launched: u32,
     pub(super) outcome: Outcome,
     pub(super) time_limit: Option<(Duration, Duration)>,
+    /// When a rank last wrote anything.
+    pub(super) last_output: Duration,
     ending: Option<(Duration, Step)>,
     preemption: Option<Preemption>,
     /// Processes that wait for the client to send files.
@@ -92,6 +94,7 @@ impl Head {
             launched: 0,
             outcome: Outcome::default(),
             time_limit: None,
+            last_output: self.now,
             ending: None,
             preemption: None,
             wanting_files: Vec::new(),
@@ -254,6 +257,7 @@ impl Head {
         let ended = || format!("the launcher was ended by {}", signals::name(signal));
         match self.session_of(ClientId::OWNER) {
             _ if signal == libc::SIGKILL => self.close(128 + signal, ended()),
+            Some(id) if signal == libc::SIGTERM && self.holds_sigterm(id) => {}
             Some(id) => self.signal_session(id, signal),
             None if signals::terminates(signal) => self.close(128 + signal, ended()),
             None => {}
@@ -282,11 +286,11 @@ impl Head {
         }
     }
 
-    fn session_named(&self, run: &str) -> Option<SessionId> {
+    pub(super) fn session_named(&self, run: &str) -> Option<SessionId> {
         self.sessions.iter().find(|(_, session)| session.run == run).map(|(&id, _)| id)
     }
 
-    fn signal_session(&mut self, id: SessionId, signal: i32) {
+    pub(super) fn signal_session(&mut self, id: SessionId, signal: i32) {
         for job in self.jobs_of(id) {
             self.broadcast(Order::Signal { job, ranks: Vec::new(), signal });
         }

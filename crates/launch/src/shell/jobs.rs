@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use regatta_pmix::Rank;
+use regatta_stacks::{Capturer, DeathObserver, LocalRank};
 use tokio::net::unix::pipe;
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::sync::watch;
@@ -24,6 +25,7 @@ use crate::cache::Cache;
 use crate::message::{Cause, JobReport, Order, RankEnd, Report, Stream};
 use crate::placement;
 use crate::spec::{JobId, Launch};
+use crate::tree::NodeId;
 use regatta_node::{Child, Ended, Leftover, Observation, Program, Spawn, Workload, trees};
 
 /// How long descendants that outlive the ranks, such as a `tee`, get to finish their output.
@@ -41,6 +43,7 @@ pub(super) struct Job {
     closing: watch::Sender<bool>,
     stdin: Option<UnboundedSender<Vec<u8>>>,
     observation: Observation,
+    capturer: Capturer,
     leftovers: Vec<Leftover>,
     /// The last signal that came before the ranks existed.
     early_signal: Option<i32>,
@@ -61,6 +64,12 @@ impl Job {
         {
             child.signal_group(signal);
         }
+    }
+
+    fn local_ranks(&self, me: NodeId) -> Vec<LocalRank> {
+        let pids = BTreeMap::from_iter(self.running.iter().map(|(&pid, (rank, _))| (*rank, pid)));
+        let ranks = self.launch.layout.ranks_on(me).into_iter();
+        ranks.map(|rank| LocalRank { rank: rank.0, pid: pids.get(&rank).copied() }).collect()
     }
 
     /// Whether an orphan descends from this job, as far as that can be told.
@@ -94,6 +103,11 @@ impl Shell {
                 if !is_read {
                     job.outlet.report(JobReport::StdinTaken { wants_more: false });
                 }
+            }
+            (&Order::Stacks { look, compares, .. }, Some(job)) => {
+                let inbox = self.inbox.clone();
+                let deliver = move |capture| inbox.report(Report::Stacks(look, capture));
+                job.capturer.capture(job.local_ranks(self.me), compares, deliver);
             }
             (Order::Forget(id), Some(job)) => {
                 job.leftovers.iter().for_each(Leftover::remove);
@@ -146,13 +160,14 @@ impl Shell {
             closing: watch::Sender::new(false),
             stdin: None,
             observation: Observation::default(),
+            capturer: Capturer::default(),
             leftovers: vec![Leftover::Tree(folder.clone()), Leftover::Tree(shared_memory)],
             early_signal: None,
             is_swept: false,
         };
         let job = self.jobs.entry(id).or_insert(job);
         let plan = match plan {
-            Ok(plan) if launch.spec.observe.is_empty() => {
+            Ok(plan) if launch.spec.observe.is_empty() && !launch.spec.diagnoses => {
                 return self
                     .start_ranks(id, Prepared { plan, observation: Observation::default() });
             }
@@ -178,7 +193,11 @@ impl Shell {
                 env: &env,
                 oversubscribed,
             };
-            let observation = Observation::prepare(make(&launch.spec.observe), &job);
+            let mut observers = make(&launch.spec.observe);
+            if launch.spec.diagnoses {
+                observers.push(Box::new(DeathObserver::default()));
+            }
+            let observation = Observation::prepare(observers, &job);
             inbox.send(Input::Prepared(id, Prepared { plan, observation }));
         });
     }

@@ -5,6 +5,7 @@ mod io;
 mod mpi;
 mod profile;
 mod ranks;
+pub(crate) mod stacks;
 mod time;
 mod uncounted;
 
@@ -21,6 +22,8 @@ impl Report {
         let mut report = Self::of_job(&Observed::of(record)?);
         profile::add(record, &mut report)?;
         flow::add(record, &mut report)?;
+        // Last, since it puts its findings and panels before all others.
+        stacks::add(record, &mut report)?;
         Ok(report)
     }
 

@@ -18,6 +18,7 @@ use crate::unit::Unit;
 const NARROWEST: f64 = 0.004;
 const ROW: usize = 20;
 const FUNCTIONS: usize = 50;
+const RANKS: usize = 64;
 
 pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
     let Some(profile) = record.get::<Profile>()? else { return Ok(()) };
@@ -26,9 +27,14 @@ pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
     let share = |part: u64| part as f64 / samples as f64;
     let functions = hottest(&profile);
     let listed = functions.iter().map(|&(name, own, total)| json!({ "name": name, "self_s": seconds(own), "total_s": seconds(total) }));
+    let mut ranks = Vec::from_iter(&profile.ranks);
+    ranks.sort_by_key(|rank| rank.rank);
+    let by_rank = ranks.iter().map(|rank| {
+        json!({ "rank": rank.rank, "cpu_s": seconds(rank.samples), "mpi_s": seconds(rank.mpi_samples), "hottest": rank.hottest })
+    });
     report.json.insert(
         "profile".into(),
-        json!({ "samples": samples, "functions": Vec::from_iter(listed) }),
+        json!({ "samples": samples, "functions": Vec::from_iter(listed), "ranks": Vec::from_iter(by_rank) }),
     );
     let Some((name, own, _)) = functions.first() else {
         report.panel("CPU profile", note("The job used too little CPU time to be sampled."));
@@ -46,13 +52,24 @@ pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
             Cell::seconds(seconds(total)),
         ]
     });
+    // The ranks that computed most come first, since the others wait for them.
+    ranks.sort_by_key(|rank| Reverse(rank.samples.saturating_sub(rank.mpi_samples)));
+    let rank_rows = ranks.iter().take(RANKS).map(|rank| {
+        [
+            Cell::count(rank.rank.into()),
+            Cell::Bar(seconds(rank.samples.saturating_sub(rank.mpi_samples)), Unit::Seconds),
+            Cell::Bar(seconds(rank.mpi_samples), Unit::Seconds),
+            Cell::Code(rank.hottest.clone()),
+        ]
+    });
     let body = html! {
         (flame_graph(&profile))
         (note(format!(
-            "{} samples. Callers show only through code built with frame pointers; a name in brackets is a file without symbols.",
-            Unit::Count.of(samples)
+            "{} of CPU time. A name in brackets is a file without symbols.",
+            Unit::Seconds.format(seconds(samples))
         )))
         (Table::new(["Function", "Share", "In itself", "With its callees"]).rows(rows))
+        @if ranks.len() > 1 { (Table::new(["Rank", "Outside MPI", "In MPI", "Hottest function"]).rows(rank_rows)) }
     };
     report.panel("CPU profile", body);
     Ok(())

@@ -1,0 +1,171 @@
+//! The stacks of many ranks, merged into groups of those that are alike.
+
+use std::cmp::Reverse;
+
+use regatta_record::NumberSet;
+use serde::{Deserialize, Serialize};
+
+use crate::frame::Frame;
+
+/// The most groups in a capture, which bounds what a million ranks send up the tree.
+const MOST_GROUPS: usize = 100;
+
+/// What a rank has done since it was last looked at. The stuck come first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Activity {
+    /// It has not returned from its MPI call, and no thread of its own could end that wait.
+    Waiting,
+    /// It is in the same MPI call again, but it may have left and come back, or have other threads
+    /// at work.
+    SeemsWaiting,
+    /// It has slept in one place outside MPI.
+    Blocked,
+    /// It has used a processor outside MPI, and moved no data.
+    Computing,
+    /// It has got on: it has left or entered an MPI call, or moved data.
+    Progressing,
+    /// This is the first look at it.
+    #[default]
+    Unknown,
+    /// It was about to die of a signal.
+    Crashed,
+    /// It has exited, or has not started.
+    Absent,
+    /// Its stack could not be read.
+    Unreadable,
+}
+
+/// Where a thread is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    /// Its stack, innermost first. The frames inside MPI are folded into the call.
+    pub frames: Vec<Frame>,
+    /// The innermost frame in the user's own code.
+    pub at: Option<Frame>,
+    /// The MPI function that it is in.
+    pub mpi_call: Option<String>,
+    /// The file call that it sleeps in, or why it could not be read.
+    pub note: Option<String>,
+    /// What it has been doing.
+    pub activity: Activity,
+}
+
+/// Ranks that are in the same place.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    /// Which ranks.
+    pub ranks: NumberSet,
+    /// Where they are.
+    pub place: Place,
+    /// The seconds for which all of them are known to have kept to their activity.
+    pub steady_s: f64,
+}
+
+/// One look at the ranks of a job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Capture {
+    /// Each rank's first thread. Every rank is in exactly one group.
+    pub groups: Vec<Group>,
+    /// Their other threads.
+    pub other_threads: Vec<Group>,
+}
+
+impl Capture {
+    /// A capture of ranks of which only this is known.
+    pub fn without_stacks(ranks: NumberSet, activity: Activity, note: Option<String>) -> Self {
+        let place = Place { activity, note, ..Place::default() };
+        Self { groups: vec![Group { ranks, place, steady_s: 0.0 }], other_threads: Vec::new() }
+    }
+
+    /// Adds the capture of other ranks.
+    pub fn merge(&mut self, other: Self) {
+        merge_groups(&mut self.groups, other.groups);
+        merge_groups(&mut self.other_threads, other.other_threads);
+    }
+
+    /// Adds those of a job's `size` ranks that it lacks, as unread.
+    pub fn add_unanswered(&mut self, size: u32) {
+        if self.rank_count() >= size as usize {
+            return;
+        }
+        let mut answered = NumberSet::default();
+        for group in &self.groups {
+            answered.merge(&group.ranks);
+        }
+        let missing = (0..size).filter(|&rank| !answered.contains(rank)).collect();
+        let note = Some("their node did not answer".into());
+        self.merge(Self::without_stacks(missing, Activity::Unreadable, note));
+    }
+
+    /// How many ranks it covers.
+    pub fn rank_count(&self) -> usize {
+        self.groups.iter().map(|group| group.ranks.len()).sum()
+    }
+
+    /// Its groups with the odd ranks out first: the smallest group leads.
+    pub fn odd_first(&self) -> Vec<&Group> {
+        let mut groups = Vec::from_iter(&self.groups);
+        groups.sort_by_key(|group| {
+            (group.place.frames.is_empty(), group.ranks.len(), group.ranks.iter().next())
+        });
+        groups
+    }
+}
+
+pub(crate) fn add_group(groups: &mut Vec<Group>, new: Group) {
+    match groups.iter_mut().find(|group| group.place == new.place) {
+        Some(group) => {
+            group.ranks.merge(&new.ranks);
+            group.steady_s = group.steady_s.min(new.steady_s);
+        }
+        None => groups.push(new),
+    }
+}
+
+fn merge_groups(groups: &mut Vec<Group>, others: Vec<Group>) {
+    for group in others {
+        add_group(groups, group);
+    }
+    if groups.len() <= MOST_GROUPS {
+        return;
+    }
+    // Busy ranks are each on another line. The stuck and the many keep their stacks.
+    groups.sort_by_cached_key(|group| (group.place.activity, Reverse(group.ranks.len())));
+    for group in groups.split_off(MOST_GROUPS / 2) {
+        let note = Some("in many different places".into());
+        let place = Place { activity: group.place.activity, note, ..Place::default() };
+        add_group(groups, Group { place, ..group });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn merging_in_any_order_keeps_every_rank_once_and_few_groups() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut captures: Vec<_> = (0..2000)
+            .map(|rank| {
+                let activity = if rank == 777 { Activity::Blocked } else { Activity::Computing };
+                let frames = vec![Frame::named(format!("f{}", random.u32(..500)))];
+                let place = Place { frames, activity, ..Place::default() };
+                let group = Group { ranks: NumberSet::from_iter([rank]), place, steady_s: 1.0 };
+                Capture { groups: vec![group], other_threads: Vec::new() }
+            })
+            .collect();
+        while captures.len() > 1 {
+            let other = captures.swap_remove(random.usize(..captures.len()));
+            let index = random.usize(..captures.len());
+            captures[index].merge(other);
+        }
+        let groups = &captures[0].groups;
+        let mut ranks: Vec<_> = groups.iter().flat_map(|group| group.ranks.iter()).collect();
+        ranks.sort();
+        assert_eq!(ranks, Vec::from_iter(0..2000));
+        assert!(groups.len() <= MOST_GROUPS);
+        let stuck = groups.iter().find(|group| group.ranks.contains(777)).unwrap();
+        assert!(stuck.ranks.len() == 1 && !stuck.place.frames.is_empty());
+    }
+}

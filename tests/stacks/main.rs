@@ -1,0 +1,7 @@
+//! `regatta stacks`, and what is said of jobs that hang or die.
+
+mod deaths;
+mod hangs;
+mod live;
+mod profile;
+mod rig;
