@@ -6,6 +6,8 @@ mod numbers {
     /// For each number, where that register is among those that ptrace gives.
     pub(super) const IN_PTRACE: &[usize] = &[10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0];
     pub(super) const PC_IN_PTRACE: usize = 16;
+    /// Where the number of the present system call is, which is negative outside any.
+    pub(super) const CALL_IN_PTRACE: Option<usize> = Some(15);
     /// The same, among those that a signal handler is given.
     pub(super) const IN_SIGNAL: &[usize] = &[13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7];
     pub(super) const PC_IN_SIGNAL: usize = 16;
@@ -20,6 +22,7 @@ mod numbers {
         16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31,
     ];
     pub(super) const PC_IN_PTRACE: usize = 32;
+    pub(super) const CALL_IN_PTRACE: Option<usize> = None;
     pub(super) const IN_SIGNAL: &[usize] = IN_PTRACE;
     pub(super) const PC_IN_SIGNAL: usize = PC_IN_PTRACE;
 }
@@ -33,6 +36,8 @@ pub(crate) struct Registers {
     /// The address of the instruction that runs next.
     pub(crate) pc: u64,
     values: [Option<u64>; 32],
+    /// Whether the thread was in a system call, where that can be told.
+    pub(crate) is_in_kernel: Option<bool>,
 }
 
 impl Registers {
@@ -44,7 +49,8 @@ impl Registers {
     }
 
     pub(crate) fn from_ptrace(raw: &RawRegisters) -> Self {
-        Self::pick(raw, numbers::IN_PTRACE, numbers::PC_IN_PTRACE)
+        let is_in_kernel = numbers::CALL_IN_PTRACE.map(|place| raw[place] as i64 >= 0);
+        Self { is_in_kernel, ..Self::pick(raw, numbers::IN_PTRACE, numbers::PC_IN_PTRACE) }
     }
 
     pub(crate) fn from_signal(raw: &RawRegisters) -> Self {
@@ -53,7 +59,7 @@ impl Registers {
 
     fn pick(raw: &RawRegisters, places: &[usize], pc_place: usize) -> Self {
         let values = std::array::from_fn(|number| places.get(number).map(|&place| raw[place]));
-        Self { pc: raw[pc_place], values }
+        Self { pc: raw[pc_place], values, is_in_kernel: None }
     }
 
     pub(crate) fn get(&self, number: u16) -> Option<u64> {

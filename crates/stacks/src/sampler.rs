@@ -150,8 +150,8 @@ impl SampledRank {
 struct Sampling {
     inspector: Inspector,
     profile: Profile,
-    /// The samples that each thread's processor time has been counted as.
-    counted: HashMap<Thread, u64>,
+    /// The samples that each thread's processor time has been counted as, in the kernel or outside.
+    counted: HashMap<(Thread, Option<bool>), u64>,
     /// Why a thread could not be read, if one could not.
     failure: Option<String>,
 }
@@ -192,10 +192,17 @@ impl Sampling {
         for (thread, pause) in pauses {
             match pause.wait_until(deadline) {
                 Ok(copy) => {
-                    let total = thread.cpu_time().as_millis() as u64;
-                    let before = self.counted.insert(thread, total).unwrap_or(0);
+                    // A thread gives up its processor mostly in system calls, and so is met there
+                    // far too often. Such samples share only the time that the kernel really had.
+                    let side = copy.registers.is_in_kernel;
+                    let time =
+                        side.map_or_else(|| thread.cpu_time(), |side| thread.cpu_time_in(side));
+                    let total = time.as_millis() as u64;
+                    let before = self.counted.insert((thread, side), total).unwrap_or(0);
                     let stack = self.inspector.stack(target, &copy, python.of(thread));
-                    stacks.push((stack, total.saturating_sub(before)));
+                    if total > before {
+                        stacks.push((stack, total - before));
+                    }
                 }
                 Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
                     self.failure = Some(explain(&error));

@@ -47,11 +47,16 @@ impl Thread {
     /// The processor time that it has used.
     pub(crate) fn cpu_time(self) -> Duration {
         let exact = || self.read("schedstat")?.split(' ').next()?.parse().ok().filter(|&ns| ns > 0);
-        let in_ticks = || {
-            let stat = self.read("stat")?;
-            Some((Self::stat_field(&stat, 14)? + Self::stat_field(&stat, 15)?) * 10_000_000)
-        };
-        Duration::from_nanos(exact().or_else(in_ticks).unwrap_or(0))
+        exact()
+            .map_or_else(|| self.cpu_time_in(false) + self.cpu_time_in(true), Duration::from_nanos)
+    }
+
+    /// The part of that which was spent in the kernel, or else the rest, to a hundredth of a second.
+    pub(crate) fn cpu_time_in(self, kernel: bool) -> Duration {
+        let ticks = self
+            .read("stat")
+            .and_then(|stat| Self::stat_field(&stat, if kernel { 15 } else { 14 }));
+        Duration::from_millis(10 * ticks.unwrap_or(0))
     }
 
     /// The bytes that it has read, written, or touched for the first time.

@@ -1,10 +1,10 @@
-//! CPU samples, named and summed on a thread of their own, since naming reads the job's files.
+//! CPU samples, named and summed on two threads of their own, since naming reads the job's files.
 
 mod pprof;
 mod symbols;
 
 use std::collections::HashMap;
-use std::sync::mpsc::{self, SyncSender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::Duration;
 use std::{io, thread};
 
@@ -12,10 +12,10 @@ use regatta_probe::{Owner, SAMPLE_HERTZ, Sample};
 use regatta_record::profile::Profile;
 
 pub(crate) use pprof::encode as pprof;
-use symbols::SampleNamer;
+use symbols::SampleLocator;
 
 /// Samples that may wait to be named.
-const BACKLOG: usize = 50_000;
+const BACKLOG: usize = 10_000;
 /// Stacks kept for a run, and for each of a node's jobs.
 const RUN_STACKS: usize = 10_000;
 const JOB_STACKS: usize = 1000;
@@ -30,43 +30,68 @@ pub(crate) enum Subject {
     Account(Owner),
 }
 
-/// What the thread holds.
-#[derive(Default)]
-struct Profiles {
-    namer: SampleNamer,
-    profiles: HashMap<Subject, Profile>,
-}
+type Profiles = HashMap<Subject, Profile>;
 
+/// What the second thread does.
 type Work = Box<dyn FnOnce(&mut Profiles) + Send>;
 
-/// A way to give the thread work. It ends when the last clone is dropped.
+/// What the first thread is sent. It passes all on in order.
+enum Message {
+    Sample(Vec<Subject>, Sample),
+    Work(Work),
+}
+
+/// A way to give the threads work. They end when the last clone is dropped.
 #[derive(Clone)]
-pub(crate) struct Profiler(SyncSender<Work>);
+pub(crate) struct Profiler(SyncSender<Message>);
 
 fn empty() -> Profile {
     Profile { hertz: SAMPLE_HERTZ, ..Profile::default() }
 }
 
+/// The first thread: it is quick, so that it reaches each sample's process in time.
+fn locate_all(messages: &Receiver<Message>, next: &SyncSender<Work>) {
+    let mut locator = SampleLocator::default();
+    loop {
+        match messages.recv_timeout(symbols::UNUSED) {
+            Ok(Message::Sample(subjects, sample)) => {
+                let located = locator.locate(&sample);
+                let _ = next.try_send(Box::new(move |all| add(all, subjects, &located.stack())));
+            }
+            Ok(Message::Work(work)) => drop(next.try_send(work)),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return,
+        }
+        locator.forget_unused();
+    }
+}
+
+fn add(all: &mut Profiles, subjects: Vec<Subject>, stack: &str) {
+    for subject in subjects {
+        let most = if matches!(subject, Subject::Job(_)) { JOB_STACKS } else { RUN_STACKS };
+        all.entry(subject).or_insert_with(empty).add(stack.into(), 1, most);
+    }
+}
+
 impl Profiler {
     pub(crate) fn start() -> io::Result<Self> {
-        let (sender, queue) = mpsc::sync_channel::<Work>(BACKLOG);
+        let (sender, messages) = mpsc::sync_channel(BACKLOG);
+        let (next, queue) = mpsc::sync_channel::<Work>(BACKLOG);
+        thread::Builder::new()
+            .name("locator".into())
+            .spawn(move || locate_all(&messages, &next))?;
         thread::Builder::new().name("profiler".into()).spawn(move || {
-            let mut profiles = Profiles::default();
-            loop {
-                match queue.recv_timeout(symbols::UNUSED) {
-                    Ok(work) => work(&mut profiles),
-                    Err(mpsc::RecvTimeoutError::Timeout) => {}
-                    Err(mpsc::RecvTimeoutError::Disconnected) => return,
-                }
-                profiles.namer.forget_unused();
+            let mut profiles = Profiles::new();
+            for work in queue {
+                work(&mut profiles);
             }
         })?;
         Ok(Self(sender))
     }
 
-    /// Queues work, or drops it if the thread is too far behind.
+    /// Queues work, or drops it if the threads are too far behind.
     fn tell(&self, work: impl FnOnce(&mut Profiles) + Send + 'static) {
-        let _ = self.0.try_send(Box::new(work));
+        let _ = self.0.try_send(Message::Work(Box::new(work)));
     }
 
     fn ask<T: Send + 'static>(
@@ -79,20 +104,12 @@ impl Profiler {
     }
 
     pub(crate) fn add(&self, subjects: Vec<Subject>, sample: Sample) {
-        self.tell(move |all| {
-            let stack = all.namer.stack(&sample);
-            for subject in subjects {
-                let most = if matches!(subject, Subject::Job(_)) { JOB_STACKS } else { RUN_STACKS };
-                all.profiles.entry(subject).or_insert_with(empty).add(stack.clone(), 1, most);
-            }
-        });
+        let _ = self.0.try_send(Message::Sample(subjects, sample));
     }
 
     /// Gives an account's profile, and forgets it.
     pub(crate) fn take(&self, account: Owner) -> Profile {
-        self.ask(move |all| all.profiles.remove(&Subject::Account(account)))
-            .flatten()
-            .unwrap_or_else(empty)
+        self.ask(move |all| all.remove(&Subject::Account(account))).flatten().unwrap_or_else(empty)
     }
 
     /// The profile of one job, or of each.
@@ -104,13 +121,13 @@ impl Profiler {
             }
             _ => None,
         };
-        self.ask(move |all| all.profiles.iter().filter_map(wanted).collect()).unwrap_or_default()
+        self.ask(move |all| all.iter().filter_map(wanted).collect()).unwrap_or_default()
     }
 
     pub(crate) fn forget(&self, jobs: Vec<String>) {
         self.tell(|all| {
             for id in jobs {
-                all.profiles.remove(&Subject::Job(id));
+                all.remove(&Subject::Job(id));
             }
         });
     }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use regatta_probe::Sample;
@@ -37,48 +38,78 @@ impl Process {
 
 struct MappedFile {
     /// None if it cannot be read.
-    binary: Option<Binary>,
+    binary: Option<Arc<Mutex<Binary>>>,
     used_at: Instant,
 }
 
-/// Names samples, and remembers the processes and files that they are in.
+struct LocatedFrame {
+    binary: Option<Arc<Mutex<Binary>>>,
+    offset: u64,
+    /// What stands for its function if that has no name.
+    placeholder: String,
+}
+
+/// A sample whose files are open, so that it can be named after its process has gone.
+pub(super) struct LocatedSample {
+    process: String,
+    in_kernel: bool,
+    /// Innermost first.
+    frames: Vec<LocatedFrame>,
+}
+
+impl LocatedSample {
+    /// Its stack, as [`regatta_record::profile::Profile`] spells one. This is slow for the first
+    /// sample in a large file.
+    pub(super) fn stack(self) -> String {
+        let mut names = vec![self.process];
+        for LocatedFrame { binary, offset, placeholder } in self.frames.into_iter().rev() {
+            let function = binary.and_then(|binary| binary.lock().ok()?.function_at(offset));
+            names.push(function.unwrap_or(placeholder));
+        }
+        if self.in_kernel {
+            names.push("[kernel]".into());
+        }
+        names.join("\n")
+    }
+}
+
+/// Finds the files that samples are in, and remembers their processes.
 #[derive(Default)]
-pub(super) struct SampleNamer {
+pub(super) struct SampleLocator {
     processes: HashMap<u32, Process>,
     files: HashMap<FileId, MappedFile>,
     tidied_at: Option<Instant>,
 }
 
-impl SampleNamer {
-    /// The sample's stack, as [`regatta_record::profile::Profile`] spells one.
-    pub(super) fn stack(&mut self, sample: &Sample) -> String {
+impl SampleLocator {
+    /// Must be called while the sample's process lives.
+    pub(super) fn locate(&mut self, sample: &Sample) -> LocatedSample {
         let is_fresh = self.processes.get(&sample.pid).is_some_and(|p| p.is_fresh_for(sample));
         if !is_fresh && let Some(process) = Process::read(sample.pid) {
             self.processes.insert(sample.pid, process);
         }
         let Some(process) = self.processes.get(&sample.pid) else {
-            return "[short-lived processes]".into();
+            let process = "[short-lived processes]".into();
+            return LocatedSample { process, in_kernel: false, frames: Vec::new() };
         };
         let now = Instant::now();
-        let mut names = Vec::new();
-        if sample.in_kernel {
-            names.push("[kernel]".to_owned());
-        }
+        let mut frames = Vec::new();
         for (depth, &address) in sample.frames.iter().enumerate() {
             // A caller's address is that of the instruction after its call.
             let address = if depth == 0 { address } else { address.saturating_sub(1) };
             // Code without frame pointers leaves only noise beyond here.
             let Some(mapping) = process.mappings.containing(address) else { break };
-            let open = || MappedFile { binary: mapping.open(sample.pid), used_at: now };
+            let share = |binary| Arc::new(Mutex::new(binary));
+            let open = || MappedFile { binary: mapping.open(sample.pid).map(share), used_at: now };
             let file = self.files.entry(mapping.file.clone()).or_insert_with(open);
             file.used_at = now;
-            let offset = mapping.offset_of(address);
-            let function = file.binary.as_ref().and_then(|binary| binary.function_at(offset));
-            names.push(function.unwrap_or_else(|| mapping.placeholder()));
+            frames.push(LocatedFrame {
+                binary: file.binary.clone(),
+                offset: mapping.offset_of(address),
+                placeholder: mapping.placeholder(),
+            });
         }
-        names.push(process.name.clone());
-        names.reverse();
-        names.join("\n")
+        LocatedSample { process: process.name.clone(), in_kernel: sample.in_kernel, frames }
     }
 
     pub(super) fn forget_unused(&mut self) {
@@ -101,7 +132,7 @@ mod tests {
         let frames = vec![marker as fn() as usize as u64, 1];
         let sample =
             Sample { job: None, account: None, pid: std::process::id(), in_kernel: true, frames };
-        let stack = SampleNamer::default().stack(&sample);
+        let stack = SampleLocator::default().locate(&sample).stack();
         assert!(
             stack.ends_with("\nregatta_watch::profile::symbols::tests::marker\n[kernel]"),
             "{stack}"
