@@ -2,7 +2,7 @@
 
 use super::abi::{Abi, Handles, Word, bytes};
 use super::call::Payload::Block;
-use super::call::elements;
+use super::call::{Payload, Size, elements};
 use crate::event::{ANY, Collective, Op};
 use crate::trace::Tracer;
 use crate::trace::comms::Comm;
@@ -27,6 +27,11 @@ unsafe fn typed(
     of: Handles,
 ) -> impl Fn(usize) -> u64 {
     move |index| bytes(*counts.add(index), abi.handle_at(of, index).1)
+}
+
+/// Between two groups, a rank that names no root takes no part, and its datatype may be invalid.
+fn rooted_block(size: Size, root: i32) -> Payload {
+    if root < 0 { Payload::Nothing } else { Block(size) }
 }
 
 /// Whether data flows from the root or to it.
@@ -74,8 +79,10 @@ impl Tracer {
     /// With no `kind`, or between two groups, the root deals with each rank directly.
     unsafe fn rooted(
         &mut self,
-        (kind, flow): (Option<Collective>, Flow),
-        (at_root, elsewhere): (Blocks<'_>, Blocks<'_>),
+        kind: Option<Collective>,
+        flow: Flow,
+        at_root: Blocks<'_>,
+        elsewhere: Blocks<'_>,
         root: i32,
         comm: Word,
     ) {
@@ -227,56 +234,92 @@ collectives! { mpi tracer;
 }
 
 collectives! { counted tracer;
-    Bcast Ibcast Bcast_init(data: Word, n: Count, of: Word, root: i32, comm: Word) [Block(elements(n, of))]
-        { tracer.rooted((Some(Collective::Bcast), Flow::FromRoot), (&each(n, of), &each(n, of)), root, comm); }
-    Reduce Ireduce Reduce_init(data: Word, into: Word, n: Count, of: Word, op: Word, root: i32, comm: Word) [Block(elements(n, of))]
-        { tracer.rooted((Some(Collective::Reduce), Flow::ToRoot), (&each(n, of), &each(n, of)), root, comm); }
-    Gather Igather Gather_init(data: Word, n: Count, of: Word, into: Word, m: Count, m_of: Word, root: i32, comm: Word) []
-        { tracer.rooted((Some(Collective::Gather), Flow::ToRoot), (&each(m, m_of), &each(n, of)), root, comm); }
-    Scatter Iscatter Scatter_init(data: Word, n: Count, of: Word, into: Word, m: Count, m_of: Word, root: i32, comm: Word) []
-        { tracer.rooted((Some(Collective::Scatter), Flow::FromRoot), (&each(n, of), &each(m, m_of)), root, comm); }
-    Gatherv Igatherv Gatherv_init(data: Word, n: Count, of: Word, into: Word, m: *const Count, at: Word, m_of: Word,
-                     root: i32, comm: Word) []
-        { tracer.rooted((None, Flow::ToRoot), (&varied(m, m_of), &each(n, of)), root, comm); }
-    Scatterv Iscatterv Scatterv_init(data: Word, n: *const Count, at: Word, of: Word, into: Word, m: Count, m_of: Word,
-                       root: i32, comm: Word) []
-        { tracer.rooted((None, Flow::FromRoot), (&varied(n, of), &each(m, m_of)), root, comm); }
-    Allreduce Iallreduce Allreduce_init(data: Word, into: Word, n: Count, of: Word, op: Word, comm: Word) [Block(elements(n, of))]
-        { tracer.plan(comm, |comm| comm.among_all(Collective::Allreduce, bytes(n, of))); }
-    Scan Iscan Scan_init(data: Word, into: Word, n: Count, of: Word, op: Word, comm: Word) [Block(elements(n, of))]
-        { tracer.plan(comm, |comm| comm.among_all(Collective::Scan, bytes(n, of))); }
-    Exscan Iexscan Exscan_init(data: Word, into: Word, n: Count, of: Word, op: Word, comm: Word) [Block(elements(n, of))]
-        { tracer.plan(comm, |comm| comm.among_all(Collective::Scan, bytes(n, of))); }
-    Allgather Iallgather Allgather_init(data: Word, n: Count, of: Word, into: Word, m: Count, m_of: Word, comm: Word) [Block(elements(m, m_of))]
-        { tracer.regular(Collective::Allgather, &each(n, of), &each(m, m_of), comm); }
-    Alltoall Ialltoall Alltoall_init(data: Word, n: Count, of: Word, into: Word, m: Count, m_of: Word, comm: Word) [Block(elements(m, m_of))]
-        { tracer.regular(Collective::Alltoall, &each(n, of), &each(m, m_of), comm); }
-    Allgatherv Iallgatherv Allgatherv_init(data: Word, n: Count, of: Word, into: Word, m: *const Count, at: Word,
-                           m_of: Word, comm: Word) []
-        { tracer.allgatherv(&each(n, of), &varied(m, m_of), comm); }
-    Alltoallv Ialltoallv Alltoallv_init(data: Word, n: *const Count, from: Word, of: Word, into: Word, m: *const Count,
-                         at: Word, m_of: Word, comm: Word) []
-        { tracer.all_pairs(data, &varied(n, of), &varied(m, m_of), comm); }
-    Alltoallw Ialltoallw Alltoallw_init(data: Word, n: *const Count, from: Word, of: Handles, into: Word,
-                         m: *const Count, at: Word, m_of: Handles, comm: Word) []
-        { let abi = tracer.abi; tracer.all_pairs(data, &typed(abi, n, of), &typed(abi, m, m_of), comm); }
-    Reduce_scatter Ireduce_scatter Reduce_scatter_init(data: Word, into: Word, n: *const Count, of: Word, op: Word, comm: Word) []
-        { tracer.reduce_scatter(&varied(n, of), comm); }
-    Reduce_scatter_block Ireduce_scatter_block Reduce_scatter_block_init(data: Word, into: Word, n: Count, of: Word, op: Word, comm: Word) [Block(elements(n, of))]
-        { tracer.reduce_scatter(&each(n, of), comm); }
-    Neighbor_allgather Ineighbor_allgather Neighbor_allgather_init(data: Word, n: Count, of: Word, into: Word, m: Count,
-                                           m_of: Word, comm: Word) [Block(elements(n, of))]
-        { tracer.neighbours(&each(n, of), comm); }
-    Neighbor_allgatherv Ineighbor_allgatherv Neighbor_allgatherv_init(data: Word, n: Count, of: Word, into: Word, m: Word, at: Word,
-                                             m_of: Word, comm: Word) [Block(elements(n, of))]
-        { tracer.neighbours(&each(n, of), comm); }
-    Neighbor_alltoall Ineighbor_alltoall Neighbor_alltoall_init(data: Word, n: Count, of: Word, into: Word, m: Count,
-                                         m_of: Word, comm: Word) [Block(elements(n, of))]
-        { tracer.neighbours(&each(n, of), comm); }
-    Neighbor_alltoallv Ineighbor_alltoallv Neighbor_alltoallv_init(data: Word, n: *const Count, from: Word, of: Word, into: Word,
-                                           m: Word, at: Word, m_of: Word, comm: Word) []
-        { tracer.neighbours(&varied(n, of), comm); }
-    Neighbor_alltoallw Ineighbor_alltoallw Neighbor_alltoallw_init(data: Word, n: *const Count, from: Word, of: Handles, into: Word,
-                                           m: Word, at: Word, m_of: Word, comm: Word) []
-        { let abi = tracer.abi; tracer.neighbours(&typed(abi, n, of), comm); }
+    Bcast Ibcast Bcast_init(data: Word, count: Count, datatype: Word, root: i32, comm: Word)
+        [rooted_block(elements(count, datatype), root)]
+        { let at_root = each(count, datatype);
+          let elsewhere = each(count, datatype);
+          tracer.rooted(Some(Collective::Bcast), Flow::FromRoot, &at_root, &elsewhere, root, comm); }
+    Reduce Ireduce Reduce_init(data: Word, into: Word, count: Count, datatype: Word, op: Word,
+            root: i32, comm: Word) [rooted_block(elements(count, datatype), root)]
+        { let at_root = each(count, datatype);
+          let elsewhere = each(count, datatype);
+          tracer.rooted(Some(Collective::Reduce), Flow::ToRoot, &at_root, &elsewhere, root, comm); }
+    Gather Igather Gather_init(data: Word, count: Count, datatype: Word, into: Word,
+            other_count: Count, other_type: Word, root: i32, comm: Word) []
+        { let at_root = each(other_count, other_type);
+          let elsewhere = each(count, datatype);
+          tracer.rooted(Some(Collective::Gather), Flow::ToRoot, &at_root, &elsewhere, root, comm); }
+    Scatter Iscatter Scatter_init(data: Word, count: Count, datatype: Word, into: Word,
+            other_count: Count, other_type: Word, root: i32, comm: Word) []
+        { let at_root = each(count, datatype);
+          let elsewhere = each(other_count, other_type);
+          tracer.rooted(Some(Collective::Scatter), Flow::FromRoot, &at_root, &elsewhere, root, comm); }
+    Gatherv Igatherv Gatherv_init(data: Word, count: Count, datatype: Word, into: Word,
+            other_count: *const Count, at: Word, other_type: Word, root: i32, comm: Word) []
+        { let at_root = varied(other_count, other_type);
+          let elsewhere = each(count, datatype);
+          tracer.rooted(None, Flow::ToRoot, &at_root, &elsewhere, root, comm); }
+    Scatterv Iscatterv Scatterv_init(data: Word, count: *const Count, at: Word, datatype: Word,
+            into: Word, other_count: Count, other_type: Word, root: i32, comm: Word) []
+        { let at_root = varied(count, datatype);
+          let elsewhere = each(other_count, other_type);
+          tracer.rooted(None, Flow::FromRoot, &at_root, &elsewhere, root, comm); }
+    Allreduce Iallreduce Allreduce_init(data: Word, into: Word, count: Count, datatype: Word,
+            op: Word, comm: Word) [Block(elements(count, datatype))]
+        { tracer.plan(comm, |comm| comm.among_all(Collective::Allreduce, bytes(count, datatype))); }
+    Scan Iscan Scan_init(data: Word, into: Word, count: Count, datatype: Word, op: Word, comm: Word)
+        [Block(elements(count, datatype))]
+        { tracer.plan(comm, |comm| comm.among_all(Collective::Scan, bytes(count, datatype))); }
+    Exscan Iexscan Exscan_init(data: Word, into: Word, count: Count, datatype: Word, op: Word,
+            comm: Word) [Block(elements(count, datatype))]
+        { tracer.plan(comm, |comm| comm.among_all(Collective::Scan, bytes(count, datatype))); }
+    Allgather Iallgather Allgather_init(data: Word, count: Count, datatype: Word, into: Word,
+            other_count: Count, other_type: Word, comm: Word)
+                [Block(elements(other_count, other_type))]
+        { tracer.regular(Collective::Allgather, &each(count, datatype), &each(other_count,
+          other_type), comm); }
+    Alltoall Ialltoall Alltoall_init(data: Word, count: Count, datatype: Word, into: Word,
+            other_count: Count, other_type: Word, comm: Word)
+                [Block(elements(other_count, other_type))]
+        { tracer.regular(Collective::Alltoall, &each(count, datatype), &each(other_count,
+          other_type), comm); }
+    Allgatherv Iallgatherv Allgatherv_init(data: Word, count: Count, datatype: Word, into: Word,
+            other_count: *const Count, at: Word, other_type: Word, comm: Word) []
+        { tracer.allgatherv(&each(count, datatype), &varied(other_count, other_type), comm); }
+    Alltoallv Ialltoallv Alltoallv_init(data: Word, count: *const Count, from: Word, datatype: Word,
+            into: Word, other_count: *const Count, at: Word, other_type: Word, comm: Word) []
+        { tracer.all_pairs(data, &varied(count, datatype), &varied(other_count, other_type), comm);
+          }
+    Alltoallw Ialltoallw Alltoallw_init(data: Word, count: *const Count, from: Word,
+            datatype: Handles, into: Word, other_count: *const Count, at: Word, other_type: Handles,
+                    comm: Word) []
+        { let abi = tracer.abi;
+          tracer.all_pairs(data, &typed(abi, count, datatype), &typed(abi, other_count, other_type),
+                  comm); }
+    Reduce_scatter Ireduce_scatter Reduce_scatter_init(data: Word, into: Word, count: *const Count,
+            datatype: Word, op: Word, comm: Word) []
+        { tracer.reduce_scatter(&varied(count, datatype), comm); }
+    Reduce_scatter_block Ireduce_scatter_block Reduce_scatter_block_init(data: Word, into: Word,
+            count: Count, datatype: Word, op: Word, comm: Word) [Block(elements(count, datatype))]
+        { tracer.reduce_scatter(&each(count, datatype), comm); }
+    Neighbor_allgather Ineighbor_allgather Neighbor_allgather_init(data: Word, count: Count,
+            datatype: Word, into: Word, other_count: Count, other_type: Word, comm: Word)
+                [Block(elements(count, datatype))]
+        { tracer.neighbours(&each(count, datatype), comm); }
+    Neighbor_allgatherv Ineighbor_allgatherv Neighbor_allgatherv_init(data: Word, count: Count,
+            datatype: Word, into: Word, other_count: Word, at: Word, other_type: Word, comm: Word)
+                [Block(elements(count, datatype))]
+        { tracer.neighbours(&each(count, datatype), comm); }
+    Neighbor_alltoall Ineighbor_alltoall Neighbor_alltoall_init(data: Word, count: Count,
+            datatype: Word, into: Word, other_count: Count, other_type: Word, comm: Word)
+                [Block(elements(count, datatype))]
+        { tracer.neighbours(&each(count, datatype), comm); }
+    Neighbor_alltoallv Ineighbor_alltoallv Neighbor_alltoallv_init(data: Word, count: *const Count,
+            from: Word, datatype: Word, into: Word, other_count: Word, at: Word, other_type: Word,
+                    comm: Word) []
+        { tracer.neighbours(&varied(count, datatype), comm); }
+    Neighbor_alltoallw Ineighbor_alltoallw Neighbor_alltoallw_init(data: Word, count: *const Count,
+            from: Word, datatype: Handles, into: Word, other_count: Word, at: Word,
+                    other_type: Word, comm: Word) []
+        { let abi = tracer.abi; tracer.neighbours(&typed(abi, count, datatype), comm); }
 }

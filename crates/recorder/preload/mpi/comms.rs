@@ -97,39 +97,45 @@ impl Tracer {
 
 mpi! { tracer;
     Comm_dup(comm: Word, new: Handles) [] { tracer.agree(comm); } { tracer.created(new); }
-    Comm_dup_with_info(comm: Word, info: Word, new: Handles) [] { tracer.agree(comm); } { tracer.created(new); }
+    Comm_dup_with_info(comm: Word, info: Word, new: Handles) [] { tracer.agree(comm); }
+        { tracer.created(new); }
     Comm_idup(comm: Word, new: Handles, request: Handles) []
         { tracer.agree(comm); let slot = tracer.nonblocking(); }
         { tracer.duplicating(comm, new); tracer.opened(request, slot); }
-    Comm_create(comm: Word, group: Word, new: Handles) [] { tracer.agree(comm); } { tracer.created(new); }
+    Comm_create(comm: Word, group: Word, new: Handles) [] { tracer.agree(comm); }
+        { tracer.created(new); }
     Comm_create_group(comm: Word, group: Word, tag: i32, new: Handles) []
         {} { tracer.created_by_members(new); }
     Comm_create_from_group(group: Word, tag: Word, info: Word, handler: Word, new: Handles) []
         {} { tracer.created_by_members(new); }
     Intercomm_create_from_groups(group: Word, leader: i32, other_group: Word, other_leader: i32,
-                                 tag: Word, info: Word, handler: Word, new: Handles) []
+            tag: Word, info: Word, handler: Word, new: Handles) []
         {} { tracer.created_by_members(new); }
     Comm_idup_with_info(comm: Word, info: Word, new: Handles, request: Handles) []
         { tracer.agree(comm); let slot = tracer.nonblocking(); }
         { tracer.duplicating(comm, new); tracer.opened(request, slot); }
-    Comm_split(comm: Word, colour: i32, key: i32, new: Handles) [] { tracer.agree(comm); } { tracer.created(new); }
+    Comm_split(comm: Word, colour: i32, key: i32, new: Handles) [] { tracer.agree(comm); }
+        { tracer.created(new); }
     Comm_split_type(comm: Word, kind: i32, key: i32, info: Word, new: Handles) []
         { tracer.agree(comm); } { tracer.created(new); }
     Cart_create(comm: Word, rank: i32, extents: Word, periods: Word, reorder: i32, new: Handles) []
         { tracer.agree(comm); } { tracer.created(new); }
-    Cart_sub(comm: Word, kept: Word, new: Handles) [] { tracer.agree(comm); } { tracer.created(new); }
+    Cart_sub(comm: Word, kept: Word, new: Handles) [] { tracer.agree(comm); }
+        { tracer.created(new); }
     Graph_create(comm: Word, nodes: i32, index: Word, edges: Word, reorder: i32, new: Handles) []
         { tracer.agree(comm); } { tracer.created(new); }
-    Dist_graph_create(comm: Word, n: i32, sources: Word, degrees: Word, targets: Word, weights: Word,
-                      info: Word, reorder: i32, new: Handles) []
+    Dist_graph_create(comm: Word, count: i32, sources: Word, degrees: Word, targets: Word,
+            weights: Word, info: Word, reorder: i32, new: Handles) []
         { tracer.agree(comm); } { tracer.created(new); }
     Dist_graph_create_adjacent(comm: Word, ins: i32, sources: Word, in_weights: Word, outs: i32,
-                               targets: Word, out_weights: Word, info: Word, reorder: i32, new: Handles) []
+            targets: Word, out_weights: Word, info: Word, reorder: i32, new: Handles) []
         { tracer.agree(comm); } { tracer.created(new); }
     Intercomm_create(comm: Word, leader: i32, bridge: Word, other: i32, tag: i32, new: Handles) []
         {} { tracer.created_by_members(new); }
-    Intercomm_merge(comm: Word, high: i32, new: Handles) [] { tracer.agree(comm); } { tracer.created(new); }
-    Comm_free(comm: Handles) [] { let handle = tracer.abi.handle(comm); } { tracer.comms.by_handle.remove(&handle); }
+    Intercomm_merge(comm: Word, high: i32, new: Handles) [] { tracer.agree(comm); }
+        { tracer.created(new); }
+    Comm_free(comm: Handles) [] { let handle = tracer.abi.handle(comm); }
+        { tracer.comms.by_handle.remove(&handle); }
     Comm_disconnect(comm: Handles) []
         { let handle = tracer.abi.handle(comm); } { tracer.comms.by_handle.remove(&handle); }
 }

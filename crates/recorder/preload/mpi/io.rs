@@ -47,9 +47,11 @@ macro_rules! accesses {
     };
     (@ $op:ident, $sharing:ident, $name:ident, ($($at:ident)?), ($($last:ident)?)) => {
         counted! { tracer;
-            $name(file: Word, $($at: i64,)? data: Word, n: Count, of: Word $(, $last: Word)?)
-                [Access { file, size: elements(n, of), is_collective: Sharing::$sharing != Sharing::Independent }]
-                { tracer.access(FileOp::$op, bytes(n, of), file, Sharing::$sharing); } {}
+            $name(file: Word, $($at: i64,)? data: Word, count: Count, datatype: Word $(,
+                    $last: Word)?)
+                [Access { file, size: elements(count, datatype),
+                        is_collective: Sharing::$sharing != Sharing::Independent }]
+                { tracer.access(FileOp::$op, bytes(count, datatype), file, Sharing::$sharing); } {}
         }
     };
 }
@@ -57,13 +59,15 @@ macro_rules! accesses {
 accesses!(Read, Together, (status), [File_read_all File_read_ordered], [File_read_at_all]);
 accesses!(Write, Together, (status), [File_write_all File_write_ordered], [File_write_at_all]);
 accesses!(Read, Split, (), [File_read_all_begin File_read_ordered_begin], [File_read_at_all_begin]);
-accesses!(Write, Split, (), [File_write_all_begin File_write_ordered_begin], [File_write_at_all_begin]);
+accesses!(Write, Split, (), [File_write_all_begin File_write_ordered_begin],
+        [File_write_at_all_begin]);
 accesses!(Read, Split, (request), [File_iread_all], [File_iread_at_all]);
 accesses!(Write, Split, (request), [File_iwrite_all], [File_iwrite_at_all]);
 accesses!(Read, Independent, (status),
           [File_read File_read_shared File_iread File_iread_shared], [File_read_at File_iread_at]);
 accesses!(Write, Independent, (status),
-          [File_write File_write_shared File_iwrite File_iwrite_shared], [File_write_at File_iwrite_at]);
+          [File_write File_write_shared File_iwrite File_iwrite_shared],
+                  [File_write_at File_iwrite_at]);
 
 // A file's handle is a pointer in every interface.
 mpi! { tracer;
@@ -74,7 +78,8 @@ mpi! { tracer;
     File_close(file: *mut Word) [OnFile(file.as_ref().copied().unwrap_or(0))]
         { let handle = *file; tracer.access(FileOp::Close, 0, handle, Sharing::Together); }
         { tracer.comms.attached.remove(&handle); }
-    File_sync(file: Word) [OnFile(file)] { tracer.access(FileOp::Sync, 0, file, Sharing::Together); } {}
+    File_sync(file: Word) [OnFile(file)]
+        { tracer.access(FileOp::Sync, 0, file, Sharing::Together); } {}
     File_set_view(file: Word, at: i64, element: Word, layout: Word, format: Word, info: Word)
         [OnFile(file)] { tracer.meet(file); } {}
     File_set_size(file: Word, size: i64) [OnFile(file)]

@@ -85,13 +85,18 @@ impl Tracer {
 macro_rules! sends {
     ($($mode:ident: $blocking:ident $nonblocking:ident $persistent:ident),*) => {$(
         counted! { tracer;
-            $blocking(data: Word, n: Count, of: Word, to: i32, tag: i32, comm: Word) [Message(elements(n, of))]
-                { tracer.send(Mode::$mode, bytes(n, of), to, tag, comm); } {}
-            $nonblocking(data: Word, n: Count, of: Word, to: i32, tag: i32, comm: Word, request: Handles) [Message(elements(n, of))]
-                { tracer.send(Mode::$mode, bytes(n, of), to, tag, comm); let slot = tracer.nonblocking(); }
+            $blocking(data: Word, count: Count, datatype: Word, to: i32, tag: i32, comm: Word)
+                [Message(elements(count, datatype))]
+                { tracer.send(Mode::$mode, bytes(count, datatype), to, tag, comm); } {}
+            $nonblocking(data: Word, count: Count, datatype: Word, to: i32, tag: i32, comm: Word,
+                    request: Handles) [Message(elements(count, datatype))]
+                { tracer.send(Mode::$mode, bytes(count, datatype), to, tag, comm);
+                  let slot = tracer.nonblocking(); }
                 { tracer.opened(request, slot); }
-            $persistent(data: Word, n: Count, of: Word, to: i32, tag: i32, comm: Word, request: Handles) []
-                { tracer.send(Mode::$mode, bytes(n, of), to, tag, comm); let op = tracer.ops.pop(); }
+            $persistent(data: Word, count: Count, datatype: Word, to: i32, tag: i32, comm: Word,
+                    request: Handles) []
+                { tracer.send(Mode::$mode, bytes(count, datatype), to, tag, comm);
+                  let op = tracer.ops.pop(); }
                 { tracer.persist(request, op, None); }
         }
     )*};
@@ -101,40 +106,51 @@ sends!(Standard: Send Isend Send_init, Synchronous: Ssend Issend Ssend_init,
        Buffered: Bsend Ibsend Bsend_init, Ready: Rsend Irsend Rsend_init);
 
 counted! { tracer;
-    Recv(data: Word, n: Count, of: Word, from: i32, tag: i32, comm: Word, status: Statuses) [Room(elements(n, of))]
-        { let _room = tracer.watch(0, null_mut(), 1, &mut status); let receives_in = tracer.recv(from, tag, comm); }
+    Recv(data: Word, count: Count, datatype: Word, from: i32, tag: i32, comm: Word,
+            status: Statuses) [Room(elements(count, datatype))]
+        { let _room = tracer.watch(0, null_mut(), 1, &mut status);
+          let receives_in = tracer.recv(from, tag, comm); }
         { tracer.received(receives_in, status); }
-    Irecv(data: Word, n: Count, of: Word, from: i32, tag: i32, comm: Word, request: Handles) [Room(elements(n, of))]
+    Irecv(data: Word, count: Count, datatype: Word, from: i32, tag: i32, comm: Word,
+            request: Handles) [Room(elements(count, datatype))]
         { let slot = tracer.irecv(from, tag, comm); } { tracer.opened(request, slot); }
-    Recv_init(data: Word, n: Count, of: Word, from: i32, tag: i32, comm: Word, request: Handles) []
-        { let receives_in = tracer.recv(from, tag, comm); let op = tracer.ops.pop(); } { tracer.persist(request, op, receives_in); }
-    Sendrecv(data: Word, n: Count, of: Word, to: i32, tag: i32, into: Word, room: Count, room_of: Word,
-             from: i32, from_tag: i32, comm: Word, status: Statuses) [Message(elements(n, of))]
+    Recv_init(data: Word, count: Count, datatype: Word, from: i32, tag: i32, comm: Word,
+            request: Handles) []
+        { let receives_in = tracer.recv(from, tag, comm); let op = tracer.ops.pop(); }
+        { tracer.persist(request, op, receives_in); }
+    Sendrecv(data: Word, count: Count, datatype: Word, to: i32, tag: i32, into: Word, room: Count,
+            room_type: Word, from: i32, from_tag: i32, comm: Word, status: Statuses)
+                [Message(elements(count, datatype))]
         { let _room = tracer.watch(0, null_mut(), 1, &mut status);
           let slot = tracer.irecv(from, from_tag, comm);
-          tracer.send(Mode::Standard, bytes(n, of), to, tag, comm); }
+          tracer.send(Mode::Standard, bytes(count, datatype), to, tag, comm); }
         { tracer.irecv_ended(slot, status); }
-    Sendrecv_replace(data: Word, n: Count, of: Word, to: i32, tag: i32, from: i32, from_tag: i32,
-                     comm: Word, status: Statuses) [Message(elements(n, of))]
+    Sendrecv_replace(data: Word, count: Count, datatype: Word, to: i32, tag: i32, from: i32,
+            from_tag: i32, comm: Word, status: Statuses) [Message(elements(count, datatype))]
         { let _room = tracer.watch(0, null_mut(), 1, &mut status);
           let slot = tracer.irecv(from, from_tag, comm);
-          tracer.send(Mode::Standard, bytes(n, of), to, tag, comm); }
+          tracer.send(Mode::Standard, bytes(count, datatype), to, tag, comm); }
         { tracer.irecv_ended(slot, status); }
-    Mrecv(data: Word, n: Count, of: Word, message: Word, status: Word) [Room(elements(n, of))] {} {}
+    Mrecv(data: Word, count: Count, datatype: Word, message: Word, status: Word)
+        [Room(elements(count, datatype))] {} {}
 }
 
 // A matched probe takes its message out of the queue, so it is recorded as the receive.
 mpi! { tracer;
     Probe(from: i32, tag: i32, comm: Word, status: Statuses) []
-        { let _room = tracer.watch(0, null_mut(), 1, &mut status); let receives_in = tracer.probe(from, tag, comm); }
+        { let _room = tracer.watch(0, null_mut(), 1, &mut status);
+          let receives_in = tracer.probe(from, tag, comm); }
         { tracer.received(receives_in, status); }
     Iprobe(from: i32, tag: i32, comm: Word, flag: *mut i32, status: Statuses) []
         { let _room = tracer.watch(0, null_mut(), 1, &mut status); }
-        { if *flag != 0 { let receives_in = tracer.probe(from, tag, comm); tracer.received(receives_in, status); } }
+        { if *flag != 0 { let receives_in = tracer.probe(from, tag,
+          comm); tracer.received(receives_in, status); } }
     Mprobe(from: i32, tag: i32, comm: Word, message: Word, status: Statuses) []
-        { let _room = tracer.watch(0, null_mut(), 1, &mut status); let receives_in = tracer.recv(from, tag, comm); }
+        { let _room = tracer.watch(0, null_mut(), 1, &mut status);
+          let receives_in = tracer.recv(from, tag, comm); }
         { tracer.received(receives_in, status); }
     Improbe(from: i32, tag: i32, comm: Word, flag: *mut i32, message: Word, status: Statuses) []
         { let _room = tracer.watch(0, null_mut(), 1, &mut status); }
-        { if *flag != 0 { let receives_in = tracer.recv(from, tag, comm); tracer.received(receives_in, status); } }
+        { if *flag != 0 { let receives_in = tracer.recv(from, tag,
+          comm); tracer.received(receives_in, status); } }
 }

@@ -3,6 +3,8 @@
 //! A function is redirected under both its names, `MPI_` and `PMPI_`. Fortran bindings and profiling
 //! tools end in one or the other, so they need no wrappers of their own. Calls that the library makes
 //! from inside a wrapper pass straight through.
+//!
+//! Most files here end in a table of functions, whose form `macros.rs` explains.
 
 #[macro_use]
 mod library;

@@ -92,49 +92,70 @@ counted! { tracer;
         { tracer.agree(comm); } { tracer.made(window, comm); }
     Win_allocate(size: Word, unit: Count, info: Word, comm: Word, base: Word, window: Handles) []
         { tracer.agree(comm); } { tracer.made(window, comm); }
-    Win_allocate_shared(size: Word, unit: Count, info: Word, comm: Word, base: Word, window: Handles) []
+    Win_allocate_shared(size: Word, unit: Count, info: Word, comm: Word, base: Word,
+            window: Handles) []
         { tracer.agree(comm); } { tracer.made(window, comm); }
-    Put(data: Word, n: Count, of: Word, target: i32, at: Word, m: Count, m_of: Word, window: Word) [Message(elements(n, of))]
-        { tracer.put(bytes(n, of), target, window); } {}
-    Rput(data: Word, n: Count, of: Word, target: i32, at: Word, m: Count, m_of: Word, window: Word, request: Word) [Message(elements(n, of))]
-        { tracer.put(bytes(n, of), target, window); } {}
-    Accumulate(data: Word, n: Count, of: Word, target: i32, at: Word, m: Count, m_of: Word, op: Word, window: Word) [Message(elements(n, of))]
-        { tracer.put(bytes(n, of), target, window); } {}
-    Raccumulate(data: Word, n: Count, of: Word, target: i32, at: Word, m: Count, m_of: Word, op: Word,
-                window: Word, request: Word) [Message(elements(n, of))]
-        { tracer.put(bytes(n, of), target, window); } {}
-    Get(into: Word, n: Count, of: Word, target: i32, at: Word, m: Count, m_of: Word, window: Word) [Message(elements(n, of))]
-        { tracer.get(bytes(n, of), target, window, false); } {}
-    Rget(into: Word, n: Count, of: Word, target: i32, at: Word, m: Count, m_of: Word, window: Word, request: Word) [Message(elements(n, of))]
-        { tracer.get(bytes(n, of), target, window, true); } {}
-    Get_accumulate(data: Word, n: Count, of: Word, into: Word, k: Count, k_of: Word, target: i32, at: Word,
-                   m: Count, m_of: Word, op: Word, window: Word) [Message(elements(k, k_of))]
-        { tracer.get(bytes(k, k_of), target, window, false); } {}
-    Rget_accumulate(data: Word, n: Count, of: Word, into: Word, k: Count, k_of: Word, target: i32, at: Word,
-                    m: Count, m_of: Word, op: Word, window: Word, request: Word) [Message(elements(k, k_of))]
-        { tracer.get(bytes(k, k_of), target, window, true); } {}
+    Put(data: Word, count: Count, datatype: Word, target: i32, at: Word, other_count: Count,
+            other_type: Word, window: Word) [Message(elements(count, datatype))]
+        { tracer.put(bytes(count, datatype), target, window); } {}
+    Rput(data: Word, count: Count, datatype: Word, target: i32, at: Word, other_count: Count,
+            other_type: Word, window: Word, request: Word) [Message(elements(count, datatype))]
+        { tracer.put(bytes(count, datatype), target, window); } {}
+    Accumulate(data: Word, count: Count, datatype: Word, target: i32, at: Word, other_count: Count,
+            other_type: Word, op: Word, window: Word) [Message(elements(count, datatype))]
+        { tracer.put(bytes(count, datatype), target, window); } {}
+    Raccumulate(data: Word, count: Count, datatype: Word, target: i32, at: Word, other_count: Count,
+            other_type: Word, op: Word, window: Word, request: Word)
+                [Message(elements(count, datatype))]
+        { tracer.put(bytes(count, datatype), target, window); } {}
+    Get(into: Word, count: Count, datatype: Word, target: i32, at: Word, other_count: Count,
+            other_type: Word, window: Word) [Message(elements(count, datatype))]
+        { tracer.get(bytes(count, datatype), target, window, false); } {}
+    Rget(into: Word, count: Count, datatype: Word, target: i32, at: Word, other_count: Count,
+            other_type: Word, window: Word, request: Word) [Message(elements(count, datatype))]
+        { tracer.get(bytes(count, datatype), target, window, true); } {}
+    Get_accumulate(data: Word, count: Count, datatype: Word, into: Word, result_count: Count,
+            result_type: Word, target: i32, at: Word, other_count: Count, other_type: Word,
+                    op: Word, window: Word) [Message(elements(result_count, result_type))]
+        { tracer.get(bytes(result_count, result_type), target, window, false); } {}
+    Rget_accumulate(data: Word, count: Count, datatype: Word, into: Word, result_count: Count,
+            result_type: Word, target: i32, at: Word, other_count: Count, other_type: Word,
+                    op: Word, window: Word, request: Word)
+                        [Message(elements(result_count, result_type))]
+        { tracer.get(bytes(result_count, result_type), target, window, true); } {}
 }
 
 mpi! { tracer;
-    Win_create_dynamic(info: Word, comm: Word, window: Handles) [] { tracer.agree(comm); } { tracer.made(window, comm); }
+    Win_create_dynamic(info: Word, comm: Word, window: Handles) [] { tracer.agree(comm); }
+        { tracer.made(window, comm); }
     Win_free(window: Handles) []
-        { let handle = tracer.abi.handle(window); tracer.fence(handle); } { tracer.comms.attached.remove(&handle); }
-    Fetch_and_op(data: Word, into: Word, of: Word, target: i32, at: Word, op: Word, window: Word) [Message(elements(1, of))]
-        { tracer.get(bytes(1, of), target, window, false); } {}
-    Compare_and_swap(data: Word, compare: Word, into: Word, of: Word, target: i32, at: Word, window: Word) [Message(elements(1, of))]
-        { tracer.get(bytes(1, of), target, window, false); } {}
+        { let handle = tracer.abi.handle(window); tracer.fence(handle); }
+        { tracer.comms.attached.remove(&handle); }
+    Fetch_and_op(data: Word, into: Word, datatype: Word, target: i32, at: Word, op: Word,
+            window: Word) [Message(elements(1, datatype))]
+        { tracer.get(bytes(1, datatype), target, window, false); } {}
+    Compare_and_swap(data: Word, compare: Word, into: Word, datatype: Word, target: i32, at: Word,
+            window: Word) [Message(elements(1, datatype))]
+        { tracer.get(bytes(1, datatype), target, window, false); } {}
     Win_fence(promises: i32, window: Word) [] { tracer.fence(window); } {}
-    Win_lock(kind: i32, target: i32, promises: i32, window: Word) [] { tracer.get(0, target, window, true); } {}
-    Win_unlock(target: i32, window: Word) [] { tracer.toward(target, window, |peer| Op::Flush { peer }); } {}
-    Win_flush(target: i32, window: Word) [] { tracer.toward(target, window, |peer| Op::Flush { peer }); } {}
-    Win_flush_local(target: i32, window: Word) [] { tracer.toward(target, window, |peer| Op::Flush { peer }); } {}
+    Win_lock(kind: i32, target: i32, promises: i32, window: Word) []
+        { tracer.get(0, target, window, true); } {}
+    Win_unlock(target: i32, window: Word) []
+        { tracer.toward(target, window, |peer| Op::Flush { peer }); } {}
+    Win_flush(target: i32, window: Word) []
+        { tracer.toward(target, window, |peer| Op::Flush { peer }); } {}
+    Win_flush_local(target: i32, window: Word) []
+        { tracer.toward(target, window, |peer| Op::Flush { peer }); } {}
     Win_lock_all(promises: i32, window: Word) [] {} {}
     Win_unlock_all(window: Word) [] { tracer.ops.push(Op::Flush { peer: ANY }); } {}
     Win_flush_all(window: Word) [] { tracer.ops.push(Op::Flush { peer: ANY }); } {}
     Win_flush_local_all(window: Word) [] { tracer.ops.push(Op::Flush { peer: ANY }); } {}
-    Win_post(group: Word, promises: i32, window: Word) [] { tracer.epoch(window, Epoch::Exposure, Some(group)); } {}
-    Win_start(group: Word, promises: i32, window: Word) [] { tracer.epoch(window, Epoch::Access, Some(group)); } {}
+    Win_post(group: Word, promises: i32, window: Word) []
+        { tracer.epoch(window, Epoch::Exposure, Some(group)); } {}
+    Win_start(group: Word, promises: i32, window: Word) []
+        { tracer.epoch(window, Epoch::Access, Some(group)); } {}
     Win_complete(window: Word) [] { tracer.epoch(window, Epoch::Access, None); } {}
     Win_wait(window: Word) [] { tracer.epoch(window, Epoch::Exposure, None); } {}
-    Win_test(window: Word, flag: *mut i32) [] {} { if *flag != 0 { tracer.epoch(window, Epoch::Exposure, None); } }
+    Win_test(window: Word, flag: *mut i32) [] {}
+        { if *flag != 0 { tracer.epoch(window, Epoch::Exposure, None); } }
 }

@@ -167,32 +167,36 @@ mpi! { tracer;
     Wait(request: Handles, status: Statuses) []
         { let watched = tracer.watch(1, request, 1, &mut status); tracer.block_on(&watched); }
         { tracer.ended(&watched, 0, status); }
-    Waitall(n: i32, requests: Handles, statuses: Statuses) []
-        { let watched = tracer.watch(n, requests, n, &mut statuses); tracer.block_on(&watched); }
-        { tracer.all_ended(&watched, n, IN_ORDER, statuses); }
-    Waitany(n: i32, requests: Handles, index: *mut i32, status: Statuses) []
-        { let watched = tracer.watch(n, requests, 1, &mut status); tracer.block_on(&watched); }
+    Waitall(count: i32, requests: Handles, statuses: Statuses) []
+        { let watched = tracer.watch(count, requests, count, &mut statuses);
+          tracer.block_on(&watched); }
+        { tracer.all_ended(&watched, count, IN_ORDER, statuses); }
+    Waitany(count: i32, requests: Handles, index: *mut i32, status: Statuses) []
+        { let watched = tracer.watch(count, requests, 1, &mut status); tracer.block_on(&watched); }
         { tracer.ended(&watched, *index, status); }
-    Waitsome(n: i32, requests: Handles, done: *mut i32, indexes: *mut i32, statuses: Statuses) []
-        { let watched = tracer.watch(n, requests, n, &mut statuses); tracer.block_on(&watched); }
+    Waitsome(count: i32, requests: Handles, done: *mut i32, indexes: *mut i32, statuses: Statuses)
+        []
+        { let watched = tracer.watch(count, requests, count, &mut statuses);
+          tracer.block_on(&watched); }
         { tracer.all_ended(&watched, *done, indexes, statuses); }
     Test(request: Handles, flag: *mut i32, status: Statuses) []
         { let watched = tracer.watch(1, request, 1, &mut status); }
         { if *flag != 0 { tracer.ended(&watched, 0, status); } }
-    Testall(n: i32, requests: Handles, flag: *mut i32, statuses: Statuses) []
-        { let watched = tracer.watch(n, requests, n, &mut statuses); }
-        { if *flag != 0 { tracer.all_ended(&watched, n, IN_ORDER, statuses); } }
-    Testany(n: i32, requests: Handles, index: *mut i32, flag: *mut i32, status: Statuses) []
-        { let watched = tracer.watch(n, requests, 1, &mut status); }
+    Testall(count: i32, requests: Handles, flag: *mut i32, statuses: Statuses) []
+        { let watched = tracer.watch(count, requests, count, &mut statuses); }
+        { if *flag != 0 { tracer.all_ended(&watched, count, IN_ORDER, statuses); } }
+    Testany(count: i32, requests: Handles, index: *mut i32, flag: *mut i32, status: Statuses) []
+        { let watched = tracer.watch(count, requests, 1, &mut status); }
         { if *flag != 0 { tracer.ended(&watched, *index, status); } }
-    Testsome(n: i32, requests: Handles, done: *mut i32, indexes: *mut i32, statuses: Statuses) []
-        { let watched = tracer.watch(n, requests, n, &mut statuses); }
+    Testsome(count: i32, requests: Handles, done: *mut i32, indexes: *mut i32, statuses: Statuses)
+        []
+        { let watched = tracer.watch(count, requests, count, &mut statuses); }
         { tracer.all_ended(&watched, *done, indexes, statuses); }
     Start(request: Handles) []
         { let before = tracer.handles(1, request); let slots = tracer.start(&before); }
         { tracer.started(before, slots); }
-    Startall(n: i32, requests: Handles) []
-        { let before = tracer.handles(n, requests); let slots = tracer.start(&before); }
+    Startall(count: i32, requests: Handles) []
+        { let before = tracer.handles(count, requests); let slots = tracer.start(&before); }
         { tracer.started(before, slots); }
     Cancel(request: Handles) [] { tracer.cancel(request); } {}
     Request_free(request: Handles) [] { tracer.free(request); } {}

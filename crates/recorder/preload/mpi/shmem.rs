@@ -90,7 +90,8 @@ impl Tracer {
 
 /// Wraps each function `shmem_` + the parts of its name. A transfer gives its payload in brackets.
 macro_rules! shmem {
-    ($tracer:ident; $([$($part:expr),*] $args:tt -> $type:ty $([$payload:expr])? $plan:block)*) => {$(
+    ($tracer:ident;
+            $([$($part:expr),*] $args:tt -> $type:ty $([$payload:expr])? $plan:block)*) => {$(
         wrapper!($tracer, concat!("shmem_", $($part),*), $args -> $type, never_fails,
                  [$($payload)?] { $plan; } {});
     )*};
@@ -102,7 +103,8 @@ fn never_fails<T>(_result: &T) -> bool {
 
 /// The same, with and without a context.
 macro_rules! with_contexts {
-    ($tracer:ident; $([$($part:expr),*] ($($args:tt)*) -> $type:ty $([$payload:expr])? $plan:block)*) => {
+    ($tracer:ident;
+            $([$($part:expr),*] ($($args:tt)*) -> $type:ty $([$payload:expr])? $plan:block)*) => {
         shmem! { $tracer; $(
             [$($part),*]($($args)*) -> $type $([$payload])? $plan
             ["ctx_", $($part),*](context: Word, $($args)*) -> $type $([$payload])? $plan
@@ -114,14 +116,18 @@ macro_rules! with_contexts {
 macro_rules! blocks {
     ($($head:expr, $tail:expr, $size:expr);*) => {$(
         with_contexts! { tracer;
-            [$head, "put", $tail](to: Word, from: Word, n: usize, pe: i32) -> () [message(n * $size)]
-                { tracer.store(n * $size, pe, true) }
-            [$head, "get", $tail](to: Word, from: Word, n: usize, pe: i32) -> () [message(n * $size)]
-                { tracer.load(n * $size, pe, true) }
-            [$head, "put", $tail, "_nbi"](to: Word, from: Word, n: usize, pe: i32) -> () [message(n * $size)]
-                { tracer.store(n * $size, pe, false) }
-            [$head, "get", $tail, "_nbi"](to: Word, from: Word, n: usize, pe: i32) -> () [message(n * $size)]
-                { tracer.load(n * $size, pe, false) }
+            [$head, "put", $tail](to: Word, from: Word, count: usize, pe: i32) -> ()
+                [message(count * $size)]
+                { tracer.store(count * $size, pe, true) }
+            [$head, "get", $tail](to: Word, from: Word, count: usize, pe: i32) -> ()
+                [message(count * $size)]
+                { tracer.load(count * $size, pe, true) }
+            [$head, "put", $tail, "_nbi"](to: Word, from: Word, count: usize, pe: i32) -> ()
+                [message(count * $size)]
+                { tracer.store(count * $size, pe, false) }
+            [$head, "get", $tail, "_nbi"](to: Word, from: Word, count: usize, pe: i32) -> ()
+                [message(count * $size)]
+                { tracer.load(count * $size, pe, false) }
         }
     )*};
 }
@@ -131,10 +137,12 @@ macro_rules! strided {
     ($($head:expr, $tail:expr, $size:expr);*) => {$(
         blocks!($head, $tail, $size);
         with_contexts! { tracer;
-            [$head, "iput", $tail](to: Word, from: Word, a: Word, b: Word, n: usize, pe: i32) -> () [message(n * $size)]
-                { tracer.store(n * $size, pe, true) }
-            [$head, "iget", $tail](to: Word, from: Word, a: Word, b: Word, n: usize, pe: i32) -> () [message(n * $size)]
-                { tracer.load(n * $size, pe, true) }
+            [$head, "iput", $tail](to: Word, from: Word, to_step: Word, from_step: Word, count: usize,
+                    pe: i32) -> () [message(count * $size)]
+                { tracer.store(count * $size, pe, true) }
+            [$head, "iget", $tail](to: Word, from: Word, to_step: Word, from_step: Word, count: usize,
+                    pe: i32) -> () [message(count * $size)]
+                { tracer.load(count * $size, pe, true) }
         }
     )*};
 }
@@ -142,7 +150,9 @@ macro_rules! strided {
 /// Calls on one element, by shape: store a value, store none, fetch, and fetch with one or two.
 macro_rules! elements {
     ($family:ident, $types:tt, $names:tt) => { elements!(@ $family, $names, $types); };
-    (@ $family:ident, $names:tt, [$($head:literal $type:ty),*]) => { $(elements!(@@ $family, $head, $type, $names);)* };
+    (@ $family:ident, $names:tt, [$($head:literal $type:ty),*]) => {
+        $(elements!(@@ $family, $head, $type, $names);)*
+    };
     (@@ $family:ident, $head:literal, $type:ty,
      {[$($store:literal)*] [$($bump:literal)*] [$($fetch:literal)*] [$($swap:literal)*] [$($compare:literal)*]}) => {
         $family! { tracer;
@@ -154,7 +164,8 @@ macro_rules! elements {
                 { tracer.load(size_of::<$type>(), pe, true) })*
             $([$head, $swap](at: Word, value: $type, pe: i32) -> $type [message(size_of::<$type>())]
                 { tracer.load(size_of::<$type>(), pe, true) })*
-            $([$head, $compare](at: Word, old: $type, new: $type, pe: i32) -> $type [message(size_of::<$type>())]
+            $([$head, $compare](at: Word, old: $type, new: $type,
+                    pe: i32) -> $type [message(size_of::<$type>())]
                 { tracer.load(size_of::<$type>(), pe, true) })*
         }
     };
@@ -180,7 +191,8 @@ elements!(with_contexts,
      ["atomic_fetch" "atomic_fetch_inc"]
      ["atomic_swap" "atomic_fetch_add" "atomic_fetch_and" "atomic_fetch_or" "atomic_fetch_xor"]
      ["atomic_compare_swap"]});
-elements!(with_contexts, ["float_" f32, "double_" f64], {["atomic_set"] [] ["atomic_fetch"] ["atomic_swap"] []});
+elements!(with_contexts, ["float_" f32, "double_" f64],
+        {["atomic_set"] [] ["atomic_fetch"] ["atomic_swap"] []});
 elements!(shmem, ["int_" i32, "long_" i64, "longlong_" i64],
     {["set" "add"] ["inc"] ["fetch" "finc"] ["swap" "fadd"] ["cswap"]});
 elements!(shmem, ["float_" f32, "double_" f64], {["set"] [] ["fetch"] ["swap"] []});
@@ -189,8 +201,10 @@ macro_rules! reductions {
     ($names:tt $($head:literal $size:literal),*) => { $(reductions!(@ $head $size $names);)* };
     (@ $head:literal $size:literal [$($name:literal)*]) => {
         shmem! { tracer; $(
-            [$head, $name, "_to_all"](to: Word, from: Word, n: i32, first: i32, stride: i32, size: i32, work: Word, sync: Word)
-                -> () { tracer.among((first, stride, size), Collective::Allreduce, -1, n.max(0) as usize * $size) }
+            [$head, $name, "_to_all"](to: Word, from: Word, count: i32, first: i32, stride: i32,
+                    size: i32, work: Word, sync: Word)
+                -> () { tracer.among((first, stride, size), Collective::Allreduce, -1,
+                        count.max(0) as usize * $size) }
         )* }
     };
 }
@@ -203,15 +217,24 @@ reductions!(["sum" "prod"] "short_" 2, "int_" 4, "long_" 8, "longlong_" 8, "floa
 macro_rules! collectives {
     ($($bits:literal $size:literal),*) => {$(
         shmem! { tracer;
-            ["broadcast", $bits](to: Word, from: Word, n: usize, root: i32, first: i32, stride: i32, size: i32, sync: Word)
-                -> () { tracer.among((first, stride, size), Collective::Bcast, root, n * $size) }
-            ["fcollect", $bits](to: Word, from: Word, n: usize, first: i32, stride: i32, size: i32, sync: Word)
-                -> () { tracer.among((first, stride, size), Collective::Allgather, -1, n * $size) }
-            ["alltoall", $bits](to: Word, from: Word, n: usize, first: i32, stride: i32, size: i32, sync: Word)
-                -> () { tracer.among((first, stride, size), Collective::Alltoall, -1, n * $size) }
-            ["alltoalls", $bits](to: Word, from: Word, x: Word, y: Word, n: usize, first: i32, stride: i32, size: i32, sync: Word)
-                -> () { tracer.among((first, stride, size), Collective::Alltoall, -1, n * $size) }
-            ["collect", $bits](to: Word, from: Word, n: usize, first: i32, stride: i32, size: i32, sync: Word)
+            ["broadcast", $bits](to: Word, from: Word, count: usize, root: i32, first: i32,
+                    stride: i32, size: i32, sync: Word)
+                -> () { tracer.among((first, stride, size), Collective::Bcast, root,
+                        count * $size) }
+            ["fcollect", $bits](to: Word, from: Word, count: usize, first: i32, stride: i32,
+                    size: i32, sync: Word)
+                -> () { tracer.among((first, stride, size), Collective::Allgather, -1,
+                        count * $size) }
+            ["alltoall", $bits](to: Word, from: Word, count: usize, first: i32, stride: i32,
+                    size: i32, sync: Word)
+                -> () { tracer.among((first, stride, size), Collective::Alltoall, -1,
+                        count * $size) }
+            ["alltoalls", $bits](to: Word, from: Word, to_step: Word, from_step: Word, count: usize, first: i32,
+                    stride: i32, size: i32, sync: Word)
+                -> () { tracer.among((first, stride, size), Collective::Alltoall, -1,
+                        count * $size) }
+            ["collect", $bits](to: Word, from: Word, count: usize, first: i32, stride: i32,
+                    size: i32, sync: Word)
                 -> () { tracer.ops.push(Op::Unmodelled) }
         }
     )*};
@@ -223,7 +246,8 @@ collectives!("32" 4, "64" 8);
 macro_rules! waits {
     ($($head:literal)*) => {
         shmem! { tracer; $(
-            [$head, "wait_until"](at: Word, how: i32, value: Word) -> () { tracer.ops.push(Op::Unmodelled) }
+            [$head, "wait_until"](at: Word, how: i32, value: Word) -> ()
+                { tracer.ops.push(Op::Unmodelled) }
             [$head, "wait"](at: Word, value: Word) -> () { tracer.ops.push(Op::Unmodelled) }
         )* }
     };
@@ -238,8 +262,10 @@ shmem! { tracer;
     ["fence"]() -> () {}
     ["barrier_all"]() -> () { tracer.quiet(); tracer.sync_all() }
     ["sync_all"]() -> () { tracer.sync_all() }
-    ["barrier"](first: i32, stride: i32, size: i32, sync: Word) -> () { tracer.quiet(); tracer.among((first, stride, size), Collective::Barrier, -1, 0) }
-    ["sync"](first: i32, stride: i32, size: i32, sync: Word) -> () { tracer.among((first, stride, size), Collective::Barrier, -1, 0) }
+    ["barrier"](first: i32, stride: i32, size: i32, sync: Word) -> ()
+        { tracer.quiet(); tracer.among((first, stride, size), Collective::Barrier, -1, 0) }
+    ["sync"](first: i32, stride: i32, size: i32, sync: Word) -> ()
+        { tracer.among((first, stride, size), Collective::Barrier, -1, 0) }
     ["malloc"](size: Word) -> Word { tracer.sync_all() }
     ["calloc"](count: Word, size: Word) -> Word { tracer.sync_all() }
     ["align"](alignment: Word, size: Word) -> Word { tracer.sync_all() }
