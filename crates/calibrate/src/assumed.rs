@@ -1,6 +1,6 @@
 //! The values of the keys that nobody measured.
 //!
-//! Each is the round number that did best on the published collectives of five clusters.
+//! Each is a round number that suits the published collectives of five clusters.
 //! `docs/benchmarks.md` names them, and shows the error on each when the other four choose.
 
 use regatta_sim::units::Rate;
@@ -15,7 +15,7 @@ pub(crate) const NETWORK_OVERHEAD: f64 = 0.3e-6;
 /// The time of an empty message between nodes.
 pub(crate) const NETWORK_PING_PONG: f64 = 1.5e-6;
 /// The messages a second that an adapter carries when every core sends to many peers.
-pub(crate) const MESSAGE_RATE: f64 = 12e6;
+pub(crate) const MESSAGE_RATE: f64 = 36e6;
 /// The share of its links' rate that a node reaches when it sends and receives at once.
 pub(crate) const DUPLEX_SHARE: f64 = 0.87;
 /// The largest message that libraries send between nodes without asking.

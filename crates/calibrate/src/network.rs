@@ -25,7 +25,9 @@ pub(crate) fn sign_of_one_node(ping_pong: &Table, draft: &Draft, cores: u32) -> 
     let latency = Time::from_seconds(ping_pong.shortest());
     let waiting = ping_pong.idle_ranks;
     let neighbours_waited = waiting > 0 && cores > 1;
-    if neighbours_waited && (latency.seconds() < SLOWEST_MEMORY || waiting + 2 <= cores) {
+    let network_latency = draft.given("network.latency").map_or(0.0, Time::seconds);
+    let too_fast = latency.seconds() < SLOWEST_MEMORY.max(0.8 * network_latency);
+    if neighbours_waited && (too_fast || waiting + 2 <= cores) {
         Some(format!(
             "it paired ranks 0 and 1 while {waiting} others waited, and took only {latency}"
         ))

@@ -11,6 +11,7 @@ use crate::error::Error;
 use crate::probe_output;
 
 const SOURCE: &str = include_str!("probe.c");
+const LINK_SOURCE: &str = include_str!("probe_link.c");
 
 /// The compiled microbenchmarks. They are deleted when this is dropped.
 pub struct Probe {
@@ -25,6 +26,7 @@ impl Probe {
         let probe = Self { folder: scratch.map_err(unwritable)? };
         let source = probe.folder.path().join("probe.c");
         fs::write(&source, SOURCE).map_err(unwritable)?;
+        fs::write(source.with_file_name("probe_link.c"), LINK_SOURCE).map_err(unwritable)?;
         let words = shlex::split(mpicc).unwrap_or_default();
         let (program, flags) =
             words.split_first().ok_or_else(|| Error::NotACommand(mpicc.to_owned()))?;

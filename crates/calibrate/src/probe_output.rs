@@ -75,8 +75,10 @@ pub(crate) fn machine(output: &str, mut draft: Draft, known: &Known) -> Result<C
         timings.set_shared_network(&mut draft, &link, nodes);
     }
     storage::from_writes(&mut draft, &timings.of(Benchmark::Write { striped: true }, |_| true));
-    let disturbances: Vec<_> =
-        ["memory", "network"].iter().filter_map(|link| timings.disturbance(link)).collect();
+    let disturbances: Vec<_> = ["memory", "network", "group"]
+        .iter()
+        .filter_map(|link| timings.disturbance(link))
+        .collect();
     if disturbances.is_empty() {
         let is_used = |table: &&Table| {
             matches!(table.benchmark, Benchmark::Collective(_))
@@ -151,11 +153,13 @@ impl<'a> Timings<'a> {
         })
     }
 
-    /// The evidence that something else ran while a link was measured, if there is any.
+    /// The evidence that something else ran during the tests of a link or of groups, if there is any.
     fn disturbance(&self, link: &str) -> Option<String> {
         let get = |key: &str| self.get(&format!("{link}.{key}"));
         let waited = get("waited")?;
-        let spread = get("busy_trip")? / get("fastest_trip")?;
+        let spread = get("busy_trip")
+            .zip(get("fastest_trip"))
+            .map_or(1.0, |(usual, fastest)| usual / fastest);
         if waited > MOST_WAITING {
             Some(format!(
                 "a rank waited for a core during {:.0}% of the {link} tests",
@@ -268,4 +272,33 @@ fn timings_of_an_ideal_link_give_its_parameters_back() {
                     eager_limit = \"8192 B\"\nduplex = \"12 Gb/s\"\n";
     assert!(file.ends_with(expected), "{file}");
     regatta_sim::machine::MachineFile::parse(&file, "test").unwrap();
+}
+
+#[test]
+fn a_quiet_cluster_gives_its_message_rate_and_congestion_and_is_tuned() {
+    let link = "large 1e8,large_trip 0.010003,large_send 0.01,large_exchange 0.010003,eager_limit 8192,\
+                empty_trip 3e-6,empty_send 2e-7,empty_receive 2e-7,medium 8192,medium_send 2e-7,\
+                medium_receive 2e-7,small 4096,burst 0,over_ip 0,waited 0.01";
+    let rest = "node.ranks 2,job.nodes 4,job.one_pair 1e-4,job.all_pairs 2e-4,\
+                table ping-pong 2 2 4 1.5e-6,table ping-pong 2 2 4194304 5e-4,\
+                table stream 4 2 100 1.1e-7,table alltoall 8 4 65536 2e-4";
+    let lines = link
+        .split(',')
+        .map(|figure| format!("network.{figure}"))
+        .chain(rest.split(',').map(String::from));
+    let output: String = lines.map(|line| format!("regatta {line}\n")).collect();
+    let known = Known::default();
+    let measured =
+        |output: &str| machine(output, Draft::new(&known, "A test.").unwrap(), &known).unwrap();
+    let quiet = measured(&output);
+    assert!(
+        quiet.warnings.is_empty() && quiet.text.contains("Tuned to 8 ranks on 4 node(s)"),
+        "{}",
+        quiet.text
+    );
+    let disturbed = measured(&output.replace("waited 0.01", "waited 0.5"));
+    assert!(disturbed.warnings[0].contains("waited for a core during 50% of the network tests"));
+    for key in ["message_rate = 1.00e7", "congestion = 0.500", "shape = [2, "] {
+        assert!(disturbed.text.contains(key), "{}", disturbed.text);
+    }
 }

@@ -216,7 +216,9 @@ impl Study {
 struct Forecast {
     ranks: u32,
     nodes: u32,
-    /// The mean rank's compute, in seconds, with the doubt that extending it adds.
+    /// The mean rank's compute, in seconds.
+    mean_compute: f64,
+    /// The compute on the critical path, with the doubt that extending it adds.
     compute: Estimate,
     /// The rest of the time, with the doubt that extending it adds.
     communication: Estimate,
@@ -239,8 +241,10 @@ impl Forecast {
         let node = machine.nodes.iter().find(|node| node.cores > 0).unwrap_or(&machine.nodes[0]);
         let units_a_second = node.speed * if extension.trace.in_flops { node.flops.0 } else { 1e9 };
         let sampled_compute = prediction.split.of(Activity::Compute).seconds();
-        let compute = sampled_compute + extension.compute_left_out / units_a_second;
-        let communication = (prediction.time.seconds() - sampled_compute) * extension.stretch;
+        let mean_compute = sampled_compute + extension.compute_left_out / units_a_second;
+        let on_path = prediction.critical_path.compute.seconds().max(sampled_compute);
+        let compute = mean_compute + (on_path - sampled_compute) * extension.stretch;
+        let communication = (prediction.time.seconds() - on_path) * extension.stretch;
 
         let recorded = traces.iter().any(|trace| trace.ranks() == ranks);
         let law = laws.compute(ranks);
@@ -269,6 +273,7 @@ impl Forecast {
         Ok(Self {
             ranks,
             nodes: prediction.nodes,
+            mean_compute,
             compute,
             communication: Estimate::among(communication, []).widened(doubt),
             trust,
@@ -366,8 +371,8 @@ impl<'a> Anchor<'a> {
 
     fn limits(&self, forecast: &Forecast, baseline: &Forecast, problem: Problem) -> Vec<Limit> {
         let growth = f64::from(forecast.ranks) / f64::from(baseline.ranks);
-        let unshared = forecast.compute.likely
-            - baseline.compute.likely * growth.powf(problem.share_exponent());
+        let unshared =
+            forecast.mean_compute - baseline.mean_compute * growth.powf(problem.share_exponent());
         let time = self.compute * forecast.compute.likely
             + self.communication * forecast.communication.likely;
         let of_call = |(call, seconds): &(String, f64)| Limit {
