@@ -1,7 +1,9 @@
-//! Links the binary at a fixed address. Relocating its tables at every start would take a tenth of
-//! the time that a short job does. Its libraries, heap and stacks are still placed at random.
+//! Exports the variables and the function by which debuggers attach to a job's ranks, so that they
+//! are found in a stripped binary too.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-link-arg-bins=-no-pie");
+    println!(
+        "cargo::rustc-link-arg-bins=-Wl,--undefined=MPIR_Breakpoint,--export-dynamic-symbol=MPIR_*"
+    );
 }

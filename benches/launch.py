@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import statistics
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +17,10 @@ from harness import REGATTA, ROOT, TOOLS, Row, available, compare, figure, inter
 
 MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe"]
 TWO_HOSTS = ROOT / "tests/rigs/two-hosts"
+# What glibc and libnuma read in every process, whatever its launcher tells it.
+READ_BY_EVERY_PROCESS = re.compile(
+    r"sys/devices/system/(cpu(/online|/possible)?|node(/node\d+/(meminfo|cpumap))?)/?"
+)
 
 
 def hello(scratch: Path) -> Path:
@@ -35,9 +41,9 @@ def our_hints() -> dict[str, str]:
 
 def bench_true(scratch: Path) -> Iterator[Row]:
     if available("launch.true", "mpirun.mpich"):
-        job = ["-n", "4", "true"]
-        ours, hydra = interleave(101, timed([REGATTA, "run", *job]), timed(["mpirun.mpich", *job]))
-        yield compare("Start 4 ranks of true", ours, "Hydra", hydra, at_most=1)
+        job = ["-n", "128", "true"]
+        ours, hydra = interleave(31, timed([REGATTA, "run", *job]), timed(["mpirun.mpich", *job]))
+        yield compare("Start 128 ranks of true", ours, "Hydra", hydra, at_most=0.8)
 
 
 def bench_hello(scratch: Path) -> Iterator[Row]:
@@ -52,6 +58,57 @@ def bench_hello(scratch: Path) -> Iterator[Row]:
     )
     yield compare("Open MPI 4.1 hello, 4 ranks", ours, "mpirun", plain, at_most=0.35)
     yield compare("The same, mpirun given our hints", ours, "mpirun", hinted)
+
+
+def bench_no_hints(scratch: Path) -> Iterator[Row]:
+    if not available("launch.no_hints", "mpicc.openmpi", "mpirun.openmpi", "strace"):
+        return
+    program = str(hello(scratch))
+    unhinted = [REGATTA, "run", "--no-hints", "-n"]
+
+    def opens_under_sys(ranks: str) -> list[float]:
+        trace = scratch / "opens"
+        strace = ["strace", "-f", "-qq", "--seccomp-bpf", "-e", "trace=open,openat"]
+        run([*strace, "-o", trace, *unhinted, ranks, program])
+        paths = re.findall(r'"/?(sys/[^"]*)"', trace.read_text(errors="replace"))
+        return [sum(not READ_BY_EVERY_PROCESS.fullmatch(path) for path in paths)]
+
+    eight, one = opens_under_sys("8"), opens_under_sys("1")
+    yield compare("--no-hints: /sys, 8 ranks", eight, "1 rank", one, unit="opens", at_most=1.5)
+    ours, mpirun = interleave(
+        11, timed([*unhinted, "8", program]), timed([*MPIRUN, "-n", "8", program])
+    )
+    yield compare("--no-hints: hello, 8 ranks", ours, "mpirun", mpirun, at_most=0.75)
+
+
+def bench_torch(scratch: Path) -> Iterator[Row]:
+    python = TOOLS / "torch/bin/python"
+    if not available("launch.torch", python, "ip", root=True):
+        return
+    name = f"rb{os.getpid()}"
+    on_host = [[str(TWO_HOSTS), "exec", name, host] for host in "01"]
+    script = str(ROOT / "tests/programs/allreduce.py")
+    job = ["--rsh", str(TWO_HOSTS), "--hosts", "192.0.2.1,192.0.2.2", str(python), script]
+    env = {"TWO_HOSTS_SHELL": name, "GLOO_SOCKET_IFNAME": "wire"}
+    torchrun = [str(python), "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=192.0.2.1"]
+
+    def under_torchrun() -> float:
+        start = time.perf_counter()
+        commands = [[*on_host[node], *torchrun, f"--node-rank={node}", script] for node in (0, 1)]
+        with ThreadPoolExecutor() as threads:
+            printed = "".join(threads.map(lambda words: run(words, env=env), commands))
+        if printed != "size 2 sum 1\n":
+            raise RuntimeError(f"torchrun printed {printed}")
+        return time.perf_counter() - start
+
+    run([TWO_HOSTS, "up", name])
+    try:
+        ours, theirs = interleave(
+            3, timed([*on_host[0], REGATTA, "run", *job], env=env), under_torchrun
+        )
+    finally:
+        run([TWO_HOSTS, "down", name])
+    yield compare("PyTorch all-reduce on two hosts", ours, "torchrun", theirs, at_most=1)
 
 
 def bench_hosts(scratch: Path) -> Iterator[Row]:

@@ -6,10 +6,10 @@ use std::process::ExitCode;
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The file with the launcher's address and key, where standard input cannot bring them
-    ticket: Option<PathBuf>,
+    invitation: Option<PathBuf>,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    regatta_launch::run_agent(args.ticket.as_deref(), regatta_observe::make)?;
+    regatta_launch::run_agent(args.invitation.as_deref(), regatta_observe::make)?;
     Ok(ExitCode::SUCCESS)
 }

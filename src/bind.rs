@@ -14,6 +14,7 @@ use rayon::iter::Either;
 use rayon::prelude::*;
 use regatta_bind::python::SearchPath;
 use regatta_bind::{Binding, Check, Environment, Error, Options, Targets};
+use regatta_node::terminal::say;
 use regatta_record::Home;
 use serde_json::json;
 
@@ -83,7 +84,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     if (args.json || args.python) && (args.paths.len() > 1 || args.paths[0].is_dir()) {
         let what =
             if args.json { "--json takes one program" } else { "--python takes one interpreter" };
-        crate::say(&format!("error: {what}"));
+        say(&format!("error: {what}"));
         return Ok(ExitCode::from(2));
     }
     let pool = rayon::ThreadPoolBuilder::new().num_threads(THREADS).build()?;
@@ -104,9 +105,9 @@ fn report(targets: &Targets, errors: &[Error]) -> bool {
         let found = targets.files.binary_search_by(|target| target.path.cmp(&error.path));
         let named = found.map_or(true, |index| targets.files[index].named);
         if !named && error.cause.is_precaution() {
-            crate::say(&format!("warning: skipped {error}"));
+            say(&format!("warning: skipped {error}"));
         } else if named || !error.cause.is_irrelevant() {
-            crate::say(&format!("error: {error}"));
+            say(&format!("error: {error}"));
             clean = false;
         }
     }
@@ -144,7 +145,7 @@ fn bind(args: Args) -> Result<bool> {
     let planned = || done.iter().map(|(binding, _)| *binding).chain(settled.iter().copied());
     let late_notes = done.iter().filter_map(|(_, note)| note.as_ref());
     for note in planned().flat_map(|it| &it.notes).chain(late_notes).collect::<BTreeSet<_>>() {
-        crate::say(&format!("note: {note}"));
+        say(&format!("note: {note}"));
     }
     let clean = report(&targets, &errors);
     if args.dry_run {
@@ -161,10 +162,10 @@ fn bind(args: Args) -> Result<bool> {
         summary += &format!("; failed lookups at start-up: {before} before, {after} after");
     }
     if clean || planned().next().is_some() {
-        crate::say(&summary);
+        say(&summary);
     }
     if after < before && !args.dry_run && !soname {
-        crate::say(
+        say(
             "to see the gain, run it again with --report, then: regatta report --against EARLIER_RUN",
         );
     }
@@ -192,12 +193,12 @@ fn undo(args: &Args) -> bool {
         Ok((target, regatta_bind::undo(&target.path, args.dry_run)?))
     });
     for (target, _) in results.iter().filter(|(target, was_bound)| target.named && !was_bound) {
-        crate::say(&format!("note: {} is not bound", target.path.display()));
+        say(&format!("note: {} is not bound", target.path.display()));
     }
     let clean = report(&targets, &errors);
     let restored = results.iter().filter(|(_, was_bound)| *was_bound).count();
     let verb = if args.dry_run { "would restore" } else { "restored" };
-    crate::say(&format!("{verb} {}", count(restored, "file")));
+    say(&format!("{verb} {}", count(restored, "file")));
     clean
 }
 
@@ -289,13 +290,11 @@ fn index_python(args: &Args) -> Result<bool> {
     let place = path.place(&std::path::absolute(Home::from_env().root())?.join("python"));
     let folders = count(path.folder_count(), "folder");
     if args.dry_run {
-        crate::say(&format!("would index {folders} in {}", place.display()));
+        say(&format!("would index {folders} in {}", place.display()));
         return Ok(true);
     }
     path.write_index(&place)?;
-    crate::say(&format!(
-        "indexed {folders}; the index is used wherever PYTHONPATH is set as printed"
-    ));
+    say(&format!("indexed {folders}; the index is used wherever PYTHONPATH is set as printed"));
     let value = path.pythonpath(&place);
     let quoted = shlex::bytes::try_quote(value.as_bytes())?;
     io::stdout().write_all(&[b"export PYTHONPATH=", &*quoted, b"\n"].concat())?;

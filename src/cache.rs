@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use regatta_cache::{Accesses, Study, valgrind};
+use regatta_node::terminal::say;
 use regatta_record::{Home, Kind};
 use regatta_report::Unit;
 use regatta_sim::machine::{MachineFile, Setting};
@@ -69,7 +70,7 @@ fn accesses(args: &Args) -> anyhow::Result<Accesses> {
     let header = home.header(&home.find(source)?)?;
     ensure!(header.kind == Kind::Run, "run {} is a workflow, not one program", header.run);
     let words = header.command.join(" ");
-    crate::say(&format!("running `{words}` again under Valgrind, as one process"));
+    say(&format!("running `{words}` again under Valgrind, as one process"));
     let command: Vec<_> = header.command.iter().map(OsString::from).collect();
     under_valgrind(&command, Path::new(&header.cwd))
 }
@@ -77,7 +78,7 @@ fn accesses(args: &Args) -> anyhow::Result<Accesses> {
 fn under_valgrind(command: &[OsString], folder: &Path) -> anyhow::Result<Accesses> {
     let (accesses, status) = valgrind::run(command, folder)?;
     if !status.success() {
-        crate::say(&format!("warning: the program failed ({status})"));
+        say(&format!("warning: the program failed ({status})"));
     }
     Ok(accesses)
 }

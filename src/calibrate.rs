@@ -8,6 +8,7 @@ use std::process::{Command, ExitCode};
 use anyhow::Context;
 use regatta_calibrate::{Calibrated, Known, Probe};
 use regatta_host::whole_file;
+use regatta_node::terminal::say;
 use regatta_sim::machine::Setting;
 
 /// Make a machine file for `predict`, by measuring this machine or from benchmarks' output
@@ -73,7 +74,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     whole_file::write(&args.output, &calibrated.text)?;
     write!(io::stdout(), "{}", calibrated.text)?;
     for warning in &calibrated.warnings {
-        crate::say(&format!("warning: {warning}"));
+        say(&format!("warning: {warning}"));
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -86,7 +87,7 @@ fn measure(args: &Args, known: &Known) -> anyhow::Result<Calibrated> {
     let mpicc = args.mpicc.clone().or(env::var("MPICC").ok()).unwrap_or_else(|| "mpicc".into());
     let probe = Probe::compile(&mpicc, folder)?;
     let storage = args.storage.as_ref().map(std::path::absolute).transpose()?;
-    crate::say("measuring; keep the nodes otherwise idle");
+    say("measuring; keep the nodes otherwise idle");
     Ok(probe.measure(launcher(args)?, storage.as_deref(), known)?)
 }
 

@@ -8,12 +8,12 @@ mod cluster;
 mod doctor;
 mod flow;
 mod job_report;
-mod live;
 mod manuals;
 mod observe;
 mod pool;
 mod predict;
 mod ps;
+mod rank;
 mod report;
 mod run;
 mod runs;
@@ -25,11 +25,11 @@ mod watch;
 mod why;
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{ArgAction, Parser, Subcommand};
 
 /// Launch, compose, watch, bind and predict parallel jobs.
 #[derive(Parser)]
@@ -38,6 +38,9 @@ use clap::{Parser, Subcommand};
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Show the log on standard error; twice for more
+    #[arg(short, long, action = ArgAction::Count)]
+    verbose: u8,
 }
 
 #[derive(Subcommand)]
@@ -54,7 +57,7 @@ enum Command {
     #[command(hide = true)]
     Agent(agent::Args),
     #[command(hide = true)]
-    Rank(run::foreign::Args),
+    Rank(rank::Args),
     Doctor(doctor::Args),
     Bind(bind::Args),
     Calibrate(calibrate::Args),
@@ -69,24 +72,29 @@ enum Command {
 }
 
 /// Reads the command line. Called through a link with another tool's name, it is that tool's.
-fn command() -> Command {
-    let words = Vec::from_iter(std::env::args_os());
-    let name = words.first().and_then(|name| Path::new(name).file_name()?.to_str());
-    let run = |words: &[OsString]| Command::Run(Box::new(run::Args::read(words)));
-    match (name, words.get(1).and_then(|word| word.to_str())) {
-        (Some("mpirun" | "mpiexec"), _) => run(&words[1..]),
-        (_, Some("run")) => run(&words[2..]),
-        (Some("swift"), _) => {
-            Cli::parse_from(["regatta".into(), "flow".into()].iter().chain(&words[1..])).command
-        }
-        _ => Cli::parse().command,
+fn read_command_line() -> Cli {
+    let words: Vec<OsString> = std::env::args_os().collect();
+    let Some((program, words)) = words.split_first() else { return Cli::parse() };
+    let is_verbose =
+        |word: &&OsString| ["-v", "-vv", "-vvv", "--verbose"].iter().any(|flag| word == flag);
+    let (leading, rest) = words.split_at(words.iter().take_while(is_verbose).count());
+    let run = |words: &[OsString]| {
+        let args = run::read(words);
+        Cli { verbose: args.verbose, command: Command::Run(Box::new(args)) }
+    };
+    match Path::new(program).file_name().and_then(|name| name.to_str()) {
+        Some("mpirun" | "mpiexec" | "mpiexec.hydra") => run(words),
+        _ if rest.first().is_some_and(|word| word == "run") => run(&[leading, &rest[1..]].concat()),
+        Some("swift") => Cli::parse_from(["regatta".into(), "flow".into()].iter().chain(words)),
+        _ => Cli::parse(),
     }
 }
 
 fn main() -> ExitCode {
     regatta_node::signals::survive_file_size_limit();
-    regatta_node::log::start(0);
-    let result = match command() {
+    let Cli { command, verbose } = read_command_line();
+    regatta_node::log::start(verbose);
+    let result = match command {
         Command::Flow(args) => flow::run(args),
         Command::Sites(args) => sites::run(args),
         Command::Why(args) => why::run(args),
@@ -97,7 +105,7 @@ fn main() -> ExitCode {
         Command::Signal(args) => signal::run(args),
         Command::Preempt(args) => signal::preempt(args),
         Command::Agent(args) => agent::run(args),
-        Command::Rank(args) => run::foreign::run(args),
+        Command::Rank(args) => rank::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Bind(args) => bind::run(args),
         Command::Calibrate(args) => calibrate::run(args),
@@ -113,7 +121,7 @@ fn main() -> ExitCode {
         if is_closed_pipe(&error) {
             return ExitCode::SUCCESS;
         }
-        say(&format!("error: {error:#}"));
+        regatta_node::terminal::say_error(&format!("{error:#}"));
         ExitCode::FAILURE
     })
 }
@@ -123,14 +131,4 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
     let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
     let kind = kind.or_else(|| error.downcast_ref::<serde_json::Error>()?.io_error_kind());
     kind == Some(io::ErrorKind::BrokenPipe)
-}
-
-/// Writes a line to standard error. Unlike `eprintln!`, it survives a closed pipe.
-fn say(line: &str) {
-    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
-}
-
-/// Users' text on one line, with nothing in it that a terminal would obey.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }

@@ -1,5 +1,6 @@
 //! The flags of `regatta run` that ask for observers, and what is printed of their results.
 
+use regatta_node::terminal::say;
 use regatta_observe::Options;
 use regatta_record::{Home, RunId};
 use regatta_watch::{Collector, Trace};
@@ -37,9 +38,9 @@ pub(crate) fn after_run(options: &Options, home: &Home, run: &RunId) {
         crate::report::after_run(home, run);
     }
     if let Some(collector) = &options.otlp {
-        crate::say(&format!("trace {} at {collector}", Trace::id(run.as_str())));
+        say(&format!("trace {} at {collector}", Trace::id(run.as_str())));
     }
     if options.trace && regatta_observe::has_trace(home, run) {
-        crate::say(&format!("traced; try: regatta predict {run} --machine infiniband-edr"));
+        say(&format!("traced; try: regatta predict {run} --machine infiniband-edr"));
     }
 }

@@ -13,6 +13,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use regatta_host::whole_file;
+use regatta_node::terminal::say;
 use regatta_record::{Home, RunId};
 use regatta_scaling::{Advice, Model, Study};
 use regatta_sim::sweep::Sweep;
@@ -68,7 +69,7 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     shown.document["fidelity"] = json!(args.fidelity);
     shown.print(args.json, args.output.as_deref(), run_folder.as_deref())?;
     if run_folder.is_some() {
-        crate::say("to run it for many inputs, see: regatta flow --help");
+        say("to run it for many inputs, see: regatta flow --help");
     }
     // Freeing a large trace piece by piece would only delay the exit.
     std::mem::forget(trace);
@@ -170,7 +171,7 @@ fn open(name: &str) -> anyhow::Result<(Trace, Option<PathBuf>)> {
         run = earlier.with_context(|| {
             format!("run {run} has no trace; record one with `regatta run --trace`")
         })?;
-        crate::say(&format!("predicting run {run}, the last with a trace"));
+        say(&format!("predicting run {run}, the last with a trace"));
     }
     let folder = home.dir(&run);
     Ok((native::read(&folder.join("files"))?, Some(folder)))
@@ -178,7 +179,7 @@ fn open(name: &str) -> anyhow::Result<(Trace, Option<PathBuf>)> {
 
 fn export_to_simgrid(trace: &Trace, folder: &Path) -> anyhow::Result<()> {
     for call in simgrid::write(trace, folder, |rank, op| collective::expand(trace, rank, op))? {
-        crate::say(&format!("warning: SimGrid's format cannot hold {call}"));
+        say(&format!("warning: SimGrid's format cannot hold {call}"));
     }
     Ok(())
 }

@@ -4,10 +4,11 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use regatta_launch::session::{JobStatus, RankStatus};
-use regatta_record::{Home, State};
-use serde_json::json;
-
-use crate::live;
+use regatta_node::log::Few;
+use regatta_record::Home;
+use regatta_run::live::{self, Activity, LiveRun};
+use regatta_text::printable;
+use serde_json::{Value, json};
 
 /// List live jobs with their ranks, hosts and pids
 #[derive(clap::Args)]
@@ -16,60 +17,92 @@ pub(crate) struct Args {
     /// Print one JSON document
     #[arg(long)]
     json: bool,
+    /// With --json, list the runs that have no job yet too
+    #[arg(long)]
+    all: bool,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (home, mut jobs) = (Home::from_env(), Vec::new());
-    for run in home.runs()? {
-        let is_dead = || home.header(&run).is_ok_and(|header| header.state() != State::Live);
-        let Ok(Some(contact)) =
-            live::run(&home, &run).map(|contact| contact.filter(|_| !is_dead()))
-        else {
-            continue;
-        };
-        match live::status(&contact) {
-            // A pool also tells of its other runs.
-            Ok(status) => {
-                jobs.extend(status.jobs.into_iter().filter(|job| job.run == run.as_str()))
-            }
-            Err(error) => crate::say(&format!("warning: run {run} does not answer: {error:#}")),
-        }
-    }
+    let runs = live::runs(&Home::from_env())?;
     let mut out = io::BufWriter::new(io::stdout().lock());
     if args.json {
-        writeln!(out, "{}", json!(Vec::from_iter(jobs.iter().map(job_json))))?;
+        let listed =
+            runs.iter().filter(|run| args.all || matches!(run.activity, Activity::Running(_)));
+        writeln!(out, "{}", Value::from_iter(listed.flat_map(run_json)))?;
     } else {
-        print(&mut out, &jobs)?;
+        print(&mut out, &runs)?;
     }
     out.flush()?;
     Ok(ExitCode::SUCCESS)
 }
 
-pub(crate) fn job_json(job: &JobStatus) -> serde_json::Value {
+/// An entry for each of a run's jobs, or one for the run if it has none yet.
+fn run_json(run: &LiveRun) -> Vec<Value> {
+    let (state, waiting_for) = match &run.activity {
+        Activity::Running(jobs) => return jobs.iter().map(job_json).collect(),
+        Activity::Starting(hosts) => ("starting", hosts.as_slice()),
+        Activity::Queued => ("queued", [].as_slice()),
+    };
+    vec![json!({
+        "run": run.run,
+        "namespace": "",
+        "command": run.command,
+        "preemptible": false,
+        "ranks": [],
+        "state": state,
+        "waiting_for": waiting_for,
+    })]
+}
+
+pub(crate) fn job_json(job: &JobStatus) -> Value {
     let rank = |rank: &RankStatus| json!({"rank": rank.rank, "host": rank.host, "pid": rank.pid});
     json!({
         "run": job.run,
         "namespace": job.nspace,
         "command": job.command,
         "preemptible": job.preemptible,
-        "ranks": Vec::from_iter(job.ranks.iter().map(rank)),
+        "ranks": Value::from_iter(job.ranks.iter().map(rank)),
+        "state": "running",
     })
 }
 
-fn print(out: &mut impl Write, jobs: &[JobStatus]) -> io::Result<()> {
-    let hosts = jobs.iter().flat_map(|job| &job.ranks).map(|rank| rank.host.len());
-    let width = hosts.max().unwrap_or(0).max("HOST".len());
-    writeln!(out, "{:24}  {:>5}  {:width$}  {:>7}  COMMAND", "RUN", "RANK", "HOST", "PID")?;
-    for job in jobs {
-        for RankStatus { rank, host, pid, .. } in &job.ranks {
-            let pid = pid.map_or("-".to_owned(), |pid| pid.to_string());
-            writeln!(
-                out,
-                "{:24}  {rank:>5}  {host:width$}  {pid:>7}  {}",
-                job.run,
-                crate::printable(&job.command)
-            )?;
+/// The cells of a run's lines: its id, a rank, a host, a pid and a command.
+fn rows(run: &LiveRun) -> Vec<[String; 5]> {
+    let none = || "-".to_owned();
+    let state = match &run.activity {
+        Activity::Running(jobs) => {
+            let row = |job: &JobStatus, rank: &RankStatus| {
+                let pid = rank.pid.map_or_else(none, |pid| pid.to_string());
+                [
+                    job.run.clone(),
+                    rank.rank.to_string(),
+                    rank.host.clone(),
+                    pid,
+                    job.command.clone(),
+                ]
+            };
+            return jobs
+                .iter()
+                .flat_map(|job| job.ranks.iter().map(|rank| row(job, rank)))
+                .collect();
         }
+        Activity::Starting(hosts) if hosts.is_empty() => "starting".to_owned(),
+        Activity::Starting(hosts) => format!("starting, waits for {}", Few(hosts)),
+        Activity::Queued => "waits for slots".to_owned(),
+    };
+    vec![[run.run.to_string(), none(), none(), none(), format!("{} ({state})", run.command)]]
+}
+
+fn print(out: &mut impl Write, runs: &[LiveRun]) -> io::Result<()> {
+    let heading = ["RUN", "RANK", "HOST", "PID", "COMMAND"].map(str::to_owned);
+    let table: Vec<_> = [heading].into_iter().chain(runs.iter().flat_map(rows)).collect();
+    let width = table.iter().map(|[_, _, host, ..]| host.len()).max().unwrap_or(0);
+    for [run, rank, host, pid, command] in table {
+        writeln!(
+            out,
+            "{}",
+            printable(&format!("{run:24}  {rank:>5}  {host:width$}  {pid:>7}  {command}"))
+        )?;
     }
     Ok(())
 }

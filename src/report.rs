@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use regatta_host::whole_file;
+use regatta_node::terminal::say;
 use regatta_record::{Home, RunId};
 use regatta_report::{Comparison, Page, Report};
 use serde_json::Value;
@@ -72,7 +73,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         &args,
     )?;
     if let Some(command) = report.command_to_trace().filter(|_| !args.json) {
-        crate::say(&format!("to predict it on another machine, try: {command}"));
+        say(&format!("to predict it on another machine, try: {command}"));
     }
     Ok(code)
 }
@@ -98,14 +99,14 @@ fn print(forms: Forms, args: &Args) -> anyhow::Result<ExitCode> {
 pub(crate) fn after_run(home: &Home, run: &RunId) {
     let tell = || -> anyhow::Result<()> {
         let report = Report::of(&home.open(run)?)?;
-        crate::say(&report.summary().join("\n"));
+        say(&report.summary().join("\n"));
         let path = home.dir(run).join(PAGE);
         save(&report.page(), &path)?;
-        crate::say(&format!("  page: {}", path.display()));
+        say(&format!("  page: {}", path.display()));
         Ok(())
     };
     if let Err(error) = tell() {
-        crate::say(&format!("warning: {error:#}"));
+        say(&format!("warning: {error:#}"));
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
-use std::time::{Duration, SystemTime};
 
 use rayon::prelude::*;
-use regatta_record::{Header, Home, RunId, State, flow};
+use regatta_node::terminal::say;
+use regatta_record::{Header, Home, State};
+use regatta_text::printable;
 use serde_json::json;
 
 /// List the recorded runs, oldest first
@@ -34,9 +35,6 @@ enum Action {
     },
 }
 
-/// A folder with no record yet is a run that is just starting, unless it is older than this.
-const STARTING: Duration = Duration::from_secs(3600);
-
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (home, mut out) = (Home::from_env(), BufWriter::new(io::stdout().lock()));
     match args.action {
@@ -53,7 +51,7 @@ fn list(home: &Home, json: bool, out: &mut impl Write) -> anyhow::Result<()> {
     if json {
         return Ok(writeln!(out, "{}", json!(Vec::from_iter(headers.iter().map(run_json))))?);
     } else if headers.is_empty() {
-        crate::say(&format!("no runs are recorded in {}", home.root().display()));
+        say(&format!("no runs are recorded in {}", home.root().display()));
     }
     for header in &headers {
         let status =
@@ -63,7 +61,7 @@ fn list(home: &Home, json: bool, out: &mut impl Write) -> anyhow::Result<()> {
             out,
             "{}  {status:8}  {time:>9}  {}",
             header.run,
-            crate::printable(&header.command.join(" "))
+            printable(&header.command.join(" "))
         )?;
     }
     Ok(())
@@ -90,23 +88,13 @@ fn run_json(header: &Header) -> serde_json::Value {
 }
 
 fn prune(home: &Home, keep: usize, dry_run: bool, out: &mut impl Write) -> anyhow::Result<()> {
-    let (mut runs, needed) = (home.runs()?, flow::runs_to_keep(home)?);
-    let total = runs.len();
-    runs.truncate(total.saturating_sub(keep));
-    runs.retain(|run| !needed.contains(run) && is_over(home, run));
+    let all = home.runs()?;
+    let total = all.len();
+    let runs = regatta_run::prunable_runs(home, &all, keep)?;
     for run in &runs {
         if dry_run { writeln!(out, "{run}")? } else { home.remove(run)? }
     }
     let verb = if dry_run { "would delete" } else { "deleted" };
-    crate::say(&format!("{verb} {} of {total} runs", runs.len()));
+    say(&format!("{verb} {} of {total} runs", runs.len()));
     Ok(())
-}
-
-fn is_over(home: &Home, run: &RunId) -> bool {
-    let age =
-        || SystemTime::now().duration_since(home.dir(run).metadata().ok()?.modified().ok()?).ok();
-    home.header(run).map_or_else(
-        |_| age().is_some_and(|age| age > STARTING),
-        |header| header.state() != State::Live,
-    )
 }

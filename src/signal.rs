@@ -3,11 +3,10 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Context;
 use regatta_launch::session::Request;
+use regatta_node::terminal::say;
 use regatta_record::Home;
-
-use crate::live;
+use regatta_run::live;
 
 /// Send a signal to every rank of a live run
 #[derive(clap::Args)]
@@ -28,7 +27,7 @@ pub(crate) struct PreemptArgs {
     #[arg(default_value = "last")]
     run: String,
     /// How long to wait for every rank to acknowledge the notice
-    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = crate::run::seconds)]
+    #[arg(long, value_name = "TIME", default_value = "60", value_parser = regatta_text::parse_duration)]
     grace: Duration,
 }
 
@@ -43,8 +42,7 @@ pub(crate) fn preempt(args: PreemptArgs) -> anyhow::Result<ExitCode> {
 fn act(name: &str, request: impl FnOnce(String) -> Request) -> anyhow::Result<ExitCode> {
     let home = Home::from_env();
     let run = live::find(&home, name)?;
-    let contact = live::run(&home, &run)?
-        .with_context(|| format!("run {run} is not running; `regatta ps` lists those that are"))?;
-    crate::say(&live::command(&contact, &request(run.to_string()))?);
+    let contact = live::contact(&home, &run)?;
+    say(&live::command(&contact, &request(run.to_string()))?);
     Ok(ExitCode::SUCCESS)
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use regatta_flow::config::Request;
 use regatta_flow::survey;
+use regatta_text::printable;
 
 /// Find and try the sites that workflows run on
 #[derive(clap::Args)]
@@ -35,7 +36,7 @@ enum Action {
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
         /// How long a probe may take, its wait in the queue included
-        #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = crate::run::seconds)]
+        #[arg(long, value_name = "TIME", default_value = "300", value_parser = regatta_text::parse_duration)]
         timeout: Duration,
     },
 }
@@ -58,8 +59,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
                     Ok(success) => ("ok", success.to_string()),
                     Err(error) => ("failed", error.to_string()),
                 };
-                let lines: Vec<_> = text.trim_end().lines().map(crate::printable).collect();
-                writeln!(out, "{}: {word}: {}", crate::printable(site), lines.join("\n    "))?;
+                let lines: Vec<_> = text.trim_end().lines().map(printable).collect();
+                writeln!(out, "{}: {word}: {}", printable(site), lines.join("\n    "))?;
             }
             Ok(u8::from(verdicts.iter().any(|verdict| verdict.result.is_err())).into())
         }

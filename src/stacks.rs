@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use regatta_launch::session::{Notice, Request};
+use regatta_node::terminal::say;
 use regatta_record::{Home, RunId};
+use regatta_run::{Error, live};
 use regatta_stacks::{Capture, Deaths, Occasion, Stacks};
 
-use crate::live;
-
 /// Longer than the launcher itself waits for its nodes.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIME_LIMIT: Duration = Duration::from_secs(20);
 
 /// Show where every rank of a live run is, or was when an ended run hung or crashed
 #[derive(clap::Args)]
@@ -43,11 +43,14 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// None if the run has ended.
+/// The stacks of a run's ranks, unless it has ended.
 fn ask_launcher(home: &Home, run: &RunId) -> anyhow::Result<Option<Capture>> {
-    let Some(contact) = live::run(home, run)? else { return Ok(None) };
+    let contact = match live::contact(home, run) {
+        Err(Error::NotRunning(_)) => return Ok(None),
+        contact => contact?,
+    };
     let request = Request::Stacks { run: run.to_string(), occasion: Occasion::Asked };
-    let answer = regatta_launch::ask(&contact, &request, Some(PATIENCE));
+    let answer = regatta_launch::ask(&contact, &request, Some(TIME_LIMIT));
     match answer.with_context(|| format!("the launcher of run {run} does not answer"))? {
         Notice::Stacks(stacks) => Ok(Some(stacks.capture)),
         Notice::Done(Err(cause)) => bail!(cause),
@@ -62,6 +65,6 @@ fn recorded(home: &Home, run: &RunId) -> anyhow::Result<Capture> {
     let capture = crashes.or(stacks).with_context(|| {
         format!("run {run} has no ranks running, and no stacks were captured while it had")
     })?;
-    crate::say(&format!("run {run} is not running; this is its last capture"));
+    say(&format!("run {run} is not running; this is its last capture"));
     Ok(capture)
 }

@@ -5,10 +5,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use regatta_node::terminal::say;
 use regatta_text::parse_duration;
 use regatta_watch::{Daemon, DaemonOptions, Hooks, HttpOptions, MountFilter, Settings};
-
-use crate::say;
 
 /// Count every job's I/O on this node, for Prometheus, `top` and users' reports
 #[derive(clap::Args)]

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use std::{env, fs};
 
 use anyhow::bail;
+use regatta_node::terminal::say;
 use regatta_record::flow::{Condition, History, Origin, Step, dependents_of_site};
 use regatta_record::{Error, Home};
 use regatta_text::printable;
@@ -55,7 +56,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn warn(unreadable: &[Error]) {
     for error in unreadable {
-        crate::say(&format!("warning: a record was passed over: {error}"));
+        say(&format!("warning: a record was passed over: {error}"));
     }
 }
 
@@ -214,7 +215,7 @@ fn list_site(out: &mut impl Write, home: &Home, site: &str, as_json: bool) -> an
     }
     files.retain(|file| file.condition != Condition::Missing && !file.is_unmapped);
     if files.is_empty() {
-        crate::say(&format!("No file that still exists depended on the site `{site}`."));
+        say(&format!("No file that still exists depended on the site `{site}`."));
     }
     for file in &files {
         writeln!(out, "{}", shown(&file.path))?;

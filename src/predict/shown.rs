@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
+use regatta_node::terminal::say;
 use regatta_report::Page;
 use regatta_text::printable_lines;
 use serde_json::Value;
@@ -39,7 +40,7 @@ impl Shown {
         match crate::report::save(&self.page, path) {
             Ok(()) if json => {}
             Ok(()) => writeln!(out, "page: {}", path.display())?,
-            Err(error) if output.is_none() => crate::say(&format!("warning: {error:#}")),
+            Err(error) if output.is_none() => say(&format!("warning: {error:#}")),
             Err(error) => return Err(error),
         }
         Ok(())

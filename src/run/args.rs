@@ -1,16 +1,17 @@
-//! The command line of `regatta run`, which is also that of mpirun and Hydra's mpiexec.
+//! The command line of `regatta run`, which is also that of mpirun and of the mpiexec of Hydra, Intel
+//! MPI and PALS.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::error::ErrorKind;
-use clap::{ArgAction, CommandFactory, FromArgMatches, Parser};
-use regatta_launch::placement::{BindTo, MapBy};
+use clap::{ArgAction, Parser};
 use regatta_launch::{PortPool, StdinTo};
 use regatta_pmix::Rank;
+use regatta_text::parse_duration;
 
-use crate::cluster::{HostList, Nodes, host_list};
+use super::placement::{PlacementFlags, positive};
+use crate::cluster::{HostList, NodeFlags, host_list};
 use crate::observe;
 
 const EXAMPLES: &str = "\
@@ -33,12 +34,24 @@ pub(crate) struct Args {
     pub(super) first: Program,
     #[arg(skip)]
     pub(super) others: Vec<Program>,
+    /// Read the programs from a file, one on each line
+    #[arg(long, alias = "configfile", value_name = "FILE")]
+    app: Option<PathBuf>,
+    /// Show the log on standard error; twice for more
+    #[arg(short, long, action = ArgAction::Count)]
+    pub(crate) verbose: u8,
 
     #[command(flatten, next_help_heading = "Observing")]
     pub(super) observe: observe::Flags,
 
     #[command(flatten, next_help_heading = "Nodes")]
-    pub(super) nodes: Nodes,
+    pub(super) nodes: NodeFlags,
+    /// The remote shell, where one is used
+    #[arg(long, alias = "launcher-exec", value_name = "CMD", hide = true)]
+    pub(super) bootstrap_exec: Option<String>,
+    /// The site's switches, as in Slurm's topology.conf, for the ranks' fabric coordinates
+    #[arg(long, value_name = "FILE")]
+    pub(super) topology: Option<PathBuf>,
     /// Run in this pool, on agents that are already there
     #[arg(long, value_name = "NAME", conflicts_with_all = ["hostfile", "rsh"])]
     pub(super) pool: Option<String>,
@@ -52,53 +65,32 @@ pub(crate) struct Args {
     #[arg(long, value_name = "tcp:FIRST-LAST")]
     pub(super) endpoints: Option<PortPool>,
 
-    /// slot, node, package, numa, l3cache, core, hwthread or ppr:N:PART; then :PE=CORES
-    #[arg(long, value_name = "HOW", help_heading = "Placement")]
-    pub(super) map_by: Option<MapBy>,
-    /// none, package, numa, l3cache, core or hwthread
-    #[arg(long, value_name = "PART", help_heading = "Placement")]
-    pub(super) bind_to: Option<BindTo>,
-    /// Ranks on each node
-    #[arg(
-        long,
-        short_alias = 'N',
-        alias = "npernode",
-        value_name = "N",
-        help_heading = "Placement"
-    )]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
-    pub(super) ppn: Option<u32>,
-    /// Place each rank by a line of `rank N=HOST slot=CORES`
-    #[arg(long, alias = "rf", value_name = "FILE", help_heading = "Placement")]
-    pub(super) rankfile: Option<PathBuf>,
-    /// Allow more ranks than the slots that you or the batch system stated
-    #[arg(long, help_heading = "Placement")]
-    pub(super) oversubscribe: bool,
-    /// Count hardware threads as cores
-    #[arg(long, help_heading = "Placement")]
-    pub(super) use_hwthread_cpus: bool,
-    /// Show each rank only the GPU nearest to its cores
-    #[arg(long, help_heading = "Placement")]
-    pub(super) nearest_gpu: bool,
-    /// Print where each rank is bound
-    #[arg(long, help_heading = "Placement")]
-    pub(super) report_bindings: bool,
+    #[command(flatten, next_help_heading = "Placement")]
+    pub(super) placement: PlacementFlags,
 
     /// Set a variable for every program
     #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], action = ArgAction::Append)]
     #[arg(allow_hyphen_values = true, help_heading = "The job")]
     pub(super) genv: Vec<OsString>,
-    /// Begin each line of output with its job, rank and stream
-    #[arg(long, help_heading = "The job")]
-    pub(super) tag_output: bool,
+    /// Set a parameter of Open MPI 5's launcher
+    #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], action = ArgAction::Append)]
+    #[arg(allow_hyphen_values = true, help_heading = "The job")]
+    pub(super) prtemca: Vec<OsString>,
+    /// Set a parameter of the ranks' PMIx library
+    #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], action = ArgAction::Append)]
+    #[arg(allow_hyphen_values = true, help_heading = "The job")]
+    pub(super) pmixmca: Vec<OsString>,
+    /// With ulfm, as --keep-going, and turn on Open MPI's fault tolerance
+    #[arg(long, value_name = "HOW", value_parser = ["ulfm", "mpi", "yes", "no"], help_heading = "The job")]
+    with_ft: Option<String>,
     /// Who reads standard input: a rank, all or none
     #[arg(long, value_name = "WHO", default_value = "0", value_parser = stdin_to, help_heading = "The job")]
     pub(super) stdin: StdinTo,
     /// End the job after this long, with status 124
-    #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "The job")]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = "The job")]
     pub(super) timeout: Option<Duration>,
     /// Show where the ranks are, and go on, when nothing has progressed for this long
-    #[arg(long, value_name = "TIME", value_parser = regatta_text::parse_duration, help_heading = "The job")]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = "The job")]
     pub(super) stall: Option<Duration>,
     /// Let the job outlive a dead rank, and tell the others by a PMIx event
     #[arg(long, alias = "enable-recovery", help_heading = "The job")]
@@ -106,12 +98,43 @@ pub(crate) struct Args {
     /// Hold ranks in PMIx_Init until a debugger releases them
     #[arg(long, help_heading = "The job")]
     pub(super) hold: bool,
-    /// Let each Open MPI rank discover the node and its fabrics by itself
+    /// Let Open MPI look for every fabric, even where its hardware is absent
     #[arg(long, help_heading = "The job")]
     pub(super) no_hints: bool,
     /// Accepted for mpirun's sake: root needs no flag
     #[arg(long, help_heading = "The job")]
     allow_run_as_root: bool,
+    /// Accepted for Hydra's sake: all variables are passed on anyway
+    #[arg(long, hide = true)]
+    genvall: bool,
+    /// Accepted for Hydra's sake: these variables are passed on with all others
+    #[arg(long, value_name = "NAME,...", hide = true)]
+    genvlist: Option<String>,
+    /// Accepted for PALS's sake: programs are sent to the nodes only with --preload
+    #[arg(long, hide = true, conflicts_with = "preload")]
+    no_transfer: bool,
+
+    /// Begin each line of output with its job, rank and stream
+    #[arg(long, help_heading = "Output")]
+    pub(super) tag_output: bool,
+    /// Begin each line of output with its rank
+    #[arg(
+        long,
+        short = 'l',
+        alias = "label",
+        help_heading = "Output",
+        conflicts_with = "tag_output"
+    )]
+    pub(super) prepend_rank: bool,
+    /// Also write each rank's output to DIR/1/rank.N/stdout and stderr; with :nocopy, only there
+    #[arg(long, value_name = "DIR", help_heading = "Output")]
+    pub(super) output_filename: Option<String>,
+    /// Write the ranks' standard error to standard output
+    #[arg(long, help_heading = "Output")]
+    pub(super) merge_stderr_to_stdout: bool,
+    /// Give each rank a terminal, so that it holds no line back; Open MPI's ranks always get one
+    #[arg(long, help_heading = "Output")]
+    pub(super) line_buffer: bool,
 }
 
 /// One program of the job, and the flags that may follow a `:`.
@@ -120,7 +143,7 @@ pub(crate) struct Args {
 pub(super) struct Program {
     /// Number of ranks [default: one for each slot]
     #[arg(short = 'n', long = "np", alias = "n", short_alias = 'c', value_name = "N")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(value_parser = positive())]
     pub(super) count: Option<u32>,
     /// Set a variable; all of yours are passed on anyway
     #[arg(short = 'x', value_name = "NAME[=VALUE]")]
@@ -131,7 +154,13 @@ pub(super) struct Program {
     /// Set an Open MPI parameter
     #[arg(long, alias = "gmca", num_args = 2, value_names = ["NAME", "VALUE"], action = ArgAction::Append)]
     #[arg(allow_hyphen_values = true)]
-    pub(super) mca: Vec<String>,
+    pub(super) mca: Vec<OsString>,
+    /// Accepted for Hydra's sake: all variables are passed on anyway
+    #[arg(long, hide = true)]
+    envall: bool,
+    /// Accepted for Hydra's sake: these variables are passed on with all others
+    #[arg(long, value_name = "NAME,...", hide = true)]
+    envlist: Option<String>,
     /// Working directory
     #[arg(long, alias = "wd", value_name = "DIR")]
     pub(super) wdir: Option<PathBuf>,
@@ -157,75 +186,13 @@ fn stdin_to(text: &str) -> Result<StdinTo, &'static str> {
     }
 }
 
-/// Reads a time of up to a year.
-pub(crate) fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().filter(|seconds| (0.0..=365.0 * 86_400.0).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("not a number of seconds")
-}
-
 impl Args {
-    /// Reads the words after `run`, and exits on a usage error.
-    pub(crate) fn read(words: &[OsString]) -> Self {
-        let mut command = Self::command();
-        command.build();
-        let segments = words.split(|word| word == ":").map(|words| spell_out(&command, words));
-        let mut segments = Vec::from_iter(segments).into_iter();
-        let matches = command.get_matches_from(segments.next().unwrap_or_default());
-        let mut args = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-        args.others = segments.map(Program::parse_from).collect();
-        args
-    }
-
     pub(super) fn programs(&self) -> impl Iterator<Item = &Program> {
         [&self.first].into_iter().chain(&self.others)
     }
-}
 
-/// Gives the flags before a program two dashes where they need them, and puts a name in front.
-fn spell_out(command: &clap::Command, words: &[OsString]) -> Vec<OsString> {
-    let (mut spelt, mut rest) = (vec![OsString::from("regatta run")], words);
-    while let Some(flag) = rest
-        .first()
-        .and_then(|word| word.to_str())
-        .filter(|word| word.starts_with('-') && *word != "--")
-    {
-        let name = flag.trim_start_matches('-');
-        let (name, attached) = name.split_once('=').map_or((name, false), |(name, _)| (name, true));
-        let is_long = |arg: &&clap::Arg| {
-            arg.get_long() == Some(name)
-                || arg.get_all_aliases().is_some_and(|all| all.contains(&name))
-        };
-        let is_short = |arg: &&clap::Arg| {
-            let mut shorts =
-                arg.get_short().into_iter().chain(arg.get_all_short_aliases().unwrap_or_default());
-            // Only a number may be attached, so that `-nolocal` is not read as `-n olocal`.
-            shorts.any(|short| {
-                name.strip_prefix(short)
-                    .is_some_and(|rest| rest.bytes().all(|b| b.is_ascii_digit()))
-            })
-        };
-        let (arg, word, attached) =
-            match (command.get_arguments().find(is_long), command.get_arguments().find(is_short)) {
-                (Some(arg), _) => (arg, format!("--{}", flag.trim_start_matches('-')), attached),
-                (_, Some(arg)) => {
-                    (arg, format!("-{}", flag.trim_start_matches('-')), attached || name.len() > 1)
-                }
-                _ => command
-                    .clone()
-                    .error(
-                        ErrorKind::UnknownArgument,
-                        format!("the flag '{flag}' is not supported"),
-                    )
-                    .exit(),
-            };
-        let values = arg
-            .get_num_args()
-            .map_or(0, |range| range.min_values())
-            .saturating_sub(attached.into());
-        spelt.push(word.into());
-        spelt.extend(rest[1..].iter().take(values).cloned());
-        rest = rest.get(1 + values..).unwrap_or_default();
+    /// Whether `--with-ft` asks for Open MPI's fault tolerance.
+    pub(super) fn tolerates_faults(&self) -> bool {
+        self.with_ft.as_ref().is_some_and(|how| how != "no")
     }
-    spelt.extend_from_slice(rest);
-    spelt
 }

@@ -38,7 +38,7 @@ fn a_program_starts_in_its_working_directory() {
 #[test]
 fn a_flag_that_we_lack_is_refused_by_name() {
     let scratch = scratch!();
-    for flag in ["--xterm", "-nolocal", "--output-filename"] {
+    for flag in ["--xterm", "-nolocal", "-genvnone"] {
         let ran = scratch.regatta(&format!("run {flag} true")).run();
         ran.exits(2).says(&format!("the flag '{flag}' is not supported"));
     }

@@ -89,14 +89,7 @@ fn a_job_may_outlive_a_dead_rank() {
 
 #[test]
 fn queries_are_answered() {
-    let answers = [
-        "jobs 1",
-        "last rank at 0.1",
-        "links 2",
-        "neighbours 2",
-        "nodes 2",
-        "processes 3, own pid 1",
-    ];
+    let answers = ["jobs 1", "links 2", "neighbours 2", "nodes 2", "processes 3, own pid 1"];
     prints("./services queries", &answers);
 }
 
@@ -162,6 +155,43 @@ fn a_debugger_attaches_and_releases_held_ranks() {
         debugger.env("LD_PRELOAD", library).env("TMPDIR", scratch.dir());
         debugger.args(["debug", &held.child.id().to_string()]).ok().prints("2 ranks held");
         held.wait().exits(0).prints("1 squared is 1");
+    }
+}
+
+#[test]
+fn coordinates_come_only_from_the_sites_switches() {
+    prints("./services coordinates", &["no coordinates"]);
+    let scratch = scratch!();
+    let switches = "SwitchName=a Nodes=127.0.0.1\nSwitchName=b Nodes=x,y,127.0.0.2\nSwitchName=top Switches=a,b\n";
+    let file = scratch.write("topology.conf", switches);
+    prints(
+        &format!("--topology {} ./services coordinates", file.display()),
+        &["last rank at 2.1.2"],
+    );
+}
+
+#[test]
+fn a_bound_rank_is_told_its_processors() {
+    let scratch = scratch!();
+    for library in build(&scratch) {
+        let ran =
+            run(&scratch, "127.0.0.1", &library, "--bind-to hwthread ./services binding").ok();
+        ran.prints("hwloc:").prints(", 0 in its package");
+    }
+}
+
+#[test]
+fn a_tool_sees_a_jobs_first_failure_writes_its_input_and_reads_its_output() {
+    let scratch = scratch!();
+    for library in build(&scratch) {
+        let mut job = scratch.command("sh");
+        let line = "sleep 20 | \"$0\" run --keep-going -n 1 head -n 1 : -n 1 false & echo $!; wait";
+        let job = job.args(["-c", line]).arg(scratch.binary()).env("TMPDIR", scratch.dir()).start();
+        regatta_testkit::eventually("a rank has failed", || job.stderr().contains("rank 1"));
+        let mut tool = scratch.command("./services");
+        tool.env("LD_PRELOAD", library).env("TMPDIR", scratch.dir());
+        let ran = tool.args(["converse", job.stdout().trim()]).ok();
+        ran.prints("status -187").prints("rank 0 printed hello");
     }
 }
 

@@ -10,7 +10,7 @@ use crate::programs::{
 };
 
 /// `regatta run` on the first host, for both.
-fn run(scratch: &Scratch, hosts: &TwoHosts, slots: u32, words: &str) -> Command {
+pub(crate) fn run(scratch: &Scratch, hosts: &TwoHosts, slots: u32, words: &str) -> Command {
     let mut command = hosts.command(scratch, 0, scratch.binary());
     let list = TwoHosts::ADDRESSES.map(|address| format!("{address}:{slots}")).join(",");
     command.args(["run", "--hosts", &list, "--bind-to", "none", "--rsh"]).arg(TwoHosts::rsh());

@@ -153,8 +153,22 @@ static void queries(void) {
     printf("neighbours %zu\n", get(job, PMIX_LOCAL_PROCS)->data.darray->size);
     printf("nodes %zu\n", query("pmix.query.allc", NULL, 0)->data.darray->size);
     printf("links %zu\n", query("regatta.qry.traffic", NULL, 0)->data.darray->size);
-    pmix_coord_t *place = get(rank(size - 1), PMIX_FABRIC_COORDINATES)->data.darray->array;
-    printf("last rank at %u.%u\n", place->coord[0], place->coord[1]);
+}
+
+static void coordinates(void) {
+    pmix_value_t *value;
+    pmix_proc_t last = rank(size - 1);
+    if (me.rank != 0) return;
+    if (PMIx_Get(&last, PMIX_FABRIC_COORDINATES, NULL, 0, &value) != PMIX_SUCCESS) {
+        puts("no coordinates");
+        return;
+    }
+    pmix_coord_t *place = ((pmix_geometry_t *)value->data.darray->array)->coordinates;
+    printf("last rank at %u.%u.%u\n", place->coord[0], place->coord[1], place->coord[2]);
+}
+
+static void binding(void) {
+    printf("%s, %d in its package\n", get(me, PMIX_CPUSET)->data.string, get(me, PMIX_PACKAGE_RANK)->data.uint16);
 }
 
 static void queues(void) { puts(query(PMIX_QUERY_QUEUE_LIST, NULL, 0)->data.string); }
@@ -222,17 +236,36 @@ static int debug(pid_t launcher) {
     return PMIx_tool_finalize();
 }
 
+static void on_output(size_t handler, pmix_iof_channel_t channel, pmix_proc_t *source,
+                      pmix_byte_object_t *output, pmix_info_t infos[], size_t count) {
+    printf("rank %u printed %.*s", source->rank, (int)output->size, output->bytes);
+    sem_post(&heard);
+}
+
+/* Writes to the input of a launcher's job, and waits to be sent its output. */
+static int converse(pid_t launcher) {
+    sem_init(&heard, 0, 0);
+    OK(PMIx_tool_init(&me, LIST(INFO(PMIX_SERVER_PIDINFO, pid_t, PMIX_PID, launcher))));
+    PMIX_LOAD_PROCID(&job, query(PMIX_QUERY_NAMESPACES, NULL, 0)->data.string, PMIX_RANK_WILDCARD);
+    printf("status %d\n", query(PMIX_QUERY_JOB_STATUS, LIST(TEXT(PMIX_NSPACE, job.nspace)))->data.status);
+    if (PMIx_IOF_pull(&job, 1, NULL, 0, PMIX_FWD_STDOUT_CHANNEL, on_output, NULL, NULL) < 0) return 1;
+    OK(PMIx_IOF_push(&job, 1, &(pmix_byte_object_t){"hello\n", 6}, NULL, 0, NULL, NULL));
+    sem_wait(&heard);
+    return PMIx_tool_finalize();
+}
+
 int main(int argc, char **argv) {
 #define SERVICE(name) {#name, name}
     struct { const char *name; void (*use)(void); } services[] = {
         SERVICE(collected), SERVICE(on_demand), SERVICE(publish),   SERVICE(spawn),      SERVICE(child),
         SERVICE(groups),    SERVICE(events),    SERVICE(survive),   SERVICE(queries),    SERVICE(logging),
         SERVICE(control),   SERVICE(heartbeat), SERVICE(endpoints), SERVICE(attributes), SERVICE(queues),
-        SERVICE(system_log),
+        SERVICE(system_log), SERVICE(coordinates), SERVICE(binding),
     };
     setlinebuf(stdout);
     program = argv[0];
     if (!strcmp(argv[1], "debug")) return debug(atoi(argv[2]));
+    if (!strcmp(argv[1], "converse")) return converse(atoi(argv[2]));
     if (!strcmp(argv[1], "version")) return puts(PMIx_Get_version()) < 0;
     sem_init(&heard, 0, 0);
     OK(PMIx_Init(&me, NULL, 0));

@@ -1,26 +1,26 @@
-//! What agents say to each other.
+//! What agents say to each other. An [`Order`] goes down from the launcher, and a [`Report`] goes up.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use regatta_batch::Starter;
 use regatta_batch::hostlist::HostList;
-pub(crate) use regatta_node::Exit;
-use regatta_node::Usage;
-use regatta_pmix::engine::{Answer, CallId, Collective, Data, Request};
+use regatta_node::{Exit, Usage};
+use regatta_pmix::engine::{Answer, CallId, Collective, Data, ForwardedOutput, Request};
 use regatta_pmix::{Event, Proc, Rank, Status};
 use regatta_stacks::Capture;
 use serde::{Deserialize, Serialize};
 
+use crate::fabric::PortRange;
+use crate::placement::NodeSummary;
 use crate::spec::{Digest, JobId, Launch};
-use crate::topology::Facts;
 use crate::tree::{NodeId, Tree};
 
 /// What crosses one link of the tree.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Message {
     /// Up, once: every agent of this branch runs.
-    Ready(Vec<(NodeId, Facts)>),
+    Ready(Vec<(NodeId, NodeSummary)>),
     /// Down, to every agent.
     Broadcast(Arc<Order>),
     /// Along the path to one agent.
@@ -31,133 +31,127 @@ pub(crate) enum Message {
     Arrive(Collective, Data),
     /// Down the branches that arrived.
     Release(Arc<Release>),
+    /// Shows that the sender is alive.
     Ping,
 }
 
-/// The first message that an agent gets from its parent.
+/// What all agents of one launcher have in common. It is the first message that each gets.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Welcome {
+pub(crate) struct TreeSettings {
     /// Names the tree, and begins the namespaces of its jobs.
     pub name: String,
     pub tree: Tree,
+    /// The name of every node.
     pub hosts: Arc<HostList>,
+    /// How an agent starts those below it.
     pub starter: Starter,
     /// The command that runs an agent, which must be at the same path on every node.
-    pub command: Vec<String>,
+    pub agent_command: Vec<String>,
     /// How long a neighbour may be silent before it counts as lost.
-    pub patience: Duration,
+    pub node_timeout: Duration,
+    /// The only ports that agents may listen on.
+    pub ports: Option<PortRange>,
 }
 
+/// Lets the members of a completed collective go on.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Release {
     pub collective: Collective,
+    /// What all members brought.
     pub data: Arc<Data>,
+    /// If the collective formed a group, a number that no other group has.
     pub context_id: u64,
 }
 
+/// What an agent is told to do.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Order {
+    /// Learn of a job, and start its ranks on this node.
     Launch(Arc<Launch>),
-    /// With no rank, to all of them.
-    Signal {
-        job: JobId,
-        ranks: Vec<Rank>,
-        signal: i32,
-    },
-    /// Ends a job at once, without waiting for its output to be read.
+    /// Signal these ranks, or with none all of them.
+    Signal { job: JobId, ranks: Vec<Rank>, signal: i32 },
+    /// End a job at once, without waiting for its output to be read.
     Kill(JobId),
-    /// Empty at the end of the input.
-    Stdin {
-        job: JobId,
-        bytes: Vec<u8>,
-    },
-    /// This much of a node's output has been written.
-    Credit {
-        job: JobId,
-        bytes: u32,
-    },
+    /// Pass on a piece of standard input. It is empty at the end of the input.
+    Stdin { job: JobId, bytes: Vec<u8> },
+    /// Send this much more output, since so much has been written.
+    Credit { job: JobId, bytes: u32 },
+    /// Drop all that concerns a finished job.
     Forget(JobId),
+    /// Complete a PMIx request of one of the node's processes.
     Answer(CallId, Result<Answer, Status>),
-    /// An event, and who may hear it; none for everyone.
+    /// Give an event to these processes, or with none to everyone.
     Deliver(Event, Option<Vec<Proc>>),
+    /// Wait no longer for this process, which has died.
     Gone(Proc),
-    /// Asks for all that the node's ranks of a job commit, now and later.
-    Subscribe {
-        job: JobId,
-        node: NodeId,
-    },
+    /// Send `subscriber` all that the node's ranks of a job commit, now and later.
+    Subscribe { job: JobId, subscriber: NodeId },
+    /// Take the data of other nodes' ranks.
     Learn(Data),
-    ToolOutput {
-        tool: Proc,
-        source: Proc,
-        stream: Stream,
-        bytes: Vec<u8>,
-    },
-    Stock(Stock),
-    /// Asks for [`Report::Stacks`]. If it `compares`, they tell what changed since the last that did.
-    Stacks {
-        job: JobId,
-        look: LookId,
-        compares: bool,
-    },
-    /// Asks for as much of that as has been gathered.
+    /// Show a rank's output to a tool that is connected to this node.
+    ToolOutput(ForwardedOutput),
+    /// Put a piece of a file in the node's cache, and answer with [`Report::Cached`].
+    Cache(FilePiece),
+    /// Answer with [`Report::Stacks`]. A look that `compares` tells what has changed since the last that did.
+    Stacks { job: JobId, look: LookId, compares: bool },
+    /// Answer with as many of those stacks as have been gathered.
     StacksDue(LookId),
-    /// Asks for [`Report::Traffic`].
-    Meter,
+    /// Answer with [`Report::Traffic`].
+    CountTraffic,
+    /// End every process, and exit.
     Exit,
 }
 
-/// Names one capture of a job's stacks.
+/// Names one *look*, which is one capture of the stacks of all of a job's ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct LookId(pub u32);
 
-impl Order {
-    /// The job whose processes it concerns.
-    pub(crate) fn job(&self) -> Option<JobId> {
-        match *self {
-            Self::Signal { job, .. }
-            | Self::Stdin { job, .. }
-            | Self::Credit { job, .. }
-            | Self::Stacks { job, .. }
-            | Self::Kill(job)
-            | Self::Forget(job) => Some(job),
-            _ => None,
-        }
-    }
-}
-
 /// A piece of a file for the nodes' caches. With no bytes, it only asks who has the file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Stock {
-    pub digest: Digest,
-    pub size: u64,
-    pub offset: u64,
-    pub bytes: Vec<u8>,
+pub struct FilePiece {
+    pub(crate) digest: Digest,
+    /// The size of the whole file.
+    pub(crate) size: u64,
+    pub(crate) offset: u64,
+    pub(crate) bytes: Vec<u8>,
 }
 
+/// One of a rank's two output streams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Stream {
+    /// Standard output.
     Out,
+    /// Standard error.
     Err,
 }
 
+/// The bytes that have crossed the link between an agent and its parent.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Traffic {
+    pub sent: u64,
+    pub received: u64,
+}
+
+/// What an agent tells the launcher.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Report {
     Job(JobId, JobReport),
+    /// A process has made a PMIx request that only the launcher can serve.
     Call(CallId, Proc, Request),
-    /// The link to this child is gone, and with it all below.
+    /// The link to this child is gone, and with it all below. The text says why.
     Lost(NodeId, String),
-    /// Whether the node now has the whole file.
-    Stocked(Result<bool, String>),
+    /// Some of its children are slow to start. The text says which, and at what step.
+    SlowStart(String),
+    /// Whether the node now has the whole file, or why it cannot take it.
+    Cached(Result<bool, String>),
+    Traffic(Traffic),
     /// The stacks of the ranks at and below this node, merged.
     Stacks(LookId, Capture),
-    /// The bytes sent to and received from its parent.
-    Traffic {
-        sent: u64,
-        received: u64,
-    },
+    /// An entry of the agent's log.
+    Logged(String),
 }
 
+/// What an agent tells the launcher about its share of one job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum JobReport {
     /// The process ids of the node's ranks, and the paths of the programs that it resolved.
@@ -165,7 +159,7 @@ pub(crate) enum JobReport {
         pids: Vec<u32>,
         programs: Vec<String>,
     },
-    /// Empty when the rank's stream has ended.
+    /// It is empty when the rank's stream has ended.
     Output {
         rank: Rank,
         stream: Stream,
@@ -176,18 +170,20 @@ pub(crate) enum JobReport {
         name: String,
         bytes: Vec<u8>,
     },
+    /// A line that the user has asked to see.
     Remark(String),
     Warning(String),
     /// What an observer has seen so far, as JSON.
     Progress(String),
+    /// The last piece of input has been written to the ranks.
     StdinTaken {
         wants_more: bool,
     },
-    /// The first of the node's ranks has initialised PMIx.
-    Joined,
-    /// The first of them has left without ever doing so.
-    Bystander(Rank),
-    Failed(Rank, Cause),
+    /// The first of the node's ranks has initialised MPI or PMIx.
+    Initialized,
+    /// A rank has exited with status 0 without ever doing so.
+    LeftUninitialized(Rank),
+    Failed(Rank, RankFailure),
     /// All its ranks and their descendants are gone, and their output has been sent.
     Finished {
         ends: Vec<RankEnd>,
@@ -197,16 +193,19 @@ pub(crate) enum JobReport {
 
 /// Why a rank counts as failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Cause {
+pub(crate) enum RankFailure {
+    /// Its process could not be made. `code` is the status that a shell would give.
     NotStarted {
         code: i32,
         reason: String,
     },
+    /// It exited with a status other than 0.
     Exited {
         code: i32,
         finalized: bool,
     },
     Signalled(i32),
+    /// It called `MPI_Abort` or its like.
     Aborted {
         code: i32,
         message: String,
@@ -215,12 +214,17 @@ pub(crate) enum Cause {
     Unfinalized,
     /// It left with status 0 without initialising, while others did.
     Uninitialized,
+    /// It missed the heartbeats that it had promised.
     Silent,
 }
 
+/// How one rank's process ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RankEnd {
+    /// The rank.
     pub rank: Rank,
+    /// Its exit status, or the signal that ended it.
     pub exit: Exit,
+    /// The time, memory and I/O that it used.
     pub usage: Usage,
 }

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use regatta_batch::Host;
 use regatta_batch::hostlist::HostList;
+use regatta_node::limits::Limit;
 use regatta_pmix::{Proc, Rank};
 use serde::{Deserialize, Serialize};
 
-use crate::fabric::PortPool;
+use crate::fabric::{PortPool, Switches};
 use crate::placement::{Layout, Placement};
+use crate::topology::Hardware;
 use crate::tree::NodeId;
 
 /// Environment variables. Of two with one name, the later counts.
@@ -19,12 +21,15 @@ pub(crate) type Variables = Vec<(OsString, OsString)>;
 /// One program of a job.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct AppSpec {
+    /// The program's name and its arguments.
     pub argv: Vec<OsString>,
-    /// With none, as many ranks as there are slots.
+    /// How many ranks run it. With none, as many as there are slots.
     pub count: Option<u32>,
+    /// The variables that the command line sets for it. They outrank all others.
     pub env: Variables,
+    /// Its working directory.
     pub cwd: OsString,
-    /// The nodes that it may use; with none, all.
+    /// The nodes that it may use. With none, all.
     pub hosts: Vec<Host>,
     /// The process set that its ranks belong to.
     pub pset: Option<String>,
@@ -33,9 +38,12 @@ pub struct AppSpec {
 /// Which ranks read the launcher's standard input.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum StdinTo {
+    /// Every rank reads `/dev/null`.
     #[default]
     Nobody,
+    /// Only this rank reads it.
     Rank(Rank),
+    /// Every rank gets a copy.
     All,
 }
 
@@ -45,32 +53,50 @@ impl StdinTo {
     }
 }
 
-/// Names a file by its content.
-pub(crate) type Digest = [u8; 32];
+/// A hash that names a file by its content.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Digest(pub(crate) [u8; 32]);
+
+impl Digest {
+    /// The name of the file in a node's cache.
+    pub(crate) fn file_name(self) -> String {
+        blake3::Hash::from_bytes(self.0).to_string()
+    }
+}
 
 /// A file that the nodes hold in their caches.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Preloaded {
     /// Its path within the job's folder of preloaded files.
     pub name: OsString,
+    /// What the caches know it by.
     pub digest: Digest,
     /// The program, by its position in the job, that it stands in for.
     pub program_of: Option<usize>,
 }
 
+/// Everything that the user has said about a job.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct JobSpec {
-    /// The run that the job belongs to.
+    /// The id of the run that the job belongs to.
     pub run: String,
+    /// Its programs. Their ranks are numbered one program after another.
     pub apps: Vec<AppSpec>,
-    /// The user's environment, and soft resource limits by the kernel's numbers.
+    /// The user's environment.
     pub env: Variables,
-    pub limits: Vec<regatta_node::limits::Limit>,
+    /// The user's resource limits.
+    pub limits: Vec<Limit>,
+    /// The user's mask for the permissions of new files.
     pub umask: u32,
+    /// Where its ranks run.
     pub placement: Placement,
+    /// Whether the ranks of each node are listed before they start.
+    pub display_map: bool,
+    /// Which ranks read standard input.
     pub stdin: StdinTo,
-    /// Whether the ranks' output goes to a terminal, so that they should not hold it back.
-    pub terminal: bool,
+    /// Whether each rank's standard output is a terminal, so that it holds no line back.
+    pub line_buffered: bool,
+    /// Whether Open MPI is told to leave out the components whose hardware is absent.
     pub hints: bool,
     /// Whether the program is itself a launcher, such as `srun`, and no rank of ours.
     pub foreign_launcher: bool,
@@ -78,64 +104,92 @@ pub struct JobSpec {
     pub keep_going: bool,
     /// Whether ranks wait in `PMIx_Init` for a debugger.
     pub hold: bool,
+    /// How long the job may run.
     pub timeout: Option<Duration>,
-    /// Whether to capture its stacks before it is ended, and to watch why its ranks die.
+    /// Whether its stacks are captured before it is ended, and the deaths of its ranks are explained.
     pub diagnoses: bool,
     /// With `diagnoses`, the time without progress after which its stacks are shown.
     pub stall: Option<Duration>,
+    /// The ports from which each rank is given one before it starts.
     pub endpoints: Option<PortPool>,
+    /// The site's switches, from which ranks get their fabric coordinates.
+    pub switches: Switches,
+    /// The files that were sent to the nodes for it.
     pub preloaded: Vec<Preloaded>,
     /// Symbolic links to put among those files, as names and targets.
     pub preloaded_links: Vec<(OsString, OsString)>,
-    /// What each node's observers are made from. Empty for none.
+    /// The keys and values that a spawning MPICH rank has left for this job to get by PMI.
+    pub pmi_values: Vec<(String, String)>,
+    /// What each node's observers are made from. It is empty for none.
     pub observe: String,
 }
 
 impl JobSpec {
     /// A job with no program yet, that inherits this process's environment and limits.
     pub fn inherit() -> Self {
+        // The mask can only be read by setting it.
         let umask = rustix::process::umask(rustix::fs::Mode::RWXO);
         rustix::process::umask(umask);
-        let (env, limits) =
-            (std::env::vars_os().collect(), regatta_node::limits::Limit::inherited());
-        Self { env, limits, umask: umask.bits(), hints: true, ..Self::default() }
+        Self {
+            env: std::env::vars_os().collect(),
+            limits: Limit::inherited(),
+            umask: umask.bits(),
+            hints: true,
+            ..Self::default()
+        }
     }
 }
 
-/// A job within one tree of agents.
+/// Numbers a job within one tree of agents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct JobId(pub u32);
+pub(crate) struct JobId(pub u32);
 
-/// All that any agent needs to start its share of a job.
+/// Where rank 0 of a `torch.distributed` program listens for the others.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Rendezvous {
+    pub host: String,
+    pub port: u16,
+}
+
+/// A placed job: all that any agent needs to start its share of the ranks.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Launch {
     pub job: JobId,
+    /// The job's name in PMIx, which calls it a namespace.
     pub nspace: String,
     pub spec: JobSpec,
+    /// The name of every node of the tree.
     pub hosts: Arc<HostList>,
     pub layout: Layout,
     /// The number of ranks of each program.
     pub counts: Vec<u32>,
-    /// The slots of all nodes, for jobs that spawn.
-    pub universe: u32,
+    /// The slots of all nodes, which a job may fill by spawning others.
+    pub universe_size: u32,
+    /// The process that spawned the job, if one did.
     pub parent: Option<Proc>,
-    /// Whether none of the job's nodes has a fabric or a GPU.
-    pub plain_hardware: bool,
+    /// The fabrics and GPUs that any of the job's nodes has.
+    pub hardware: Hardware,
     /// How many bytes of output a node may have on their way to the launcher.
-    pub window: u32,
+    pub output_window: u32,
+    pub rendezvous: Rendezvous,
+    /// Keeps other jobs from talking to this one's ranks over Omni-Path.
+    pub fabric_key: [u64; 2],
 }
 
 impl Launch {
-    /// The position of a rank's program, and that program's first rank.
-    pub(crate) fn app_of(&self, rank: Rank) -> (usize, Rank) {
-        let mut first = 0;
-        for (index, count) in self.counts.iter().enumerate() {
-            if rank.0 < first + count {
-                return (index, Rank(first));
-            }
-            first += count;
-        }
-        (0, Rank(0))
+    /// The position in the job of the program that a rank runs.
+    pub(crate) fn app_of(&self, rank: Rank) -> usize {
+        let mut end = 0;
+        let holds_rank = |count: &u32| {
+            end += count;
+            rank.0 < end
+        };
+        self.counts.iter().position(holds_rank).unwrap_or(0)
+    }
+
+    /// The lowest rank that runs the program at this position.
+    pub(crate) fn first_rank_of(&self, app: usize) -> Rank {
+        Rank(self.counts[..app].iter().sum())
     }
 
     pub(crate) fn host(&self, node: NodeId) -> String {
@@ -148,6 +202,7 @@ impl Launch {
 
     /// A program's arguments, joined for people to read.
     pub(crate) fn command_line(&self, app: usize) -> String {
-        Vec::from_iter(self.spec.apps[app].argv.iter().map(|word| word.to_string_lossy())).join(" ")
+        let words = self.spec.apps[app].argv.iter().map(|word| word.to_string_lossy());
+        words.collect::<Vec<_>>().join(" ")
     }
 }

@@ -7,34 +7,37 @@ use serde::{Deserialize, Serialize};
 pub struct NodeId(pub u32);
 
 impl NodeId {
+    /// The node on which the launcher runs.
     pub const ROOT: Self = Self(0);
 }
 
 /// Each agent starts at most this many others, so three levels reach 33,000 nodes.
 pub(crate) const FAN_OUT: u32 = 32;
 
-/// The first `founders` nodes form a complete tree. Nodes added later hang from the root, so that
-/// they can leave again without cutting others off.
+/// Which agent starts which. The initial nodes form a complete tree. Nodes that are added later hang
+/// from the root, so that they can leave again without cutting others off.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Tree {
-    pub founders: u32,
+    /// How many nodes the launcher began with, its own included.
+    pub initial_nodes: u32,
+    /// The most children that an initial node has.
     pub fan_out: u32,
 }
 
 impl Tree {
     pub(crate) fn parent(self, node: NodeId) -> Option<NodeId> {
         let above = node.0.checked_sub(1)? / self.fan_out;
-        Some(if node.0 < self.founders { NodeId(above) } else { NodeId::ROOT })
+        Some(if node.0 < self.initial_nodes { NodeId(above) } else { NodeId::ROOT })
     }
 
-    /// The founders directly below a node.
+    /// The initial nodes directly below a node.
     pub(crate) fn children(self, node: NodeId) -> impl Iterator<Item = NodeId> {
         let first = node.0.saturating_mul(self.fan_out).saturating_add(1);
-        (first..first.saturating_add(self.fan_out).min(self.founders)).map(NodeId)
+        (first..first.saturating_add(self.fan_out).min(self.initial_nodes)).map(NodeId)
     }
 
     /// The child of `node` that leads to `target`, if the target lies below it.
-    pub(crate) fn branch(self, node: NodeId, mut target: NodeId) -> Option<NodeId> {
+    pub(crate) fn child_towards(self, node: NodeId, mut target: NodeId) -> Option<NodeId> {
         loop {
             let parent = self.parent(target)?;
             if parent == node {
@@ -46,6 +49,6 @@ impl Tree {
 
     /// Whether `target` is `node` or lies below it.
     pub(crate) fn holds(self, node: NodeId, target: NodeId) -> bool {
-        node == target || self.branch(node, target).is_some()
+        node == target || self.child_towards(node, target).is_some()
     }
 }

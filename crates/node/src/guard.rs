@@ -27,6 +27,9 @@ const LEFTOVERS_FILE: &str = "leftovers";
 /// Holds a guard's pid in the processes that it must not kill.
 const SPARED_VARIABLE: &str = "REGATTA_OUTLIVES";
 
+/// The signal by which the guarded process calls on its guard. Debuggers let it pass unremarked.
+const CALL: i32 = libc::SIGVTALRM;
+
 /// A file or folder that must be removed.
 #[derive(Clone, Debug)]
 pub enum Leftover {
@@ -128,13 +131,45 @@ pub struct Guard {
     work: Work,
 }
 
+/// Lets any thread of the guarded process call on its guard.
+#[derive(Clone)]
+pub struct GuardCall {
+    folder: PathBuf,
+    pid: u32,
+}
+
+impl GuardCall {
+    /// The folder that the guard and the guarded process share.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The guard's pid.
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    /// Has the guard run the function that was given to [`Guard::for_ranks_with`].
+    pub fn call(&self) {
+        // If the guard has died, its pid may be another process's by now.
+        if std::os::unix::process::parent_id() == self.pid {
+            sys::signal_process(self.pid, CALL);
+        }
+    }
+}
+
 impl Guard {
     /// Forks, and returns in the guarded process only. No thread may have been started.
     ///
     /// That process adopts its ranks' orphans, and must collect them. The [`signals::handled`] stay
     /// blocked until it catches them, and it must end when it gets [`signals::GUARD_DIED`].
     pub fn for_ranks() -> io::Result<Self> {
-        let guard = Self::fork(Work::Ranks)?;
+        Self::for_ranks_with(|_| {})
+    }
+
+    /// The same, with a guard that runs `on_call`, given its folder, at each [`GuardCall::call`].
+    pub fn for_ranks_with(on_call: fn(&Path)) -> io::Result<Self> {
+        let guard = Self::fork(Work::Ranks, on_call)?;
         sys::share_one_heap();
         process::set_child_subreaper(Some(process::getpid()))?;
         Ok(guard)
@@ -144,7 +179,7 @@ impl Guard {
     ///
     /// If the guard is killed, that process dies too, and so does every process with `mark`.
     pub fn for_tasks(mark: Mark) -> io::Result<Self> {
-        let guard = Self::fork(Work::Tasks)?;
+        let guard = Self::fork(Work::Tasks, |_| {})?;
         let folder = guard.folder.clone();
         signals::catch([signals::GUARD_DIED, libc::SIGTSTP], move |signal| match signal {
             // Ctrl-Z does not stop a process in a session of its own by itself.
@@ -155,8 +190,8 @@ impl Guard {
         Ok(guard)
     }
 
-    fn fork(work: Work) -> io::Result<Self> {
-        sys::block(signals::handled());
+    fn fork(work: Work, on_call: fn(&Path)) -> io::Result<Self> {
+        sys::block(signals::handled().chain([CALL]));
         sys::restore_default(libc::SIGCHLD);
         let folder = GuardedFolder::create()?;
         let pid = std::process::id();
@@ -164,8 +199,9 @@ impl Guard {
         // A shell that executed us may have left us children, which are not ours to end.
         let inherited = trees::own_children();
         if let Forked::Parent { child } = sys::fork()? {
-            stand_guard(child, &folder, &inherited);
+            stand_guard(child, &folder, &inherited, on_call);
         }
+        signals::allow([CALL]);
         leave_process_group()?;
         process::set_parent_process_death_signal(Some(Signal::POWER))?;
         if std::os::unix::process::parent_id() != pid {
@@ -188,6 +224,11 @@ impl Guard {
     /// The guard's pid, which is the one that the user knows the run by.
     pub fn pid(&self) -> u32 {
         self.pid
+    }
+
+    /// A way for any thread to call on the guard.
+    pub fn call_handle(&self) -> GuardCall {
+        GuardCall { folder: self.folder().into(), pid: self.pid }
     }
 
     /// Notes what must be removed if the guarded process is killed. After ranks, it is removed in
@@ -235,11 +276,16 @@ fn leave_process_group() -> io::Result<()> {
 }
 
 /// The guard's whole life. It exits with the status of the guarded process.
-fn stand_guard(guarded: u32, folder: &GuardedFolder, inherited: &[Process]) -> ! {
+fn stand_guard(
+    guarded: u32,
+    folder: &GuardedFolder,
+    inherited: &[Process],
+    on_call: fn(&Path),
+) -> ! {
     // A reader of the run's output must see its end as soon as the guarded process lets go of it.
     let _ = terminal::let_go();
     folder.sweep_up_neighbours();
-    let exit = relay_signals(guarded);
+    let exit = relay_signals(guarded, || on_call(&folder.0));
     if folder.0.exists() {
         let spared = Mark { name: SPARED_VARIABLE, value: std::process::id().to_string() };
         let is_inherited = |process: &Process| inherited.iter().any(|it| it.is_same_as(process));
@@ -252,8 +298,8 @@ fn stand_guard(guarded: u32, folder: &GuardedFolder, inherited: &[Process]) -> !
 }
 
 /// Passes signals to the guarded process, and collects orphans, until that process ends.
-fn relay_signals(guarded: u32) -> Exit {
-    let Ok(mut arriving) = signals::listen(signals::handled()) else {
+fn relay_signals(guarded: u32, on_call: impl Fn()) -> Exit {
+    let Ok(mut arriving) = signals::listen(signals::handled().chain([CALL])) else {
         sys::signal_process(guarded, libc::SIGKILL);
         return Exit::Code(1);
     };
@@ -264,10 +310,15 @@ fn relay_signals(guarded: u32) -> Exit {
                 _ => {}
             }
         }
-        for signal in arriving.wait().filter(|&signal| signal != libc::SIGCHLD) {
-            sys::signal_process(guarded, signal);
-            if signal == libc::SIGTSTP {
-                sys::signal_process(std::process::id(), libc::SIGSTOP);
+        for signal in arriving.wait() {
+            match signal {
+                libc::SIGCHLD => {}
+                CALL => on_call(),
+                libc::SIGTSTP => {
+                    sys::signal_process(guarded, signal);
+                    sys::signal_process(std::process::id(), libc::SIGSTOP);
+                }
+                _ => sys::signal_process(guarded, signal),
             }
         }
     }

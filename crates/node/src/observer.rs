@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -100,10 +101,23 @@ pub struct Observation {
 }
 
 impl Observation {
-    /// Prepares the observers, which may block.
-    pub fn prepare(mut observers: Vec<Box<dyn Observer>>, workload: &Workload<'_>) -> Self {
-        let setups = observers.iter_mut().map(|observer| observer.prepare(workload)).collect();
-        Self { observers, setups }
+    /// Prepares the observers, which may block. The workload runs without any that panics.
+    pub fn prepare(observers: Vec<Box<dyn Observer>>, workload: &Workload<'_>) -> Self {
+        let mut observation = Self::default();
+        for mut observer in observers {
+            match catch_unwind(AssertUnwindSafe(|| observer.prepare(workload))) {
+                Ok(setup) => {
+                    observation.observers.push(observer);
+                    observation.setups.push(setup);
+                }
+                Err(_) => {
+                    let warnings =
+                        vec!["an observer failed, and the run goes on without it".into()];
+                    observation.setups.push(Setup { warnings, ..Setup::default() });
+                }
+            }
+        }
+        observation
     }
 
     /// Whether it has no observer.

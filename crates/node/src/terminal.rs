@@ -13,6 +13,17 @@ pub fn say(line: &str) {
     let _ = write_all(rustix::stdio::stderr(), format!("{line}\n").as_bytes());
 }
 
+/// Warns the user on standard error. Nothing in the text can steer her terminal.
+pub fn warn(text: &str) {
+    say(&format!("warning: {}", regatta_text::printable_lines(text)));
+}
+
+/// Tells the user on standard error why a command has failed. Nothing in the text can steer her
+/// terminal.
+pub fn say_error(text: &str) {
+    say(&format!("error: {}", regatta_text::printable_lines(text)));
+}
+
 /// Writes all of `bytes`, also to a descriptor that someone else has made non-blocking.
 pub fn write_all(descriptor: BorrowedFd<'_>, mut bytes: &[u8]) -> Result<(), Errno> {
     while !bytes.is_empty() {

@@ -1,3 +1,5 @@
+//! The client, for ranks and tools.
+
 use std::collections::HashMap;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -7,23 +9,23 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
 use std::{env, fs, thread};
 
+use crate::client_requests::{VERSION, commit_request, get_request, request};
+use crate::keys;
+use crate::process::{Proc, Range, Rank};
+use crate::status::Status;
+use crate::structures::{Allocation, App, Event, Published, Query};
+use crate::value::{Info, Infos, Value};
 use crate::wire::{
-    Blob, EVENT_TAG, Frame, HEADER, HEARTBEAT_TAG, Hello, KeyValue, NAME_FIELD, PLAIN_BUFFER,
-    RANK_BLOB, Reader, SCOPE_LOCAL, SCOPE_REMOTE, Size, Writer, command,
-};
-use crate::{
-    Allocation, App, Event, Info, Infos, Proc, Published, Query, Range, Rank, Status, Value, keys,
+    Blob, EVENT_TAG, Encoding, Frame, HEADER, HEARTBEAT_TAG, Hello, KeyValue, NAME_FIELD,
+    RANK_BLOB, Reader, Size, Writer, command,
 };
 
 type Result<T> = std::result::Result<T, Status>;
 
-/// The release of libpmix whose forms of request we use.
-pub(crate) const VERSION: &str = "5.0.8";
-
 /// Tags below this are for messages that nobody asked for.
 const FIRST_TAG: u32 = 101;
 
-/// Who waits for which reply; none once the connection is lost.
+/// Who waits for the reply with each tag. It is absent once the connection is lost.
 type Waiting = Mutex<Option<HashMap<u32, mpsc::Sender<Vec<u8>>>>>;
 
 /// A connection to a PMIx server, as a rank or as a tool.
@@ -31,6 +33,7 @@ type Waiting = Mutex<Option<HashMap<u32, mpsc::Sender<Vec<u8>>>>>;
 /// Each call blocks until it is answered. Threads may share the client and call it at the same time.
 pub struct Client {
     me: Proc,
+    /// The number that the server knows this connection by.
     index: u32,
     stream: Mutex<TcpStream>,
     next_tag: AtomicU32,
@@ -65,12 +68,12 @@ impl Client {
         let mut stream = TcpStream::connect(address).map_err(|_| Status::UNREACHABLE)?;
         stream.set_nodelay(true).map_err(|_| Status::UNREACHABLE)?;
         let (me, index) = greet(&mut stream, name)?;
-        let (waiting, (raised, events)) =
-            (Arc::new(Mutex::new(Some(HashMap::new()))), mpsc::channel());
-        let (incoming, waiters) =
-            (stream.try_clone().map_err(|_| Status::OUT_OF_RESOURCE)?, waiting.clone());
+        let waiting = Arc::new(Mutex::new(Some(HashMap::new())));
+        let (raised, events) = mpsc::channel();
+        let incoming = stream.try_clone().map_err(|_| Status::OUT_OF_RESOURCE)?;
+        let waiters = waiting.clone();
         thread::spawn(move || {
-            while receive(&incoming, &waiters, &raised).is_some() {}
+            while receive(&incoming, &waiters, &raised).is_ok() {}
             *lock(&waiters) = None;
         });
         let client = Self {
@@ -91,7 +94,8 @@ impl Client {
 
     /// Keeps a job's description, with the values of our own node as the job's.
     fn learn(&self, nspace: &str, description: Vec<Info>) -> Result<()> {
-        let (mut known, host) = (lock(&self.known), env::var("PMIX_HOSTNAME").unwrap_or_default());
+        let mut known = lock(&self.known);
+        let host = env::var("PMIX_HOSTNAME").unwrap_or_default();
         for info in description {
             let (rank, infos) = match (info.key.as_str(), info.value) {
                 (RANK_BLOB, Value::Bytes(bytes)) => {
@@ -117,7 +121,8 @@ impl Client {
     }
 
     fn exchange(&self, body: Vec<u8>) -> Result<Vec<u8>> {
-        let (tag, (answered, reply)) = (self.next_tag.fetch_add(1, Relaxed), mpsc::channel());
+        let tag = self.next_tag.fetch_add(1, Relaxed);
+        let (answered, reply) = mpsc::channel();
         lock(&self.waiting).as_mut().ok_or(Status::LOST_CONNECTION)?.insert(tag, answered);
         self.send(tag, &body)?;
         reply.recv().map_err(|_| Status::LOST_CONNECTION)
@@ -208,12 +213,12 @@ impl Client {
 
     /// Finds published values. With [`keys::WAIT`] it waits for them.
     pub fn lookup(&self, keys: &[&str], directives: &[Info]) -> Result<Vec<Published>> {
-        self.call(naming(command::LOOKUP, keys).list(directives), |reader| reader.list())
+        self.call(request_with_keys(command::LOOKUP, keys).list(directives), |reader| reader.list())
     }
 
     /// Withdraws what we published under these keys, or with none all of it.
     pub fn unpublish(&self, keys: &[&str]) -> Result<()> {
-        self.perform(naming(command::UNPUBLISH, keys).list::<Info>(&[]))
+        self.perform(request_with_keys(command::UNPUBLISH, keys).list::<Info>(&[]))
     }
 
     /// Starts a job, and gives its name.
@@ -321,42 +326,27 @@ impl Drop for Client {
     }
 }
 
-pub(crate) fn commit_request(infos: &[Info]) -> Writer {
-    let (mut commit, values) =
-        (request(command::COMMIT), Blob(Writer::new().key_values(infos).finish()));
-    for scope in [SCOPE_LOCAL, SCOPE_REMOTE].iter().filter(|_| !infos.is_empty()) {
-        commit.field(scope).field(&PLAIN_BUFFER).item(&values);
-    }
-    commit
-}
-
-pub(crate) fn get_request(proc: &Proc, key: &str, directives: &[Info]) -> Writer {
-    let mut get = request(command::GET);
-    get.field(&proc.nspace).field(&proc.rank).list(directives).field(key);
-    get
-}
-
-pub(crate) fn request(command: u8) -> Writer {
-    let mut writer = Writer::new();
-    writer.field(&command);
-    writer
-}
-
 fn user() -> u32 {
     rustix::process::geteuid().as_raw()
 }
 
-fn naming(command: u8, keys: &[&str]) -> Writer {
+fn request_with_keys(command: u8, keys: &[&str]) -> Writer {
     let mut writer = request(command);
-    keys.iter().fold(writer.field(&user()).field(&Size(keys.len() as u64)), |writer, &key| {
-        writer.field(key)
-    });
+    writer.field(&user()).field(&Size(keys.len() as u64));
+    for &key in keys {
+        writer.field(key);
+    }
     writer
 }
 
 /// Gives our name, which a tool learns only now, and the index that the server knows us by.
 fn greet(stream: &mut TcpStream, name: Option<Proc>) -> Result<(Proc, u32)> {
-    let hello = Hello { is_tool: name.is_none(), name, version: VERSION.to_owned() };
+    let hello = Hello {
+        is_tool: name.is_none(),
+        name,
+        version: VERSION.to_owned(),
+        encoding: Encoding::V41,
+    };
     stream.write_all(&hello.encode()).map_err(|_| Status::UNREACHABLE)?;
     let mut read = |length: usize| {
         let mut bytes = vec![0; length];
@@ -375,24 +365,29 @@ fn greet(stream: &mut TcpStream, name: Option<Proc>) -> Result<(Proc, u32)> {
     Status(word(read(4)?) as i32).ok().map(|()| (me, 0))
 }
 
-/// Reads one message and passes it on; none when the connection has ended.
-fn receive(mut stream: &TcpStream, waiting: &Waiting, events: &mpsc::Sender<Event>) -> Option<()> {
+/// Reads one message and passes it on.
+fn receive(mut stream: &TcpStream, waiting: &Waiting, events: &mpsc::Sender<Event>) -> Result<()> {
     let mut header = [0; HEADER];
-    stream.read_exact(&mut header).ok()?;
-    let frame = Frame::parse(&header, false).ok()?;
+    stream.read_exact(&mut header).map_err(|_| Status::LOST_CONNECTION)?;
+    let frame = Frame::parse(&header, false)?;
     let mut body = vec![0; frame.length];
-    stream.read_exact(&mut body).ok()?;
+    stream.read_exact(&mut body).map_err(|_| Status::LOST_CONNECTION)?;
     if frame.tag == EVENT_TAG {
-        let r = &mut Reader::new(&body);
-        let (_command, code, source, infos): (u8, _, _, _) =
-            (r.field().ok()?, r.field().ok()?, r.field().ok()?, r.list().ok()?);
-        events
-            .send(Event { code, source, infos, range: r.field().unwrap_or(Range::Undefined) })
-            .ok()?;
-    } else if let Some(waiter) = lock(waiting).as_mut()?.remove(&frame.tag) {
-        waiter.send(body).ok()?;
+        return events.send(read_event(&body)?).map_err(|_| Status::LOST_CONNECTION);
     }
-    Some(())
+    let waiter = lock(waiting).as_mut().and_then(|waiting| waiting.remove(&frame.tag));
+    waiter.map_or(Ok(()), |waiter| waiter.send(body).map_err(|_| Status::LOST_CONNECTION))
+}
+
+fn read_event(message: &[u8]) -> Result<Event> {
+    let mut reader = Reader::new(message);
+    let _command: u8 = reader.field()?;
+    Ok(Event {
+        code: reader.field()?,
+        source: reader.field()?,
+        infos: reader.list()?,
+        range: reader.field().unwrap_or(Range::Undefined),
+    })
 }
 
 /// A server's rendezvous file, which belongs to our user and may lie a few folders down.

@@ -44,6 +44,8 @@ keys! {
     LOCAL_RANK = "pmix.lrank";
     NODE_RANK = "pmix.nrank";
     LOCALITY_STRING = "pmix.locstr";
+    CPUSET = "pmix.cpuset";
+    PACKAGE_RANK = "pmix.pkgrank";
     PARENT_ID = "pmix.parent";
     SPAWNED = "pmix.spawned";
     PROCID = "pmix.procid";
@@ -90,7 +92,13 @@ keys! {
 keys! {
     HOST = "pmix.host";
     MAPBY = "pmix.mapby";
+    RANKBY = "pmix.rankby";
     BINDTO = "pmix.bindto";
+    DISPLAY_MAP = "pmix.dispmap";
+    STDIN_TGT = "pmix.stdin";
+    FWD_STDIN = "pmix.fwd.stdin";
+    REQUESTOR_IS_TOOL = "pmix.req.tool";
+    REQUESTOR_IS_CLIENT = "pmix.req.client";
     PERSONALITY = "pmix.pers";
     SET_ENVAR = "pmix.envar.set";
     JOB_RECOVERABLE = "pmix.recover";

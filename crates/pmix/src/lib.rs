@@ -1,5 +1,5 @@
 //! PMIx in Rust, with no C library. It speaks OpenPMIx's wire protocol, so a [`Client`] works under
-//! regatta, Open MPI 5's `mpirun` and PRRTE, and programs built on libpmix 4.2 or later work with a
+//! regatta, Open MPI 5's `mpirun` and PRRTE, and programs built on libpmix 3 or later work with a
 //! [`Server`].
 //!
 //! # As a rank
@@ -34,23 +34,25 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 #![forbid(unsafe_code)]
-#![warn(missing_docs)]
 
 mod client;
+mod client_requests;
 #[doc(hidden)]
 pub mod engine;
 pub mod keys;
 mod owner;
+mod process;
 mod server;
 mod status;
-mod types;
+mod structures;
 mod value;
 mod wire;
 
 pub use client::Client;
 #[doc(hidden)]
 pub use owner::is_own_user;
+pub use process::{Proc, ProcInfo, Range, Rank};
 pub use server::{Host, Server};
 pub use status::Status;
-pub use types::{Allocation, App, Event, Proc, ProcInfo, Published, Query, Range, Rank};
+pub use structures::{Allocation, App, Event, Published, Query};
 pub use value::{Info, Infos, Opaque, Value};

@@ -34,7 +34,8 @@ pub fn is_own_user(local: SocketAddr, peer: SocketAddr) -> io::Result<bool> {
     // Any interface, no cookie.
     request.extend([0; 4].into_iter().chain([0xff; 8]));
 
-    let (family, flags) = (AddressFamily::NETLINK, SocketFlags::CLOEXEC);
+    let family = AddressFamily::NETLINK;
+    let flags = SocketFlags::CLOEXEC;
     let socket =
         rustix::net::socket_with(family, SocketType::DGRAM, flags, Some(netlink::SOCK_DIAG))?;
     rustix::net::send(&socket, &request, SendFlags::empty())?;

@@ -1,3 +1,5 @@
+//! A server that a resource manager can embed, for jobs on one node.
+
 use std::collections::HashMap;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -6,9 +8,12 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crate::engine::{self, Answer, CallId, Connection, Describe, Engine, Output, Request};
-use crate::{
-    Allocation, App, Event, Info, Proc, Published, Query, Range, Rank, Status, is_own_user, keys,
-};
+use crate::keys;
+use crate::owner::is_own_user;
+use crate::process::{Proc, Range, Rank};
+use crate::status::Status;
+use crate::structures::{Allocation, App, Event, Published, Query};
+use crate::value::Info;
 
 /// What a resource manager does for its processes. Implement only what you support: the rest is
 /// answered with [`Status::NOT_SUPPORTED`].
@@ -73,22 +78,24 @@ pub trait Host: Send + Sync + 'static {
     }
 }
 
-type Task = Box<dyn FnOnce(&mut State) + Send>;
+/// Something for the server's thread to do.
+type Work = Box<dyn FnOnce(&mut ServerThread) + Send>;
 
 /// A PMIx server for jobs that run on this node. It listens on loopback, admits only processes of
 /// its own user, and stops when it is dropped.
 pub struct Server {
     uri: String,
     address: SocketAddr,
-    tasks: mpsc::Sender<Task>,
+    work_queue: mpsc::Sender<Work>,
     serving: Option<JoinHandle<()>>,
 }
 
-struct State {
+/// What the server's own thread holds. All other threads send it work.
+struct ServerThread {
     engine: Engine,
     host: Arc<dyn Host>,
     streams: HashMap<Connection, TcpStream>,
-    tasks: mpsc::Sender<Task>,
+    work_queue: mpsc::Sender<Work>,
     context_id: u64,
     is_stopped: bool,
 }
@@ -97,37 +104,48 @@ impl Server {
     /// Starts a server that calls on `host`.
     pub fn start(host: impl Host) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let (address, (tasks, queue)) = (listener.local_addr()?, mpsc::channel());
+        let address = listener.local_addr()?;
+        let (work_queue, queue) = mpsc::channel();
         let name = Proc::new(format!("server-{}", std::process::id()), Rank(0));
-        let (uri, accepted) = (engine::uri(&name, address.port()), tasks.clone());
-        let (engine, host, streams) = (Engine::new(name), Arc::new(host), HashMap::new());
-        let state =
-            State { engine, host, streams, tasks: tasks.clone(), context_id: 0, is_stopped: false };
-        let serving = Some(thread::spawn(move || state.run(&queue)));
+        let uri = engine::uri(&name, address.port());
+        let accepted = work_queue.clone();
+        let serving = ServerThread {
+            engine: Engine::new(name),
+            host: Arc::new(host),
+            streams: HashMap::new(),
+            work_queue: work_queue.clone(),
+            context_id: 0,
+            is_stopped: false,
+        };
+        let serving = Some(thread::spawn(move || serving.run(&queue)));
         thread::spawn(move || {
-            let mut streams = listener.incoming().flatten();
-            streams
-                .try_for_each(|stream| accepted.send(Box::new(|state| drop(state.admit(stream)))))
-                .ok()
+            for stream in listener.incoming().flatten() {
+                // A connection that cannot be admitted is closed.
+                let admit: Work = Box::new(|thread| thread.admit(stream).unwrap_or_default());
+                if accepted.send(admit).is_err() {
+                    return;
+                }
+            }
         });
-        Ok(Self { uri, address, tasks, serving })
+        Ok(Self { uri, address, work_queue, serving })
     }
 
-    fn with(&self, task: impl FnOnce(&mut State) + Send + 'static) {
-        // The thread that takes tasks ends only when we are dropped.
-        let _ = self.tasks.send(Box::new(task));
+    fn with(&self, work: impl FnOnce(&mut ServerThread) + Send + 'static) {
+        // The thread that does the work ends only when we are dropped.
+        let _ = self.work_queue.send(Box::new(work));
     }
 
     /// Makes a job of `size` ranks known. `infos` add to what its ranks can get about it.
     pub fn register(&self, nspace: &str, size: u16, infos: Vec<Info>) {
-        let (nspace, local) = (nspace.to_owned(), (0..size.into()).map(Rank).collect());
-        let job = engine::Job {
+        let nspace = nspace.to_owned();
+        let local = (0..size.into()).map(Rank).collect();
+        let job = engine::JobRegistration {
             nspace,
             size: size.into(),
             local,
             description: Arc::new(OneNode { size, infos }),
         };
-        self.with(|state| state.engine.register(job));
+        self.with(|thread| thread.engine.register(job));
     }
 
     /// The variables to start a rank with.
@@ -137,46 +155,52 @@ impl Server {
 
     /// Says that a rank has ended, so that no other waits for it.
     pub fn exited(&self, rank: Proc) {
-        self.with(move |state| state.engine.exited(&rank));
+        self.with(move |thread| thread.engine.exited(&rank));
     }
 
     /// Forgets a job.
     pub fn deregister(&self, nspace: &str) {
         let nspace = nspace.to_owned();
-        self.with(move |state| state.engine.forget(&nspace));
+        self.with(move |thread| thread.engine.forget(&nspace));
     }
 
     /// Raises an event for the processes in its range.
     pub fn notify(&self, event: Event) {
-        self.with(|state| state.deliver(event));
+        self.with(|thread| thread.deliver(event));
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.with(|state| state.is_stopped = true);
-        drop(self.serving.take().map(JoinHandle::join));
+        self.with(|thread| thread.is_stopped = true);
+        if let Some(serving) = self.serving.take() {
+            let _ = serving.join();
+        }
         // A connection wakes the listener, which then finds nobody to hand it to.
         let _ = TcpStream::connect(self.address);
     }
 }
 
-impl State {
-    fn run(mut self, queue: &mpsc::Receiver<Task>) {
+impl ServerThread {
+    fn run(mut self, queue: &mpsc::Receiver<Work>) {
         let start = Instant::now();
         while !self.is_stopped {
-            let patience = self
+            let time_limit = self
                 .engine
                 .deadline()
                 .map_or(Duration::MAX, |deadline| deadline.saturating_sub(start.elapsed()));
-            let task = queue.recv_timeout(patience);
+            let work = queue.recv_timeout(time_limit);
             self.engine.advance(start.elapsed());
-            task.into_iter().for_each(|task| task(&mut self));
+            if let Ok(work) = work {
+                work(&mut self);
+            }
             while let Some(output) = self.engine.poll() {
                 self.act(output);
             }
         }
-        self.streams.values().for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
+        for stream in self.streams.values() {
+            let _ = stream.shutdown(Shutdown::Both);
+        }
     }
 
     fn admit(&mut self, stream: TcpStream) -> io::Result<()> {
@@ -184,16 +208,19 @@ impl State {
             return Ok(());
         }
         stream.set_nodelay(true)?;
-        let (connection, tasks, mut incoming) =
-            (self.engine.open(), self.tasks.clone(), stream.try_clone()?);
+        let connection = self.engine.open();
+        let work_queue = self.work_queue.clone();
+        let mut incoming = stream.try_clone()?;
         self.streams.insert(connection, stream);
         thread::spawn(move || {
             let mut buffer = [0; 16 << 10];
             while let Ok(length @ 1..) = incoming.read(&mut buffer) {
                 let bytes = buffer[..length].to_vec();
-                tasks.send(Box::new(move |state| state.engine.receive(connection, &bytes))).ok()?;
+                work_queue
+                    .send(Box::new(move |thread| thread.engine.receive(connection, &bytes)))
+                    .ok()?;
             }
-            tasks.send(Box::new(move |state| state.act(Output::Close(connection)))).ok()
+            work_queue.send(Box::new(move |thread| thread.act(Output::Close(connection)))).ok()
         });
         Ok(())
     }
@@ -202,13 +229,15 @@ impl State {
         match output {
             // A connection that has broken is reported by the thread that reads it.
             Output::Send(connection, bytes) => {
-                drop(self.streams.get_mut(&connection).map(|stream| stream.write_all(&bytes)))
+                if let Some(stream) = self.streams.get_mut(&connection) {
+                    let _ = stream.write_all(&bytes);
+                }
             }
             Output::Close(connection) => {
                 self.engine.closed(connection);
-                drop(
-                    self.streams.remove(&connection).map(|stream| stream.shutdown(Shutdown::Both)),
-                );
+                if let Some(stream) = self.streams.remove(&connection) {
+                    let _ = stream.shutdown(Shutdown::Both);
+                }
             }
             Output::Call(id, from, request) => self.call(id, from, request),
             Output::Silent(proc) => {
@@ -236,11 +265,13 @@ impl State {
                 Answer::Done
             }
             request => {
-                let (host, tasks) = (self.host.clone(), self.tasks.clone());
-                return drop(thread::spawn(move || {
-                    let answer = consult(&*host, &from, request);
-                    tasks.send(Box::new(move |state| state.engine.answer(id, answer))).ok()
-                }));
+                let host = self.host.clone();
+                let work_queue = self.work_queue.clone();
+                thread::spawn(move || {
+                    let answer = call_host(&*host, &from, request);
+                    work_queue.send(Box::new(move |thread| thread.engine.answer(id, answer))).ok()
+                });
+                return;
             }
         };
         self.engine.answer(id, Ok(answer));
@@ -252,7 +283,7 @@ impl State {
     }
 }
 
-fn consult(host: &dyn Host, from: &Proc, request: Request) -> Result<Answer, Status> {
+fn call_host(host: &dyn Host, from: &Proc, request: Request) -> Result<Answer, Status> {
     let done = |()| Answer::Done;
     match request {
         Request::Abort { status, message } => host.abort(from, status, &message).map(done),
@@ -270,10 +301,11 @@ fn consult(host: &dyn Host, from: &Proc, request: Request) -> Result<Answer, Sta
         Request::Control { targets, directives } => {
             host.control(from, &targets, &directives).map(Answer::Infos)
         }
-        Request::Collective(..) | Request::Notify(_) => Err(Status::NOT_SUPPORTED),
+        _ => Err(Status::NOT_SUPPORTED),
     }
 }
 
+/// This crate is published alone, and so asks the kernel itself.
 fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
@@ -310,9 +342,5 @@ impl Describe for OneNode {
             Info::new(keys::NODEID, 0u32),
             Info::new(keys::HOSTNAME, host_name()),
         ]
-    }
-
-    fn process_mapping(&self) -> Option<String> {
-        None
     }
 }

@@ -1,3 +1,5 @@
+//! The outcomes of requests, and the codes of events.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -50,6 +52,11 @@ statuses! {
     JOB_END = -145, "a job ended";
     GROUP_CONSTRUCT_COMPLETE = -166, "a group was formed";
     JOB_FAILED_TO_LAUNCH = -181, "the job could not be started";
+    JOB_ABORTED = -182, "a rank aborted the job";
+    JOB_ABORTED_BY_SIG = -184, "a rank was ended by a signal";
+    JOB_TERM_WO_SYNC = -185, "a rank exited without initialising or finalising";
+    JOB_SENSOR_BOUND_EXCEEDED = -186, "a rank missed its heartbeats";
+    JOB_NON_ZERO_TERM = -187, "a rank exited with a status other than 0";
 }
 
 impl Status {

@@ -1,8 +1,11 @@
+//! Typed values, and lists of them under keys.
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Proc, ProcInfo, Range, Rank, Status};
+use crate::process::{Proc, ProcInfo, Range, Rank};
+use crate::status::Status;
 
 /// A typed PMIx value.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +32,11 @@ pub enum Value {
     ProcInfo(Box<ProcInfo>),
     /// A place in a fabric, one number for each dimension.
     Coordinates(Vec<u32>),
+    /// Where one network device is in a fabric.
+    Geometry {
+        device: String,
+        coordinates: Vec<u32>,
+    },
     /// An address on a fabric.
     Endpoint {
         fabric: String,
@@ -65,7 +73,7 @@ impl Value {
             Self::U64(n) | Self::Size(n) => n.try_into().ok(),
             Self::Int(n) | Self::I32(n) | Self::Status(Status(n)) => Some(n.into()),
             Self::I64(n) => Some(n),
-            Self::Other(ref other) => crate::wire::integer_in(other),
+            Self::Other(ref other) => other.as_integer(),
             _ => None,
         }
     }

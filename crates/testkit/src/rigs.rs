@@ -8,7 +8,9 @@ use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use tempfile::TempDir;
 
-use crate::{Run, Scratch, root_dir};
+use crate::needs::root_dir;
+use crate::process::Run;
+use crate::scratch::Scratch;
 
 /// Keeps apart the rigs of tests that run at once.
 static SERIAL: AtomicU16 = AtomicU16::new(0);

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::Run;
+use crate::process::Run;
 
 /// A temporary working folder, with a `REGATTA_HOME` of its own inside.
 pub struct Scratch {

@@ -1,104 +1,79 @@
 //! Collectives across nodes: arrivals merge on their way up the tree, and the release comes down the
 //! branches that took part.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use regatta_pmix::Rank;
 use regatta_pmix::engine::{Answer, CallId, Collective, CollectiveKind, Data};
-use regatta_pmix::{Proc, Rank};
 
-use super::Agent;
+use super::state::Agent;
 use crate::head::Input;
 use crate::message::{Message, Release};
 use crate::tree::NodeId;
 
-/// The collectives under way. Those of one name complete in order.
-#[derive(Default)]
-pub(super) struct Collectives {
-    rounds: BTreeMap<Collective, VecDeque<Round>>,
-    /// At the root, the last context id given to a group.
-    context_id: u64,
-}
-
-struct Round {
-    /// This node and the children that have members and have not arrived.
-    missing: BTreeSet<NodeId>,
-    arrived: Vec<NodeId>,
-    call: Option<CallId>,
-    data: Data,
-}
-
-impl Collectives {
-    /// Drops the collectives that can no longer complete. Each node fails its own members.
-    pub(super) fn abandon(&mut self, gone: &Proc) {
-        self.rounds.retain(|collective, _| !collective.involves(gone));
-    }
+/// Whether a collective makes or ends a group, of which the launcher keeps a list.
+fn changes_a_group(collective: &Collective) -> bool {
+    matches!(collective.kind, CollectiveKind::Construct(_) | CollectiveKind::Destruct(_))
 }
 
 impl Agent {
-    /// Takes the arrival of a child's branch, or with a call that of this node's own members.
+    /// Takes the arrival of this node's own members, who wait for the answer to `call`.
+    pub(super) fn arrive_locally(&mut self, call: CallId, collective: Collective, data: Data) {
+        if self.is_all_here(&collective) && !changes_a_group(&collective) {
+            self.pmix.answer(call, Ok(Answer::Done));
+        } else {
+            self.arrive(self.me, Some(call), collective, data);
+        }
+    }
+
+    /// Takes the arrival of all members in one branch.
     pub(super) fn arrive(
         &mut self,
-        from: NodeId,
+        branch: NodeId,
         call: Option<CallId>,
         collective: Collective,
         data: Data,
     ) {
-        let is_group =
-            matches!(collective.kind, CollectiveKind::Construct(_) | CollectiveKind::Destruct(_));
-        if let Some(call) = call
-            && !is_group
-            && self.is_all_here(&collective)
-        {
-            return self.pmix.answer(call, Ok(Answer::Done));
+        if !self.rounds.awaits(&collective, branch) {
+            let mut branches = self.branches_with_members(&collective);
+            branches.insert(branch);
+            self.rounds.begin(collective.clone(), branches);
         }
-        let awaits = |round: &Round| round.missing.contains(&from);
-        let index = self
-            .collectives
-            .rounds
-            .get(&collective)
-            .and_then(|rounds| rounds.iter().position(awaits));
-        let fresh = index.is_none().then(|| self.sources(&collective));
-        let rounds = self.collectives.rounds.entry(collective.clone()).or_default();
-        rounds.extend(fresh.map(|missing| Round {
-            missing,
-            arrived: Vec::new(),
-            call: None,
-            data: Data::new(),
-        }));
-        let index = index.unwrap_or(rounds.len() - 1);
-        let round = &mut rounds[index];
-        round.missing.remove(&from);
-        round.arrived.push(from);
+        let Some(round) = self.rounds.awaiting(&collective, branch) else { return };
+        round.missing.remove(&branch);
+        round.arrived.push(branch);
         round.call = round.call.or(call);
         round.data.extend(data);
         if !round.missing.is_empty() {
             return;
         }
         let data = std::mem::take(&mut round.data);
-        if let Some(parent) = self.parent() {
-            return self.send(parent, Message::Arrive(collective, data));
+        match self.parent() {
+            Some(parent) => self.send(parent, Message::Arrive(collective, data)),
+            None => self.complete(collective, data),
         }
-        if is_group {
-            self.collectives.context_id += 1;
-            self.tell_head(Input::Grouped(collective.clone()));
+    }
+
+    /// At the root, ends a collective at which every member has arrived.
+    fn complete(&mut self, collective: Collective, data: Data) {
+        if changes_a_group(&collective) {
+            self.last_context_id += 1;
+            self.tell_head(Input::GroupChanged(collective.clone()));
         }
-        let context_id = self.collectives.context_id;
+        let context_id = self.last_context_id;
         self.release(Arc::new(Release { collective, data: Arc::new(data), context_id }));
     }
 
     pub(super) fn release(&mut self, release: Arc<Release>) {
-        let Some(rounds) = self.collectives.rounds.get_mut(&release.collective) else { return };
-        let Some(round) = rounds.pop_front() else { return };
-        if rounds.is_empty() {
-            self.collectives.rounds.remove(&release.collective);
-        }
+        let Some(round) = self.rounds.complete(&release.collective) else { return };
         for child in round.arrived {
             self.send(child, Message::Release(release.clone()));
         }
         if let Some(call) = round.call {
-            let (data, context_id) = (release.data.clone(), release.context_id);
-            self.pmix.answer(call, Ok(Answer::Released { data, context_id }));
+            let answer =
+                Answer::Released { data: release.data.clone(), context_id: release.context_id };
+            self.pmix.answer(call, Ok(answer));
         }
     }
 
@@ -112,19 +87,20 @@ impl Agent {
     }
 
     /// This node and its children, where they lead to members.
-    fn sources(&self, collective: &Collective) -> BTreeSet<NodeId> {
-        let mut sources = BTreeSet::new();
+    fn branches_with_members(&self, collective: &Collective) -> BTreeSet<NodeId> {
+        let mut branches = BTreeSet::new();
         for member in &collective.members {
             let Some(job) = self.job_named(&member.nspace) else { continue };
             match job.launch.layout.node_of(member.rank) {
-                Some(node) => sources.extend(self.source_of(node)),
-                None => sources.extend(&job.sources),
+                Some(node) => branches.extend(self.branch_of(node)),
+                None => branches.extend(&job.branches),
             }
         }
-        sources
+        branches
     }
 
-    pub(super) fn source_of(&self, node: NodeId) -> Option<NodeId> {
-        if node == self.me { Some(node) } else { self.welcome.tree.branch(self.me, node) }
+    /// This node if it is `node`, or else the child that leads there.
+    pub(super) fn branch_of(&self, node: NodeId) -> Option<NodeId> {
+        if node == self.me { Some(node) } else { self.settings.tree.child_towards(self.me, node) }
     }
 }

@@ -3,43 +3,45 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use regatta_pmix::engine::{self, Answer, CallId, Output, Request};
+use regatta_node::{Exit, Leftover};
+use regatta_pmix::engine::{Answer, CallId, JobRegistration, Output, Request};
 use regatta_pmix::{Info, Infos, Proc, Rank, keys};
 
 use super::description::Description;
-use super::{Action, Agent};
-use crate::message::{Cause, Exit, JobReport, Order, Report, Stream};
+use super::interface::Action;
+use super::known_job::KnownJob;
+use super::state::Agent;
+use crate::head::syslog_priority;
+use crate::message::{JobReport, Order, RankFailure, Report};
 use crate::spec::{JobId, Launch};
 use crate::tree::NodeId;
 
-pub(super) struct Job {
-    pub(super) launch: Arc<Launch>,
-    /// Its ranks on this node.
-    pub(super) ranks: Vec<Rank>,
-    /// This node and its children, where they lead to any of its ranks.
-    pub(super) sources: BTreeSet<NodeId>,
-    joined: BTreeSet<Rank>,
-    has_bystander: bool,
-    /// The nodes whose data we get, and those that get ours. One request serves all ranks of both.
-    subscriptions: BTreeSet<NodeId>,
-    subscribers: BTreeSet<NodeId>,
-}
-
 impl Agent {
-    pub(super) fn job_named(&self, nspace: &str) -> Option<&Job> {
+    pub(super) fn job_named(&self, nspace: &str) -> Option<&KnownJob> {
         self.jobs.values().find(|job| job.launch.nspace == nspace)
+    }
+
+    fn job_of(&mut self, proc: &Proc) -> Option<&mut KnownJob> {
+        self.jobs.values_mut().find(|job| job.launch.nspace == proc.nspace)
+    }
+
+    fn report_about(&mut self, proc: &Proc, report: JobReport) {
+        if let Some(job) = self.job_named(&proc.nspace) {
+            self.report(self.me, Report::Job(job.launch.job, report));
+        }
     }
 
     pub(super) fn obey(&mut self, order: Arc<Order>) {
         match &*order {
             Order::Launch(launch) => {
-                if self.learn_of(launch) {
+                self.register(launch);
+                if !self.jobs[&launch.job].ranks.is_empty() {
                     self.actions.push_back(Action::Perform(order));
                 }
             }
             Order::Forget(job) => {
                 if let Some(job) = self.jobs.remove(job) {
-                    self.collectives.abandon(&job.launch.proc(Rank::WILDCARD));
+                    self.rounds.abandon(&job.launch.proc(Rank::WILDCARD));
                     self.pmix.forget(&job.launch.nspace);
                 }
                 self.actions.push_back(Action::Perform(order));
@@ -47,27 +49,19 @@ impl Agent {
             Order::Answer(call, answer) => self.pmix.answer(*call, answer.clone()),
             Order::Deliver(event, audience) => self.pmix.deliver(event.clone(), audience.clone()),
             Order::Gone(proc) => {
-                self.collectives.abandon(proc);
+                self.rounds.abandon(proc);
                 self.pmix.gone(proc);
             }
-            Order::Subscribe { job, node } => {
-                let Some(job) = self.jobs.get_mut(job) else { return };
-                job.subscribers.insert(*node);
-                let data = self.pmix.exports(&job.launch.proc(Rank::WILDCARD));
-                self.route(*node, Arc::new(Order::Learn(data)));
-            }
+            Order::Subscribe { job, subscriber } => self.add_subscriber(*job, *subscriber),
             Order::Learn(data) => self.pmix.learn(data.clone()),
-            Order::ToolOutput { tool, source, stream, bytes } => {
-                let channel = if *stream == Stream::Out { 2 } else { 4 };
-                self.pmix.forward_output(tool, source, channel, bytes.clone());
-            }
+            Order::ToolOutput(output) => self.pmix.forward_output(output),
             Order::Stacks { job, look, .. } => {
                 let Some(job) = self.jobs.get(job) else { return };
-                self.gatherings.begin(*look, job.sources.clone());
+                self.stack_merges.begin(*look, job.branches.clone());
                 self.actions.push_back(Action::Perform(order));
             }
             Order::StacksDue(look) => {
-                if let Some(capture) = self.gatherings.cut_short(*look) {
+                if let Some(capture) = self.stack_merges.cut_short(*look) {
                     self.report(self.me, Report::Stacks(*look, capture));
                 }
             }
@@ -76,145 +70,153 @@ impl Agent {
             | Order::Kill(_)
             | Order::Stdin { .. }
             | Order::Credit { .. }
-            | Order::Stock(_)
-            | Order::Meter => {
-                self.actions.push_back(Action::Perform(order));
-            }
+            | Order::Cache(_)
+            | Order::CountTraffic => self.actions.push_back(Action::Perform(order)),
         }
     }
 
-    /// Registers a job, and says whether it has ranks here.
-    fn learn_of(&mut self, launch: &Arc<Launch>) -> bool {
+    fn register(&mut self, launch: &Arc<Launch>) {
         let ranks = launch.layout.ranks_on(self.me);
-        let is_leaf = self.silence.keys().all(|&neighbour| Some(neighbour) == self.parent());
-        let nodes = if is_leaf { vec![self.me; ranks.len().min(1)] } else { launch.layout.nodes() };
-        self.pmix.register(engine::Job {
+        // Most agents are leaves, which need not go through all of a large job's nodes.
+        let nodes = if self.children().is_empty() {
+            Vec::from_iter((!ranks.is_empty()).then_some(self.me))
+        } else {
+            launch.layout.nodes()
+        };
+        self.pmix.register(JobRegistration {
             nspace: launch.nspace.clone(),
             size: launch.layout.size(),
             local: ranks.clone(),
-            description: Arc::new(Description::new(
-                launch.clone(),
-                self.me,
-                self.welcome.tree,
-                self.details.clone(),
-            )),
+            description: Arc::new(Description::new(launch.clone(), self.me, self.node.clone())),
         });
-        let has_ranks = !ranks.is_empty();
-        let job = Job {
+        let job = KnownJob {
             launch: launch.clone(),
             ranks,
-            sources: nodes.into_iter().filter_map(|node| self.source_of(node)).collect(),
-            joined: BTreeSet::new(),
-            has_bystander: false,
+            branches: nodes.into_iter().filter_map(|node| self.branch_of(node)).collect(),
+            initialized: BTreeSet::new(),
+            has_reported_uninitialized: false,
             subscriptions: BTreeSet::new(),
             subscribers: BTreeSet::new(),
         };
         self.jobs.insert(launch.job, job);
-        has_ranks
     }
 
-    pub(super) fn serve(&mut self, output: Output) {
-        let proc = match output {
-            Output::Send(to, bytes) => return self.actions.push_back(Action::Write(to, bytes)),
-            Output::Close(connection) => return self.actions.push_back(Action::Close(connection)),
-            Output::Call(id, from, request) => return self.call(id, from, request),
-            Output::Committed(ref proc) => return self.share(proc),
-            Output::Joined(ref proc) | Output::Wanted(ref proc) | Output::Silent(ref proc) => proc,
-        };
-        let Some((&id, job)) =
-            self.jobs.iter_mut().find(|(_, job)| job.launch.nspace == proc.nspace)
-        else {
-            return;
-        };
+    pub(super) fn serve_pmix(&mut self, output: Output) {
         match output {
-            Output::Joined(_) => {
-                if job.joined.insert(proc.rank) && job.joined.len() == 1 {
-                    self.report_job(id, JobReport::Joined);
+            Output::Send(to, bytes) => self.actions.push_back(Action::Write(to, bytes)),
+            Output::Close(connection) => self.actions.push_back(Action::Close(connection)),
+            Output::Call(id, from, request) => self.serve_call(id, from, request),
+            Output::Committed(proc) => self.send_to_subscribers(&proc),
+            Output::Wanted(proc) => self.subscribe_to_node_of(&proc),
+            Output::Joined(proc) => {
+                let Some(job) = self.job_of(&proc) else { return };
+                let is_first = job.initialized.is_empty();
+                job.initialized.insert(proc.rank);
+                if is_first {
+                    self.report_about(&proc, JobReport::Initialized);
                 }
             }
-            Output::Wanted(_) => {
-                let owner = job.launch.layout.node_of(proc.rank);
-                if let Some(owner) = owner.filter(|&owner| job.subscriptions.insert(owner)) {
-                    self.route(owner, Arc::new(Order::Subscribe { job: id, node: self.me }));
-                }
+            Output::Silent(proc) => {
+                self.report_about(&proc, JobReport::Failed(proc.rank, RankFailure::Silent));
             }
-            _ => self.report_job(id, JobReport::Failed(proc.rank, Cause::Silent)),
         }
     }
 
-    /// Sends a rank's data to the nodes that subscribed to this one.
-    fn share(&mut self, proc: &Proc) {
+    fn subscribe_to_node_of(&mut self, proc: &Proc) {
+        let subscriber = self.me;
+        let Some(job) = self.job_of(proc) else { return };
+        let Some(node) = job.launch.layout.node_of(proc.rank) else { return };
+        if job.subscriptions.insert(node) {
+            let order = Order::Subscribe { job: job.launch.job, subscriber };
+            self.route(node, Arc::new(order));
+        }
+    }
+
+    fn add_subscriber(&mut self, job: JobId, subscriber: NodeId) {
+        let Some(job) = self.jobs.get_mut(&job) else { return };
+        job.subscribers.insert(subscriber);
+        let data = self.pmix.exports(&job.launch.proc(Rank::WILDCARD));
+        self.route(subscriber, Arc::new(Order::Learn(data)));
+    }
+
+    /// Sends a rank's data to the nodes that have subscribed to this one.
+    fn send_to_subscribers(&mut self, proc: &Proc) {
         let subscribers = self.job_named(&proc.nspace).map(|job| job.subscribers.clone());
         let Some(subscribers) = subscribers.filter(|nodes| !nodes.is_empty()) else { return };
         let order = Arc::new(Order::Learn(self.pmix.exports(proc)));
-        subscribers.into_iter().for_each(|node| self.route(node, order.clone()));
+        for subscriber in subscribers {
+            self.route(subscriber, order.clone());
+        }
     }
 
-    fn call(&mut self, id: CallId, from: Proc, request: Request) {
-        match request {
-            Request::Collective(collective, data) => {
-                self.arrive(self.me, Some(id), collective, data)
-            }
-            Request::Control { directives, .. } if self.register_cleanup(&from, &directives) => {
-                self.pmix.answer(id, Ok(Answer::Done));
-            }
-            request => {
-                if let Request::Log { entries, directives } = &request {
-                    let priority = crate::head::syslog_priority(directives);
-                    let local =
-                        [keys::LOG_SYSLOG, keys::LOG_LOCAL_SYSLOG].map(|key| entries.text(key));
-                    let lines = local
-                        .into_iter()
-                        .flatten()
-                        .map(|text| Action::Syslog(priority, text.to_owned()));
-                    self.actions.extend(lines);
+    /// Serves the part of a request that concerns this node, and passes the rest to the launcher.
+    fn serve_call(&mut self, id: CallId, from: Proc, request: Request) {
+        match &request {
+            Request::Control { directives, .. } => {
+                let leftovers = leftovers_in(directives);
+                if let Some(job) = self.job_named(&from.nspace).filter(|_| !leftovers.is_empty()) {
+                    let job = job.launch.job;
+                    self.actions
+                        .extend(leftovers.into_iter().map(|path| Action::CleanUp(job, path)));
+                    return self.pmix.answer(id, Ok(Answer::Done));
                 }
-                self.report(self.me, Report::Call(id, from, request));
             }
+            Request::Log { entries, directives } => {
+                for channel in [keys::LOG_SYSLOG, keys::LOG_LOCAL_SYSLOG] {
+                    let line =
+                        |text: &str| Action::Syslog(syslog_priority(directives), text.into());
+                    self.actions.extend(entries.text(channel).map(line));
+                }
+            }
+            _ => {}
+        }
+        match request {
+            Request::Collective(collective, data) => self.arrive_locally(id, collective, data),
+            request => self.report(self.me, Report::Call(id, from, request)),
         }
     }
 
-    /// Notes the files that a rank wants removed after the job, and says whether it named any.
-    fn register_cleanup(&mut self, from: &Proc, directives: &[Info]) -> bool {
-        let Some(job) = self.job_named(&from.nspace).map(|job| job.launch.job) else {
-            return false;
-        };
-        let before = self.actions.len();
-        for info in directives {
-            let recursive = match info.key.as_str() {
-                keys::REGISTER_CLEANUP => false,
-                keys::REGISTER_CLEANUP_DIR => directives.flag(keys::CLEANUP_RECURSIVE),
-                _ => continue,
-            };
-            let paths = info
-                .value
-                .as_str()
-                .unwrap_or_default()
-                .split(',')
-                .filter(|path| path.starts_with('/'));
-            self.actions.extend(paths.map(|path| Action::CleanUp(job, path.into(), recursive)));
-        }
-        self.actions.len() > before
-    }
-
-    pub(super) fn exited(&mut self, id: JobId, rank: Rank, exit: Exit) {
+    pub(super) fn rank_exited(&mut self, id: JobId, rank: Rank, exit: Exit) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         let proc = job.launch.proc(rank);
-        let (joined, owes) = (job.joined.contains(&rank), self.pmix.owes_finalize(&proc));
+        let has_initialized = job.initialized.contains(&rank);
+        let owes_finalize = self.pmix.owes_finalize(&proc);
+        let failed = |failure| Some(JobReport::Failed(rank, failure));
         let report = match exit {
-            Exit::Signal(signal) => Some(JobReport::Failed(rank, Cause::Signalled(signal))),
-            Exit::Code(0) if owes => Some(JobReport::Failed(rank, Cause::Unfinalized)),
-            Exit::Code(0) if joined => None,
+            Exit::Signal(signal) => failed(RankFailure::Signalled(signal)),
+            Exit::Code(0) if owes_finalize => failed(RankFailure::Unfinalized),
+            Exit::Code(0) if has_initialized => None,
+            // One such rank fails an MPI job. Only a job that keeps going must hear of each.
+            Exit::Code(0) if job.has_reported_uninitialized && !job.launch.spec.keep_going => None,
             Exit::Code(0) => {
-                let first = !std::mem::replace(&mut job.has_bystander, true);
-                (first || job.launch.spec.keep_going).then_some(JobReport::Bystander(rank))
+                job.has_reported_uninitialized = true;
+                Some(JobReport::LeftUninitialized(rank))
             }
             Exit::Code(code) => {
-                Some(JobReport::Failed(rank, Cause::Exited { code, finalized: joined && !owes }))
+                failed(RankFailure::Exited { code, finalized: has_initialized && !owes_finalize })
             }
         };
-        report.into_iter().for_each(|report| self.report_job(id, report));
+        if let Some(report) = report {
+            self.report_about(&proc, report);
+        }
         self.pmix.exited(&proc);
-        self.share(&proc);
+        self.send_to_subscribers(&proc);
     }
+}
+
+/// The files and folders that a rank wants removed after its job.
+fn leftovers_in(directives: &[Info]) -> Vec<Leftover> {
+    let mut leftovers = Vec::new();
+    for info in directives {
+        let kind = match info.key.as_str() {
+            keys::REGISTER_CLEANUP_DIR if directives.flag(keys::CLEANUP_RECURSIVE) => {
+                Leftover::Tree
+            }
+            keys::REGISTER_CLEANUP | keys::REGISTER_CLEANUP_DIR => Leftover::Entry,
+            _ => continue,
+        };
+        let paths = info.value.as_str().unwrap_or_default().split(',');
+        leftovers.extend(paths.filter(|path| path.starts_with('/')).map(|path| kind(path.into())));
+    }
+    leftovers
 }

@@ -1,20 +1,38 @@
-//! Events, logging and job control.
+//! Serves PMIx's events, logging and job control.
 
-use regatta_pmix::{Event, Info, Infos, Proc, Range, Rank, Status, Value, keys};
+use regatta_pmix::keys::*;
+use regatta_pmix::{Event, Info, Infos, Proc, Range, Rank, Status, Value};
 
-use super::{Caller, DONE, Directive, Head, Served};
+use super::interface::{Caller, DONE, Directive, Served};
+use super::state::{Head, Lifetime};
+use super::tracked_job::TrackedJob;
 use crate::message::{Order, Stream};
 use crate::session::Notice;
 use crate::spec::JobId;
 
+const LOG_CHANNELS: &[&str] =
+    &[LOG_STDERR, LOG_STDOUT, LOG_SYSLOG, LOG_LOCAL_SYSLOG, LOG_GLOBAL_SYSLOG, LOG_JOB_RECORD];
+const CONTROL_ACTIONS: &[&str] = &[
+    JOB_CTRL_SIGNAL,
+    JOB_CTRL_PAUSE,
+    JOB_CTRL_RESUME,
+    JOB_CTRL_KILL,
+    JOB_CTRL_TERMINATE,
+    JOB_CTRL_CHECKPOINT,
+    JOB_CTRL_CHECKPOINT_METHOD,
+    JOB_CTRL_PREEMPTIBLE,
+    JOB_CTRL_DEFINE_PSET,
+    PRELOAD_FILES,
+];
+
 /// The priority that a log request asks for.
 pub(crate) fn syslog_priority(directives: &[Info]) -> i32 {
-    directives.integer(keys::LOG_SYSLOG_PRI).map_or(libc::LOG_ERR, |priority| (priority & 7) as i32)
+    directives.integer(LOG_SYSLOG_PRI).map_or(libc::LOG_ERR, |priority| (priority & 7) as i32)
 }
 
 impl Head {
     pub(super) fn notify(&mut self, caller: &Caller, event: Event) -> Served {
-        let session = self.job_named(&caller.proc.nspace).map(|job| job.session);
+        let session = self.session_of_caller(caller);
         if let Some(session) = session.filter(|_| event.code == Status::CHECKPOINT_COMPLETE) {
             self.acknowledge(session, caller.proc.clone());
         }
@@ -22,45 +40,38 @@ impl Head {
             self.order(caller.node, Order::Deliver(event, None));
             return DONE;
         }
-        // A pool's sessions are strangers to each other.
-        let own = session.filter(|_| self.is_pool && event.range != Range::Global);
+        // A pool's sessions do not hear each other's events.
+        let own =
+            session.filter(|_| self.lifetime == Lifetime::Pool && event.range != Range::Global);
         let audience = event.audience().or(own.map(|session| self.audience(session)));
         self.broadcast(Order::Deliver(event, audience));
         DONE
     }
 
     pub(super) fn log(&mut self, caller: &Caller, entries: &[Info], directives: &[Info]) -> Served {
-        use keys::*;
-        const CHANNELS: &[&str] = &[
-            LOG_STDERR,
-            LOG_STDOUT,
-            LOG_SYSLOG,
-            LOG_LOCAL_SYSLOG,
-            LOG_GLOBAL_SYSLOG,
-            LOG_JOB_RECORD,
-        ];
-        entries.require_only(CHANNELS)?;
+        entries.require_only(LOG_CHANNELS)?;
         directives.require_only(&[LOG_SYSLOG_PRI, LOG_ONCE, LOG_SOURCE])?;
-        let session = self.job_named(&caller.proc.nspace).map(|job| job.session);
-        let served = entries.iter().filter(|entry| CHANNELS.contains(&entry.key.as_str()));
-        let texts =
-            served.filter_map(|entry| Some((entry.key.as_str(), entry.value.as_str()?.to_owned())));
         let mut outcome = Err(Status::NOT_SUPPORTED);
-        for (channel, text) in texts.take(if directives.flag(LOG_ONCE) { 1 } else { usize::MAX }) {
-            if channel == LOG_GLOBAL_SYSLOG {
-                self.directives
-                    .push_back(Directive::Syslog(syslog_priority(directives), text.clone()));
+        for entry in entries.iter().filter(|entry| LOG_CHANNELS.contains(&entry.key.as_str())) {
+            let Some(text) = entry.value.as_str() else { continue };
+            if entry.key == LOG_GLOBAL_SYSLOG {
+                self.direct(Directive::Syslog(syslog_priority(directives), text.to_owned()));
             }
-            let stream = [(LOG_STDOUT, Stream::Out), (LOG_STDERR, Stream::Err)]
-                .into_iter()
-                .find(|pair| pair.0 == channel);
-            if let Some(session) = session {
+            let stream = match entry.key.as_str() {
+                LOG_STDOUT => Some(Stream::Out),
+                LOG_STDERR => Some(Stream::Err),
+                _ => None,
+            };
+            if let Some(session) = self.session_of_caller(caller) {
                 self.inform(
                     session,
-                    Notice::Log { rank: caller.proc.rank, text, stream: stream.map(|pair| pair.1) },
+                    Notice::RankLog { rank: caller.proc.rank, text: text.to_owned(), stream },
                 );
             }
             outcome = DONE;
+            if directives.flag(LOG_ONCE) {
+                break;
+            }
         }
         outcome
     }
@@ -71,23 +82,10 @@ impl Head {
         mut targets: Vec<Proc>,
         directives: &[Info],
     ) -> Served {
-        use keys::*;
-        const ACTIONS: &[&str] = &[
-            JOB_CTRL_SIGNAL,
-            JOB_CTRL_PAUSE,
-            JOB_CTRL_RESUME,
-            JOB_CTRL_KILL,
-            JOB_CTRL_TERMINATE,
-            JOB_CTRL_CHECKPOINT,
-            JOB_CTRL_CHECKPOINT_METHOD,
-            JOB_CTRL_PREEMPTIBLE,
-            JOB_CTRL_DEFINE_PSET,
-            PRELOAD_FILES,
-        ];
-        directives.require_only(&[ACTIONS, &[JOB_CTRL_ID]].concat())?;
+        directives.require_only(&[CONTROL_ACTIONS, &[JOB_CTRL_ID]].concat())?;
         if let Some(files) = directives.text(PRELOAD_FILES) {
             return self.want_files(caller, files);
-        } else if !directives.iter().any(|info| ACTIONS.contains(&info.key.as_str())) {
+        } else if !directives.iter().any(|info| CONTROL_ACTIONS.contains(&info.key.as_str())) {
             return Err(Status::NOT_SUPPORTED);
         } else if targets.is_empty() {
             targets.push(Proc::all(&*caller.proc.nspace));
@@ -97,15 +95,10 @@ impl Head {
             targets.iter().map(id_of).collect::<Option<_>>().ok_or(Status::NOT_FOUND)?;
         let signal = signal_in(directives)?;
         for (target, id) in targets.iter().zip(jobs) {
-            let ranks = Vec::from_iter(Some(target.rank).filter(|&rank| rank != Rank::WILDCARD));
-            self.jobs.entry(id).and_modify(|job| {
-                job.preemptible =
-                    directives.value(JOB_CTRL_PREEMPTIBLE).map_or(job.preemptible, Value::is_true);
-                if let Some(Value::Infos(methods)) = directives.value(JOB_CTRL_CHECKPOINT_METHOD) {
-                    job.checkpoint_signal =
-                        methods.integer(JOB_CTRL_CHECKPOINT_SIGNAL).map(|signal| signal as i32);
-                }
-            });
+            if let Some(job) = self.jobs.get_mut(&id) {
+                note_declarations(job, directives);
+            }
+            let ranks = if target.rank == Rank::WILDCARD { Vec::new() } else { vec![target.rank] };
             if let Some(signal) = signal {
                 self.broadcast(Order::Signal { job: id, ranks, signal });
             } else if directives.value(JOB_CTRL_CHECKPOINT).is_some() {
@@ -131,18 +124,29 @@ impl Head {
     }
 }
 
+/// Remembers whether a job says it may be preempted, and how it wants to be asked for a checkpoint.
+fn note_declarations(job: &mut TrackedJob, directives: &[Info]) {
+    if let Some(value) = directives.value(JOB_CTRL_PREEMPTIBLE) {
+        job.preemptible = value.is_true();
+    }
+    if let Some(Value::Infos(methods)) = directives.value(JOB_CTRL_CHECKPOINT_METHOD) {
+        job.checkpoint_signal =
+            methods.integer(JOB_CTRL_CHECKPOINT_SIGNAL).map(|signal| signal as i32);
+    }
+}
+
 fn signal_in(directives: &[Info]) -> Result<Option<i32>, Status> {
-    let flags = [
-        (keys::JOB_CTRL_KILL, libc::SIGKILL),
-        (keys::JOB_CTRL_TERMINATE, libc::SIGTERM),
-        (keys::JOB_CTRL_PAUSE, libc::SIGSTOP),
-        (keys::JOB_CTRL_RESUME, libc::SIGCONT),
+    const FLAGS: [(&str, i32); 4] = [
+        (JOB_CTRL_KILL, libc::SIGKILL),
+        (JOB_CTRL_TERMINATE, libc::SIGTERM),
+        (JOB_CTRL_PAUSE, libc::SIGSTOP),
+        (JOB_CTRL_RESUME, libc::SIGCONT),
     ];
-    match directives.integer(keys::JOB_CTRL_SIGNAL) {
+    match directives.integer(JOB_CTRL_SIGNAL) {
         Some(signal @ 1..=64) => Ok(Some(signal as i32)),
         Some(_) => Err(Status::BAD_PARAMETER),
         None => {
-            Ok(flags.into_iter().find(|(key, _)| directives.flag(key)).map(|(_, signal)| signal))
+            Ok(FLAGS.into_iter().find(|(key, _)| directives.flag(key)).map(|(_, signal)| signal))
         }
     }
 }

@@ -1,121 +1,52 @@
-//! Data that processes publish for others to look up.
-
-use std::time::Duration;
+//! Serves `PMIx_Publish`, `PMIx_Lookup` and `PMIx_Unpublish`.
 
 use regatta_pmix::engine::Answer;
-use regatta_pmix::{Info, Infos, Published, Range, Status, Value, keys};
+use regatta_pmix::keys::{GRPID, PERSISTENCE, RANGE, TIMEOUT, USERID, WAIT};
+use regatta_pmix::{Info, Infos, Range, Status, Value};
 
-use super::{Caller, DONE, Head, Served};
-
-/// `PMIX_PERSIST_*`: until first read, and until the process or its application ends.
-const FIRST_READ: i64 = 1;
-const PROCESS: i64 = 2;
-const APPLICATION: i64 = 3;
-
-#[derive(Default)]
-pub(super) struct Board {
-    entries: Vec<Entry>,
-    waiting: Vec<Lookup>,
-}
-
-struct Entry {
-    owner: Caller,
-    info: Info,
-    range: Range,
-    persistence: i64,
-}
-
-struct Lookup {
-    caller: Caller,
-    keys: Vec<String>,
-    /// How many of them must be there.
-    wanted: usize,
-    deadline: Option<Duration>,
-}
-
-impl Entry {
-    fn answers(&self, reader: &Caller, key: &str) -> bool {
-        self.info.key == key
-            && match self.range {
-                Range::Process => self.owner.proc == reader.proc,
-                Range::Namespace => self.owner.proc.nspace == reader.proc.nspace,
-                Range::Local => self.owner.node == reader.node,
-                _ => true,
-            }
-    }
-}
-
-impl Board {
-    pub(super) fn deadline(&self) -> Option<Duration> {
-        self.waiting.iter().filter_map(|lookup| lookup.deadline).min()
-    }
-
-    pub(super) fn forget(&mut self, nspace: &str) {
-        let lapses = |entry: &Entry| matches!(entry.persistence, PROCESS | APPLICATION);
-        self.entries.retain(|entry| entry.owner.proc.nspace != nspace || !lapses(entry));
-        self.waiting.retain(|lookup| lookup.caller.proc.nspace != nspace);
-    }
-
-    /// What a look-up finds, if that is enough.
-    fn take(&mut self, lookup: &Lookup) -> Option<Answer> {
-        let position =
-            |key: &String| self.entries.iter().position(|entry| entry.answers(&lookup.caller, key));
-        let positions = Vec::from_iter(lookup.keys.iter().filter_map(position));
-        if positions.len() < lookup.wanted {
-            return None;
-        }
-        let entries = positions.iter().map(|&position| &self.entries[position]);
-        let found = entries
-            .map(|entry| Published { owner: entry.owner.proc.clone(), info: entry.info.clone() })
-            .collect();
-        let mut each = 0..;
-        self.entries.retain(|entry| {
-            !(each.next().is_some_and(|at| positions.contains(&at))
-                && entry.persistence == FIRST_READ)
-        });
-        Some(Answer::Found(found))
-    }
-}
+use super::interface::{Caller, DONE, Reply, Served};
+use super::published::{Entry, Lookup, Persistence};
+use super::state::Head;
 
 impl Head {
     pub(super) fn publish(&mut self, caller: &Caller, infos: Vec<Info>) -> Served {
         let (directives, data): (Vec<_>, Vec<_>) =
             infos.into_iter().partition(|info| info.key.starts_with("pmix."));
-        directives.require_only(&[
-            keys::RANGE,
-            keys::PERSISTENCE,
-            keys::TIMEOUT,
-            keys::USERID,
-            keys::GRPID,
-        ])?;
-        let range = if let Some(&Value::Range(range)) = directives.value(keys::RANGE) {
-            range
-        } else {
-            Range::Session
+        directives.require_only(&[RANGE, PERSISTENCE, TIMEOUT, USERID, GRPID])?;
+        let range = match directives.value(RANGE) {
+            Some(&Value::Range(range)) => range,
+            _ => Range::Session,
         };
-        let persistence = directives.integer(keys::PERSISTENCE).unwrap_or(APPLICATION);
-        let clashes = |info: &Info| {
-            self.board
-                .entries
-                .iter()
-                .any(|old| old.range == range && old.answers(caller, &info.key))
+        // The numbers are those of `PMIX_PERSIST_FIRST_READ`, `_PROC` and `_APP`.
+        let persistence = match directives.integer(PERSISTENCE) {
+            Some(1) => Persistence::UntilFirstRead,
+            Some(2 | 3) | None => Persistence::UntilItsJobEnds,
+            Some(_) => Persistence::UntilTheLauncherEnds,
         };
-        if data.iter().any(clashes) {
+        let entries = &mut self.published.entries;
+        let is_taken = |info: &Info| {
+            entries.iter().any(|old| old.range == range && old.is_found_by(caller, &info.key))
+        };
+        if data.iter().any(is_taken) {
             return Err(Status::DUPLICATE_KEY);
         }
-        self.board.entries.extend(data.into_iter().map(|info| Entry {
+        entries.extend(data.into_iter().map(|info| Entry {
             owner: caller.clone(),
             info,
             range,
             persistence,
         }));
-        for lookup in std::mem::take(&mut self.board.waiting) {
-            match self.board.take(&lookup) {
-                Some(answer) => self.answer(&lookup.caller, Ok(answer)),
-                None => self.board.waiting.push(lookup),
+        self.retry_lookups();
+        DONE
+    }
+
+    fn retry_lookups(&mut self) {
+        for lookup in std::mem::take(&mut self.published.waiting) {
+            match self.published.read(&lookup) {
+                Some(found) => self.answer(&lookup.caller, Ok(Answer::Found(found))),
+                None => self.published.waiting.push(lookup),
             }
         }
-        DONE
     }
 
     pub(super) fn look_up(
@@ -124,43 +55,38 @@ impl Head {
         keys: Vec<String>,
         directives: &[Info],
     ) -> Served {
-        directives.require_only(&[
-            keys::WAIT,
-            keys::RANGE,
-            keys::TIMEOUT,
-            keys::USERID,
-            keys::GRPID,
-        ])?;
+        directives.require_only(&[WAIT, RANGE, TIMEOUT, USERID, GRPID])?;
         // The directive is a flag, or the number of keys to wait for with 0 for all.
-        let count = directives.integer(keys::WAIT);
-        let waits = count.is_some() || directives.flag(keys::WAIT);
-        let count = count
-            .filter(|&count| count > 0)
-            .map_or(keys.len(), |count| keys.len().min(count as usize));
-        let deadline = directives.seconds(keys::TIMEOUT).map(|limit| self.now + limit);
-        let lookup = Lookup {
-            caller: caller.clone(),
-            keys,
-            wanted: if waits { count } else { 1 },
-            deadline,
+        let awaited = match directives.integer(WAIT) {
+            Some(count @ 1..) => Some(keys.len().min(count as usize)),
+            Some(_) => Some(keys.len()),
+            None => directives.flag(WAIT).then_some(keys.len()),
         };
-        match self.board.take(&lookup) {
-            None if waits => self.board.waiting.push(lookup),
-            answer => return answer.map(Some).ok_or(Status::NOT_FOUND),
+        let deadline = directives.seconds(TIMEOUT).map(|limit| self.now + limit);
+        let lookup =
+            Lookup { caller: caller.clone(), keys, wanted: awaited.unwrap_or(1), deadline };
+        match self.published.read(&lookup) {
+            Some(found) => Ok(Reply::Now(Answer::Found(found))),
+            None if awaited.is_some() => {
+                self.published.waiting.push(lookup);
+                Ok(Reply::Later)
+            }
+            None => Err(Status::NOT_FOUND),
         }
-        Ok(None)
     }
 
+    /// Withdraws the caller's values under these keys, or with none all of them.
     pub(super) fn unpublish(&mut self, caller: &Caller, keys: &[String]) -> Served {
-        let named = |entry: &Entry| keys.is_empty() || keys.contains(&entry.info.key);
-        self.board.entries.retain(|entry| entry.owner.proc != caller.proc || !named(entry));
+        let is_named = |entry: &Entry| keys.is_empty() || keys.contains(&entry.info.key);
+        self.published.entries.retain(|entry| entry.owner.proc != caller.proc || !is_named(entry));
         DONE
     }
 
     pub(super) fn expire_lookups(&mut self) {
         let now = self.now;
-        let late = |lookup: &mut Lookup| lookup.deadline.is_some_and(|deadline| deadline <= now);
-        for lookup in Vec::from_iter(self.board.waiting.extract_if(.., late)) {
+        let is_late = |lookup: &mut Lookup| lookup.deadline.is_some_and(|deadline| deadline <= now);
+        let late: Vec<_> = self.published.waiting.extract_if(.., is_late).collect();
+        for lookup in late {
             self.answer(&lookup.caller, Err(Status::TIMEOUT));
         }
     }

@@ -2,16 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use regatta_batch::Starter;
+use regatta_batch::leases::Partition;
 use regatta_pmix::engine::Answer;
 use regatta_pmix::keys::*;
 use regatta_pmix::{Info, Infos, Proc, ProcInfo, Query, Rank, Status, Value};
 
-use super::jobs::Job;
-use super::{Asker, Caller, Directive, Head, SchedulerCall, Served};
-use crate::message::Order;
+use super::interface::{Caller, Directive, Reply, Requester, SchedulerCall, Served};
+use super::pending::PendingQuery;
+use super::state::Head;
+use super::tracked_job::TrackedJob;
+use crate::message::{Order, Traffic};
 use crate::placement::Node;
-use crate::session::{self, NodeStatus};
+use crate::session::{self, NodeStatus, RankStatus};
 use crate::topology::Level;
 use crate::tree::NodeId;
 
@@ -51,211 +53,224 @@ const LAUNCHING: u8 = 2;
 const RUNNING: u8 = 5;
 const TERMINATED: u8 = 20;
 
-/// A query, with what had to be fetched for it.
-pub(super) struct Inquiry {
-    pub(super) caller: Caller,
-    queries: Vec<Query>,
-    /// None while Slurm is being asked.
-    partitions: Option<Vec<(String, String)>>,
-    unmetered: BTreeSet<NodeId>,
-    traffic: BTreeMap<NodeId, (u64, u64)>,
-}
-
 impl Head {
     pub(super) fn status(&self) -> session::Status {
-        let node = |node: Node| NodeStatus {
-            slots: node.capacity(&Default::default(), None).0,
-            host: node.host.name,
-            busy: node.busy,
-        };
+        let node =
+            |node: Node| NodeStatus { slots: node.slots(), host: node.host.name, busy: node.busy };
+        let starting_nodes =
+            self.nodes.members.keys().filter(|&&node| self.nodes.is_starting(node));
+        let queued = self.sessions.values().filter(|session| session.queued.is_some());
         session::Status {
             nodes: self.nodes.usable().into_iter().map(node).collect(),
-            jobs: self.jobs.values().map(Job::status).collect(),
-            queued: self.sessions.values().filter(|session| session.queued.is_some()).count(),
+            starting_nodes: self.nodes.names_of(starting_nodes),
+            jobs: self.jobs.values().map(TrackedJob::status).collect(),
+            starting_runs: self.announced_runs.values().cloned().collect(),
+            queued_runs: queued.map(|session| session.run.clone()).collect(),
         }
     }
 
     pub(super) fn query(&mut self, caller: &Caller, queries: Vec<Query>) -> Served {
-        queries.iter().try_for_each(|query| query.qualifiers.require_only(QUALIFIERS))?;
+        for query in &queries {
+            query.qualifiers.require_only(QUALIFIERS)?;
+        }
         let asks =
-            |key: &str| queries.iter().any(|query| query.keys.iter().any(|asked| asked == key));
-        let (mut partitions, mut unmetered) = (Some(Vec::new()), BTreeSet::new());
-        if (asks(QUERY_QUEUE_LIST) || asks(QUERY_QUEUE_STATUS))
-            && matches!(self.nodes.starter, Starter::Slurm { .. })
-        {
-            partitions = None;
-            self.directives.push_back(Directive::Scheduler(SchedulerCall::Partitions(
-                Asker::Process(caller.clone()),
-            )));
+            |key: &str| queries.iter().flat_map(|query| &query.keys).any(|asked| asked == key);
+        let awaits_partitions =
+            (asks(QUERY_QUEUE_LIST) || asks(QUERY_QUEUE_STATUS)) && self.nodes.starter.is_slurm();
+        if awaits_partitions {
+            let requester = Requester::Process(caller.clone());
+            self.direct(Directive::Scheduler(SchedulerCall::ListPartitions(requester)));
         }
+        let mut awaited_nodes = BTreeSet::new();
         if asks(TRAFFIC) {
-            unmetered.extend(self.nodes.usable().iter().map(|node| node.id));
-            self.broadcast(Order::Meter);
+            awaited_nodes.extend(self.nodes.usable().iter().map(|node| node.id));
+            self.broadcast(Order::CountTraffic);
         }
-        self.inquiries.push(Inquiry {
+        self.queries.push(PendingQuery {
             caller: caller.clone(),
             queries,
-            partitions,
-            unmetered,
+            awaits_partitions,
+            partitions: Vec::new(),
+            awaited_nodes,
             traffic: BTreeMap::new(),
         });
-        self.answer_inquiries();
-        Ok(None)
+        self.answer_complete_queries();
+        Ok(Reply::Later)
     }
 
-    pub(super) fn partitions_listed(&mut self, asker: &Asker, partitions: Vec<(String, String)>) {
-        let inquiry = self
-            .inquiries
-            .iter_mut()
-            .find(|inquiry| *asker == Asker::Process(inquiry.caller.clone()));
-        inquiry.into_iter().for_each(|inquiry| inquiry.partitions = Some(partitions.clone()));
-        self.answer_inquiries();
+    pub(super) fn partitions_listed(&mut self, requester: &Requester, partitions: Vec<Partition>) {
+        let Requester::Process(caller) = requester else { return };
+        if let Some(query) = self.queries.iter_mut().find(|query| query.caller == *caller) {
+            query.partitions = partitions;
+            query.awaits_partitions = false;
+        }
+        self.answer_complete_queries();
     }
 
-    /// Takes a node's traffic; none if the node is lost.
-    pub(super) fn metered(&mut self, node: NodeId, traffic: Option<(u64, u64)>) {
-        for inquiry in &mut self.inquiries {
-            if inquiry.unmetered.remove(&node) {
-                inquiry.traffic.extend(traffic.map(|traffic| (node, traffic)));
+    /// Takes a node's traffic. There is none if the node is lost.
+    pub(super) fn traffic_counted(&mut self, node: NodeId, traffic: Option<Traffic>) {
+        for query in &mut self.queries {
+            if query.awaited_nodes.remove(&node) {
+                query.traffic.extend(traffic.map(|traffic| (node, traffic)));
             }
         }
-        self.answer_inquiries();
+        self.answer_complete_queries();
     }
 
-    fn answer_inquiries(&mut self) {
-        let complete =
-            |inquiry: &mut Inquiry| inquiry.partitions.is_some() && inquiry.unmetered.is_empty();
-        for inquiry in Vec::from_iter(self.inquiries.extract_if(.., complete)) {
-            let (mut results, mut refusal) = (Vec::new(), Status::NOT_SUPPORTED);
-            for (query, key) in inquiry
-                .queries
-                .iter()
-                .flat_map(|query| query.keys.iter().map(move |key| (query, key)))
-            {
-                match self.result(&inquiry, key, &query.qualifiers) {
+    fn answer_complete_queries(&mut self) {
+        let is_complete =
+            |query: &mut PendingQuery| !query.awaits_partitions && query.awaited_nodes.is_empty();
+        let complete: Vec<_> = self.queries.extract_if(.., is_complete).collect();
+        for pending in complete {
+            self.answer(&pending.caller, self.results(&pending).map(Answer::Infos));
+        }
+    }
+
+    /// The values that are known. A request for which there is none is refused.
+    fn results(&self, pending: &PendingQuery) -> Result<Vec<Info>, Status> {
+        let mut results = Vec::new();
+        let mut refusal = Status::NOT_SUPPORTED;
+        for query in &pending.queries {
+            for key in &query.keys {
+                match self.result(pending, key, &query.qualifiers) {
                     Some(value) => results.push(Info::new(key, value)),
                     None if KEYS.contains(&key.as_str()) => refusal = Status::NOT_FOUND,
                     None => {}
                 }
             }
-            self.answer(
-                &inquiry.caller,
-                if results.is_empty() { Err(refusal) } else { Ok(Answer::Infos(results)) },
-            );
         }
+        if results.is_empty() { Err(refusal) } else { Ok(results) }
     }
 
-    fn result(&self, inquiry: &Inquiry, key: &str, qualifiers: &[Info]) -> Option<Value> {
+    fn result(&self, pending: &PendingQuery, key: &str, qualifiers: &[Info]) -> Option<Value> {
         let named = |key| qualifiers.text(key).filter(|text| !text.is_empty());
-        let job = || self.job_named(named(NSPACE).unwrap_or(&inquiry.caller.proc.nspace));
-        let host = || {
-            named(HOSTNAME)
-                .map_or_else(|| self.nodes.names.name(inquiry.caller.node.0), str::to_owned)
-        };
-        let partitions = inquiry.partitions.iter().flatten();
         Some(match key {
             QUERY_SUPPORTED_KEYS => joined(KEYS),
             QUERY_NAMESPACES => joined(self.jobs.values().map(|job| &job.launch.nspace)),
-            QUERY_NAMESPACE_INFO => rows(self.jobs.values().map(|job| {
-                vec![
-                    Info::new(NSPACE, &*job.launch.nspace),
-                    Info::new(CMD_LINE, job.launch.command_line(0)),
-                ]
-            })),
-            QUERY_JOB_STATUS => job().map(|_| Status::SUCCESS)?.into(),
-            JOB_SIZE => job()?.launch.layout.size().into(),
-            QUERY_PROC_TABLE => process_table(job()?, None),
-            QUERY_LOCAL_PROC_TABLE => process_table(job()?, Some(&host())),
-            QUERY_RESOLVE_PEERS => {
-                let (job, host) = (job()?, host());
-                let here = job.ranks().into_iter().filter(|rank| rank.host == host);
-                Vec::from_iter(here.map(|status| job.launch.proc(status.rank))).into()
-            }
-            QUERY_RESOLVE_NODE => job().map(|job| {
-                joined(job.launch.layout.nodes().into_iter().map(|node| job.launch.host(node)))
-            })?,
-            QUERY_QUEUE_LIST => joined(partitions.map(|(name, _)| name)),
+            QUERY_NAMESPACE_INFO => rows(self.jobs.values().map(job_row)),
+            QUERY_QUEUE_LIST => joined(pending.partitions.iter().map(|partition| &partition.name)),
             QUERY_QUEUE_STATUS => {
-                Vec::from_iter(partitions.map(|(name, state)| Info::new(name, state.as_str())))
-                    .into()
+                let state = |partition: &Partition| Info::new(&partition.name, &*partition.state);
+                Value::Infos(pending.partitions.iter().map(state).collect())
             }
             QUERY_ALLOCATION => rows(self.nodes.usable().iter().map(node_row)),
             QUERY_ALLOC_STATUS => {
                 let id = named(ALLOC_REQ_ID).or(named(ALLOC_ID))?;
-                self.nodes
-                    .requests
-                    .iter()
-                    .rfind(|request| request.1 == id)
-                    .map_or("unknown", |request| request.2)
-                    .into()
+                let request = self.nodes.requests.iter().rfind(|request| request.id == id);
+                request.map_or("unknown", |request| request.state).into()
             }
             QUERY_NUM_PSETS => Value::Size(self.psets.len() as u64),
             QUERY_PSET_NAMES => joined(self.psets.keys()),
-            QUERY_PSET_MEMBERSHIP => self.spell_out(self.psets.get(named(PSET_NAME)?)?),
+            QUERY_PSET_MEMBERSHIP => self.each_rank_of(self.psets.get(named(PSET_NAME)?)?),
             QUERY_NUM_GROUPS => Value::Size(self.groups.len() as u64),
             QUERY_GROUP_NAMES => {
                 Value::Array(self.groups.keys().map(|name| name.as_str().into()).collect())
             }
-            QUERY_GROUP_MEMBERSHIP => self.spell_out(self.groups.get(named(GROUP_ID)?)?),
-            TRAFFIC => rows(inquiry.traffic.iter().map(|(node, &(sent, received))| {
-                let host = Info::new(HOSTNAME, self.nodes.names.name(node.0));
-                vec![host, Info::new("regatta.sent", sent), Info::new("regatta.received", received)]
-            })),
-            CACHE_TIME => self.stocking.seconds_for(qualifiers.integer(BYTES)?).into(),
-            _ => return None,
+            QUERY_GROUP_MEMBERSHIP => self.each_rank_of(self.groups.get(named(GROUP_ID)?)?),
+            TRAFFIC => rows(
+                pending
+                    .traffic
+                    .iter()
+                    .map(|(&node, traffic)| traffic_row(self.nodes.name(node), traffic)),
+            ),
+            CACHE_TIME => self.preloading.seconds_for(qualifiers.integer(BYTES)?).into(),
+            _ => {
+                let job = self.job_named(named(NSPACE).unwrap_or(&pending.caller.proc.nspace))?;
+                let host = named(HOSTNAME)
+                    .map_or_else(|| self.nodes.name(pending.caller.node), str::to_owned);
+                result_about_job(job, key, &host)?
+            }
         })
     }
 
     /// Processes with each wildcard replaced by its ranks.
-    fn spell_out(&self, procs: &[Proc]) -> Value {
-        let each = procs.iter().flat_map(|proc| match self.job_named(&proc.nspace) {
-            Some(job) if proc.rank == Rank::WILDCARD => {
-                (0..job.launch.layout.size()).map(|rank| job.launch.proc(Rank(rank))).collect()
+    fn each_rank_of(&self, procs: &[Proc]) -> Value {
+        let mut each = Vec::new();
+        for proc in procs {
+            match self.job_named(&proc.nspace) {
+                Some(job) if proc.rank == Rank::WILDCARD => {
+                    each.extend(
+                        (0..job.launch.layout.size()).map(|rank| job.launch.proc(Rank(rank))),
+                    );
+                }
+                _ => each.push(proc.clone()),
             }
-            _ => vec![proc.clone()],
-        });
-        Vec::from_iter(each).into()
+        }
+        each.into()
     }
 }
 
+/// Answers a query about a job, or about its ranks on `host`.
+fn result_about_job(job: &TrackedJob, key: &str, host: &str) -> Option<Value> {
+    let launch = &job.launch;
+    let ranks_on_host = || job.ranks().into_iter().filter(|rank| rank.host == host);
+    Some(match key {
+        QUERY_JOB_STATUS => job.pmix_status.into(),
+        JOB_SIZE => launch.layout.size().into(),
+        QUERY_PROC_TABLE => {
+            Value::Array(job.ranks().into_iter().map(|rank| process_row(job, rank)).collect())
+        }
+        QUERY_LOCAL_PROC_TABLE => {
+            Value::Array(ranks_on_host().map(|rank| process_row(job, rank)).collect())
+        }
+        QUERY_RESOLVE_PEERS => {
+            Value::Array(ranks_on_host().map(|status| launch.proc(status.rank).into()).collect())
+        }
+        QUERY_RESOLVE_NODE => {
+            joined(launch.layout.nodes().into_iter().map(|node| launch.host(node)))
+        }
+        _ => return None,
+    })
+}
+
 fn joined(words: impl IntoIterator<Item = impl ToString>) -> Value {
-    Vec::from_iter(words.into_iter().map(|word| word.to_string())).join(",").into()
+    let words: Vec<_> = words.into_iter().map(|word| word.to_string()).collect();
+    words.join(",").into()
 }
 
 /// A table, in which each row is keyed by its first value.
 fn rows(rows: impl Iterator<Item = Vec<Info>>) -> Value {
-    Vec::from_iter(
-        rows.map(|row| Info::new(row[0].value.as_str().unwrap_or_default().to_owned(), row)),
-    )
-    .into()
+    let keyed =
+        |row: Vec<Info>| Info::new(row[0].value.as_str().unwrap_or_default().to_owned(), row);
+    Value::Infos(rows.map(keyed).collect())
+}
+
+fn job_row(job: &TrackedJob) -> Vec<Info> {
+    vec![Info::new(NSPACE, &*job.launch.nspace), Info::new(CMD_LINE, job.launch.command_line(0))]
+}
+
+fn traffic_row(host: String, traffic: &Traffic) -> Vec<Info> {
+    vec![
+        Info::new(HOSTNAME, host),
+        Info::new("regatta.sent", traffic.sent),
+        Info::new("regatta.received", traffic.received),
+    ]
 }
 
 fn node_row(node: &Node) -> Vec<Info> {
     vec![
         Info::new(HOSTNAME, &*node.host.name),
         Info::new(NODEID, node.id.0),
-        Info::new(NUM_SLOTS, node.capacity(&Default::default(), None).0),
-        Info::new("regatta.packages", node.facts.count(Level::Package)),
-        Info::new("regatta.cores", node.facts.count(Level::Core)),
-        Info::new("regatta.threads", node.facts.count(Level::Thread)),
-        Info::new("regatta.gpus", node.facts.gpus),
+        Info::new(NUM_SLOTS, node.slots()),
+        Info::new("regatta.packages", node.summary.count(Level::Package)),
+        Info::new("regatta.cores", node.summary.count(Level::Core)),
+        Info::new("regatta.threads", node.summary.count(Level::Thread)),
+        Info::new("regatta.gpus", node.summary.gpus),
     ]
 }
 
-fn process_table(job: &Job, host: Option<&str>) -> Value {
-    let ranks = job.ranks().into_iter().filter(|rank| host.is_none_or(|host| host == rank.host));
-    let table = ranks.map(|rank| ProcInfo {
+fn process_row(job: &TrackedJob, rank: RankStatus) -> Value {
+    let state = match (&rank.end, rank.pid) {
+        (Some(_), _) => TERMINATED,
+        (None, Some(_)) => RUNNING,
+        (None, None) => LAUNCHING,
+    };
+    let app = &job.launch.spec.apps[rank.app];
+    Value::ProcInfo(Box::new(ProcInfo {
         proc: job.launch.proc(rank.rank),
-        executable: job.launch.spec.apps[job.launch.app_of(rank.rank).0].argv[0]
-            .to_string_lossy()
-            .into_owned(),
-        state: if rank.end.is_some() {
-            TERMINATED
-        } else {
-            rank.pid.map_or(LAUNCHING, |_| RUNNING)
-        },
+        executable: app.argv[0].to_string_lossy().into_owned(),
+        state,
         pid: rank.pid.unwrap_or(0),
         host: rank.host,
-    });
-    Value::Array(table.map(|row| Value::ProcInfo(Box::new(row))).collect())
+    }))
 }

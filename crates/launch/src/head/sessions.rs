@@ -1,138 +1,73 @@
-//! A session is a submitted job and all that it spawns. They end together if one of them fails.
+//! Starts, signals and ends sessions.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use regatta_pmix::{Info, Proc, Rank, Status, keys};
+use regatta_node::signals;
+use regatta_pmix::{Proc, Rank, Status};
 
-use super::{Caller, ClientId, Head};
+use super::interface::ClientId;
+use super::session::{EndStep, Ending, Session, SessionId, Submitter};
+use super::state::{Head, Lifetime, Shutdown};
 use crate::message::Order;
 use crate::placement::Unplaced;
 use crate::session::{Notice, Outcome};
 use crate::spec::{JobId, JobSpec};
-use regatta_node::signals;
 
 /// How long ranks get between SIGTERM and SIGKILL when the job has failed.
 const FAILURE_GRACE: Duration = Duration::from_secs(1);
 /// How long they get to act on the user's own signal, perhaps by writing a checkpoint.
 const SIGNAL_GRACE: Duration = Duration::from_secs(30);
 /// How long a process may withstand SIGKILL, stuck in the kernel, before it is left behind.
-const KILL_PATIENCE: Duration = Duration::from_secs(60);
+const KILL_TIMEOUT: Duration = Duration::from_secs(60);
 /// The exit status after `--timeout`, as under `timeout`.
 const TIMED_OUT: i32 = 124;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct SessionId(u32);
-
-/// Who gets a session's output.
-#[derive(Clone, PartialEq)]
-pub(super) enum Sink {
-    Client(ClientId),
-    Tool(Caller),
-}
-
-/// The next step towards ending a session.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Step {
-    Terminate,
-    Kill,
-    Abandon,
-}
-
-pub(super) struct Preemption {
-    asker: ClientId,
-    deadline: Duration,
-    acknowledged: BTreeSet<Proc>,
-}
-
-pub(super) struct Session {
-    pub(super) sink: Sink,
-    pub(super) run: String,
-    /// Its first job, while that waits for free slots.
-    pub(super) queued: Option<JobSpec>,
-    pub(super) launched: u32,
-    pub(super) outcome: Outcome,
-    pub(super) time_limit: Option<(Duration, Duration)>,
-    /// When a rank last wrote anything.
-    pub(super) last_output: Duration,
-    ending: Option<(Duration, Step)>,
-    preemption: Option<Preemption>,
-    /// Processes that wait for the client to send files.
-    pub(super) wanting_files: Vec<Caller>,
-}
-
-impl Session {
-    pub(super) fn deadline(&self) -> Option<Duration> {
-        let preemption = self.preemption.as_ref().map(|preemption| preemption.deadline);
-        let (limit, ending) = (self.time_limit.map(|(at, _)| at), self.ending.map(|(at, _)| at));
-        [limit, ending, preemption].into_iter().flatten().min()
-    }
-
-    pub(super) fn is_ending(&self) -> bool {
-        self.ending.is_some()
-    }
-
-    /// Keeps the first reason for failure.
-    pub(super) fn blame(&mut self, code: i32, failure: String) {
-        if self.outcome.failure.is_none() {
-            self.outcome.failure = Some(failure);
-            // A job that outlived a rank already has that rank's status.
-            if self.outcome.code == 0 {
-                self.outcome.code = code;
-            }
-        }
-    }
-}
-
 impl Head {
-    pub(super) fn open_session(&mut self, sink: Sink, run: String) -> SessionId {
+    pub(super) fn open_session(&mut self, submitter: Submitter, run: String) -> SessionId {
         let id = SessionId(self.next_serial());
-        let session = Session {
-            sink,
-            run,
-            queued: None,
-            launched: 0,
-            outcome: Outcome::default(),
-            time_limit: None,
-            last_output: self.now,
-            ending: None,
-            preemption: None,
-            wanting_files: Vec::new(),
-        };
-        self.sessions.insert(id, session);
+        self.sessions.insert(id, Session::new(submitter, run, self.now));
         id
     }
 
     pub(super) fn submit(&mut self, client: ClientId, spec: JobSpec) {
-        if !self.is_pool {
+        if self.lifetime == Lifetime::OneRun {
             self.defaults = spec.clone();
         }
-        let id = self.open_session(Sink::Client(client), spec.run.clone());
-        self.sessions.entry(id).and_modify(|session| session.queued = Some(spec));
+        self.announced_runs.remove(&client);
+        let id = self.open_session(Submitter::Client(client), spec.run.clone());
+        self.queue(id, spec);
         self.start_queued();
+    }
+
+    fn queue(&mut self, id: SessionId, spec: JobSpec) {
+        if let Some(session) = self.sessions.get_mut(&id) {
+            session.queued = Some(spec);
+        }
     }
 
     /// Starts waiting jobs, oldest first, until one does not fit.
     pub(super) fn start_queued(&mut self) {
-        while let Some((id, spec)) =
-            self.sessions.iter_mut().find_map(|(&id, s)| Some((id, s.queued.take()?)))
-        {
+        let take_job =
+            |(&id, session): (&SessionId, &mut Session)| Some((id, session.queued.take()?));
+        while let Some((id, spec)) = self.sessions.iter_mut().find_map(take_job) {
             match self.launch(id, &spec, None) {
                 Ok(_) => {}
-                Err(Unplaced::Never(cause)) => self.fail(id, 1, cause),
-                Err(Unplaced::Later) => {
-                    self.sessions.entry(id).and_modify(|session| session.queued = Some(spec));
-                    return;
-                }
+                Err(Unplaced::Never(cause)) => self.fail(id, 1, cause.to_string()),
+                Err(Unplaced::Later) => return self.queue(id, spec),
             }
         }
     }
 
     pub(super) fn session_of(&self, client: ClientId) -> Option<SessionId> {
-        self.sessions
-            .iter()
-            .find(|(_, session)| session.sink == Sink::Client(client))
-            .map(|(&id, _)| id)
+        self.find_session(|session| session.submitter == Submitter::Client(client))
+    }
+
+    pub(super) fn session_named(&self, run: &str) -> Option<SessionId> {
+        self.find_session(|session| session.run == run)
+    }
+
+    fn find_session(&self, is_wanted: impl Fn(&Session) -> bool) -> Option<SessionId> {
+        self.sessions.iter().find(|(_, session)| is_wanted(session)).map(|(&id, _)| id)
     }
 
     pub(super) fn jobs_of(&self, id: SessionId) -> Vec<JobId> {
@@ -142,19 +77,37 @@ impl Head {
     /// Every process of a session, and the tool that started it.
     pub(super) fn audience(&self, id: SessionId) -> Vec<Proc> {
         let jobs = self.jobs.values().filter(|job| job.session == id);
-        let mut audience = Vec::from_iter(jobs.map(|job| job.launch.proc(Rank::WILDCARD)));
-        if let Some(Sink::Tool(tool)) = self.sessions.get(&id).map(|session| &session.sink) {
+        let mut audience: Vec<_> = jobs.map(|job| job.launch.proc(Rank::WILDCARD)).collect();
+        if let Some(Submitter::Tool(tool)) =
+            self.sessions.get(&id).map(|session| &session.submitter)
+        {
             audience.push(tool.proc.clone());
         }
         audience
     }
 
+    /// Tells a session's client something, if it has a client.
     pub(super) fn inform(&mut self, id: SessionId, notice: Notice) {
-        if let Some(&Sink::Client(client)) = self.sessions.get(&id).map(|session| &session.sink) {
+        if let Some(&Submitter::Client(client)) =
+            self.sessions.get(&id).map(|session| &session.submitter)
+        {
             self.tell(client, notice);
         }
     }
 
+    pub(super) fn share_log_entry(&mut self, entry: &str) {
+        for id in Vec::from_iter(self.sessions.keys().copied()) {
+            self.inform(id, Notice::LogEntry(entry.to_owned()));
+        }
+    }
+
+    pub(super) fn release_held_ranks(&mut self, client: ClientId) {
+        if let Some(id) = self.session_of(client) {
+            self.raise(Status::DEBUGGER_RELEASE, Vec::new(), self.audience(id));
+        }
+    }
+
+    /// Ends a session for a reason.
     pub(super) fn fail(&mut self, id: SessionId, code: i32, failure: String) {
         self.fail_after(id, code, failure, Duration::ZERO);
     }
@@ -168,66 +121,69 @@ impl Head {
         pause: Duration,
     ) {
         let Some(session) = self.sessions.get_mut(&id) else { return };
-        session.blame(code, failure);
+        session.note_failure(code, failure);
         session.queued = None;
         if session.ending.is_none() {
-            session.ending = Some((self.now + pause, Step::Terminate));
+            session.ending = Some(Ending { step: EndStep::Terminate, due: self.now + pause });
             if pause.is_zero() {
-                self.take_step(id, Step::Terminate);
+                self.take_step(id, EndStep::Terminate);
             }
         }
         self.conclude_if_done(id);
     }
 
-    fn take_step(&mut self, id: SessionId, step: Step) {
-        let next = match step {
-            Step::Terminate => Some((self.now + FAILURE_GRACE, Step::Kill)),
-            Step::Kill => Some((self.now + KILL_PATIENCE, Step::Abandon)),
-            Step::Abandon => None,
+    fn take_step(&mut self, id: SessionId, step: EndStep) {
+        let Some(session) = self.sessions.get_mut(&id) else { return };
+        session.ending = match step {
+            EndStep::Terminate => {
+                Some(Ending { step: EndStep::Kill, due: self.now + FAILURE_GRACE })
+            }
+            EndStep::Kill => Some(Ending { step: EndStep::Abandon, due: self.now + KILL_TIMEOUT }),
+            EndStep::Abandon => None,
         };
-        self.sessions.entry(id).and_modify(|session| session.ending = next);
         for job in self.jobs_of(id) {
             match step {
-                Step::Terminate => {
+                EndStep::Terminate => {
                     for signal in [libc::SIGTERM, libc::SIGCONT] {
                         self.broadcast(Order::Signal { job, ranks: Vec::new(), signal });
                     }
                 }
-                Step::Kill => self.broadcast(Order::Kill(job)),
-                Step::Abandon => {
+                EndStep::Kill => self.broadcast(Order::Kill(job)),
+                EndStep::Abandon => {
                     self.inform(id, Notice::Warning("some processes withstood SIGKILL".to_owned()));
-                    self.retire(job);
+                    self.job_ended(job);
                 }
             }
         }
     }
 
+    /// Gives a session's client its outcome, if none of its jobs runs or waits.
     pub(super) fn conclude_if_done(&mut self, id: SessionId) {
-        let waits = self.sessions.get(&id).is_some_and(|session| session.queued.is_some());
-        if waits || !self.jobs_of(id).is_empty() {
+        let is_queued = self.sessions.get(&id).is_some_and(|session| session.queued.is_some());
+        if is_queued || !self.jobs_of(id).is_empty() {
             return;
         }
         let Some(session) = self.sessions.remove(&id) else { return };
         if let Some(preemption) = session.preemption {
-            self.tell(preemption.asker, Notice::Done(Ok("the job ended by itself".to_owned())));
+            self.tell(preemption.client, Notice::Done(Ok("the job ended by itself".to_owned())));
         }
-        if let Sink::Client(client) = session.sink {
+        if let Submitter::Client(client) = session.submitter {
             self.tell(client, Notice::Ended(session.outcome));
             if client == ClientId::OWNER {
-                self.close(1, "the run is over".to_owned());
+                self.shut_down(1, "the run is over".to_owned());
             }
         }
     }
 
     /// Ends every session and starts no more.
-    pub(super) fn close(&mut self, code: i32, reason: String) {
-        if self.closed.is_none() {
-            self.closed = Some((code, reason.clone()));
+    pub(super) fn shut_down(&mut self, code: i32, reason: String) {
+        if self.shutdown.is_none() {
+            self.shutdown = Some(Shutdown { code, reason: reason.clone() });
             if self.session_of(ClientId::OWNER).is_none() {
                 self.turn_away(ClientId::OWNER);
             }
         }
-        for (client, _) in std::mem::take(&mut self.early) {
+        for (client, _) in std::mem::take(&mut self.early_requests) {
             self.turn_away(client);
         }
         for id in Vec::from_iter(self.sessions.keys().copied()) {
@@ -235,48 +191,53 @@ impl Head {
         }
     }
 
+    /// Tells a client why the launcher starts nothing more.
     pub(super) fn turn_away(&mut self, client: ClientId) {
-        let (code, reason) = self.closed.clone().unwrap_or_default();
-        self.tell(
-            client,
-            Notice::Ended(Outcome { code, failure: Some(reason), ..Outcome::default() }),
-        );
+        if let Some(Shutdown { code, reason }) = self.shutdown.clone() {
+            self.tell(client, Notice::Ended(Outcome::failed(code, reason)));
+        }
     }
 
-    pub(super) fn leave(&mut self, client: ClientId) {
-        self.early.retain(|(asker, _)| *asker != client);
+    pub(super) fn client_left(&mut self, client: ClientId) {
+        self.early_requests.retain(|(requester, _)| *requester != client);
+        self.announced_runs.remove(&client);
         if client == ClientId::OWNER {
-            self.close(1, "the launcher ended".to_owned());
+            self.shut_down(1, "the launcher ended".to_owned());
         } else if let Some(id) = self.session_of(client) {
             self.fail(id, 1, "its client left".to_owned());
             self.start_queued();
         }
     }
 
-    pub(super) fn signalled(&mut self, signal: i32) {
-        let ended = || format!("the launcher was ended by {}", signals::name(signal));
+    pub(super) fn launcher_signalled(&mut self, signal: i32) {
         match self.session_of(ClientId::OWNER) {
-            _ if signal == libc::SIGKILL => self.close(128 + signal, ended()),
             Some(id) if signal == libc::SIGTERM && self.holds_sigterm(id) => {}
-            Some(id) => self.signal_session(id, signal),
-            None if signals::terminates(signal) => self.close(128 + signal, ended()),
-            None => {}
+            Some(id) if signal != libc::SIGKILL => self.signal_session(id, signal),
+            _ if signal == libc::SIGKILL || signals::terminates(signal) => {
+                self.shut_down(
+                    128 + signal,
+                    format!("the launcher was ended by {}", signals::name(signal)),
+                );
+            }
+            _ => {}
         }
     }
 
-    pub(super) fn signal_run(&mut self, client: ClientId, run: Option<&str>, signal: i32) {
-        let id = run.map_or_else(|| self.session_of(client), |run| self.session_named(run));
-        id.into_iter().for_each(|id| self.signal_session(id, signal));
-        match run {
-            Some(run) => {
-                let sent = id.map(|_| format!("sent {} to run {run}", signals::name(signal)));
-                self.tell(
-                    client,
-                    Notice::Done(sent.ok_or_else(|| format!("run {run} is not running"))),
-                );
-            }
+    /// Serves `regatta signal`.
+    pub(super) fn signal_run(&mut self, client: ClientId, run: &str, signal: i32) {
+        let Some(id) = self.session_named(run) else {
+            return self.tell(client, Notice::Done(Err(format!("run {run} is not running"))));
+        };
+        self.signal_session(id, signal);
+        self.tell(client, Notice::Done(Ok(format!("sent {} to run {run}", signals::name(signal)))));
+    }
+
+    /// Passes on a signal that a client's own process has got.
+    pub(super) fn signal_own_run(&mut self, client: ClientId, signal: i32) {
+        match self.session_of(client) {
+            Some(id) => self.signal_session(id, signal),
             // It is still sending files.
-            None if id.is_none() && signals::terminates(signal) => {
+            None if signals::terminates(signal) => {
                 self.tell(
                     client,
                     Notice::Ended(Outcome { code: 128 + signal, ..Outcome::default() }),
@@ -284,10 +245,6 @@ impl Head {
             }
             None => {}
         }
-    }
-
-    pub(super) fn session_named(&self, run: &str) -> Option<SessionId> {
-        self.sessions.iter().find(|(_, session)| session.run == run).map(|(&id, _)| id)
     }
 
     pub(super) fn signal_session(&mut self, id: SessionId, signal: i32) {
@@ -307,75 +264,30 @@ impl Head {
                 );
                 self.start_queued();
             }
-            None => session.ending = Some((self.now + SIGNAL_GRACE, Step::Kill)),
+            None => {
+                session.ending = Some(Ending { step: EndStep::Kill, due: self.now + SIGNAL_GRACE })
+            }
             // A second Ctrl-C means now. Other signals come twice when Slurm sends them.
-            Some((_, step)) if signal == libc::SIGINT && step <= Step::Kill => {
-                self.take_step(id, Step::Kill)
+            Some(ending) if signal == libc::SIGINT && ending.step <= EndStep::Kill => {
+                self.take_step(id, EndStep::Kill)
             }
             Some(_) => {}
         }
     }
 
-    pub(super) fn preempt(&mut self, asker: ClientId, run: &str, grace: Duration) {
-        let refusal = |cause: &str| Notice::Done(Err(format!("run {run} {cause}")));
-        let Some(id) = self.session_named(run) else {
-            return self.tell(asker, refusal("is not running"));
-        };
-        let jobs = self.jobs_of(id);
-        if !jobs.iter().any(|job| self.jobs[job].preemptible) {
-            return self.tell(
-                asker,
-                refusal("has not declared itself preemptible; `regatta signal` ends any run"),
-            );
-        }
-        let Some(session) =
-            self.sessions.get_mut(&id).filter(|session| session.preemption.is_none())
-        else {
-            return self.tell(asker, refusal("is already being preempted"));
-        };
-        session.preemption =
-            Some(Preemption { asker, deadline: self.now + grace, acknowledged: BTreeSet::new() });
-        let limit =
-            Info::new(keys::EVENT_ACTION_TIMEOUT, grace.as_secs().min(i32::MAX as u64) as i32);
-        self.raise(Status::PREEMPT_ALERT, vec![limit], self.audience(id));
-        jobs.into_iter().for_each(|job| self.signal_checkpoint(job, Vec::new()));
-    }
-
-    /// A rank says that its checkpoint is written. Once all have, a preemption need not wait longer.
-    pub(super) fn acknowledge(&mut self, id: SessionId, proc: Proc) {
-        let ranks: u32 =
-            self.jobs_of(id).iter().map(|job| self.jobs[job].launch.layout.size()).sum();
-        let Some(preemption) = self.sessions.get_mut(&id).and_then(|s| s.preemption.as_mut())
-        else {
-            return;
-        };
-        preemption.acknowledged.insert(proc);
-        if preemption.acknowledged.len() >= ranks as usize {
-            self.finish_preemption(id, "every rank acknowledged the notice");
-        }
-    }
-
-    fn finish_preemption(&mut self, id: SessionId, how: &str) {
-        let Some(preemption) = self.sessions.get_mut(&id).and_then(|s| s.preemption.take()) else {
-            return;
-        };
-        let verdict = format!("preempted: {how}");
-        self.tell(preemption.asker, Notice::Done(Ok(verdict.clone())));
-        self.fail_after(id, 128 + libc::SIGTERM, verdict, FAILURE_GRACE);
-    }
-
     pub(super) fn expire_sessions(&mut self) {
+        let now = self.now;
         for id in Vec::from_iter(self.sessions.keys().copied()) {
             let Some(session) = self.sessions.get_mut(&id) else { continue };
-            if let Some((_, limit)) = session.time_limit.take_if(|(at, _)| *at <= self.now) {
-                self.fail(id, TIMED_OUT, format!("the job reached its time limit of {limit:?}"));
-            } else if let Some((_, step)) = session.ending.filter(|(at, _)| *at <= self.now) {
-                self.take_step(id, step);
-            } else if session
-                .preemption
-                .as_ref()
-                .is_some_and(|preemption| preemption.deadline <= self.now)
-            {
+            if let Some(limit) = session.time_limit.take_if(|limit| limit.due <= now) {
+                self.fail(
+                    id,
+                    TIMED_OUT,
+                    format!("the job reached its time limit of {:?}", limit.length),
+                );
+            } else if let Some(ending) = session.ending.filter(|ending| ending.due <= now) {
+                self.take_step(id, ending.step);
+            } else if session.preemption.as_ref().is_some_and(|preemption| preemption.due <= now) {
                 self.finish_preemption(id, "not every rank acknowledged the notice in time");
             }
         }

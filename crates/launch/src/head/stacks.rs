@@ -4,13 +4,14 @@
 //! apart, to tell a stuck rank from a busy one, so a job that is about to be ended gets a first
 //! look and then a last.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use regatta_stacks::{Activity, Capture, Occasion, Stacks};
 
-use super::sessions::SessionId;
-use super::{ClientId, Head};
+use super::interface::ClientId;
+use super::looks::{Look, PlannedLook, Purpose};
+use super::session::SessionId;
+use super::state::Head;
 use crate::message::{LookId, Order};
 use crate::session::Notice;
 use crate::spec::JobSpec;
@@ -20,54 +21,15 @@ const GAP: Duration = Duration::from_secs(1);
 /// A job with a timeout also gets a look this long before it, to tell a hang from a long transfer.
 const EARLY: Duration = Duration::from_secs(10);
 /// How long a look waits for all nodes. Each node gives up on its own ranks a little sooner.
-const PATIENCE: Duration = Duration::from_secs(10);
+const LOOK_TIMEOUT: Duration = Duration::from_secs(10);
 /// The same while a SIGTERM is held back, since SIGKILL may follow it soon.
-const HURRIED_PATIENCE: Duration = Duration::from_secs(2);
+const HURRIED_LOOK_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long it then waits for the part that has been gathered.
-const LAST_PATIENCE: Duration = Duration::from_millis(500);
+const PARTIAL_LOOK_TIMEOUT: Duration = Duration::from_millis(500);
 /// The most that looks may put off a timeout.
 const TIMEOUT_GRACE: Duration = Duration::from_secs(12);
 /// `--stall` looks this often within its time.
 const LOOKS_PER_STALL: u32 = 4;
-
-/// What is done with a look.
-#[derive(Clone, Copy, PartialEq)]
-enum Purpose {
-    /// It answers `regatta stacks`.
-    Answer(ClientId),
-    /// It only gives later looks something to compare with.
-    Early,
-    First(Occasion),
-    Last(Occasion),
-    /// It is one of those that `--stall` takes, with this time.
-    Stall {
-        time: Duration,
-        has_warned: bool,
-    },
-}
-
-struct Look {
-    session: SessionId,
-    purpose: Purpose,
-    /// The ranks that it is to cover, and what has come of them.
-    size: u32,
-    capture: Capture,
-    deadline: Duration,
-    is_cut_short: bool,
-}
-
-#[derive(Default)]
-pub(super) struct Looks {
-    planned: Vec<(Duration, SessionId, Purpose)>,
-    under_way: BTreeMap<LookId, Look>,
-}
-
-impl Looks {
-    pub(super) fn deadline(&self) -> Option<Duration> {
-        let planned = self.planned.iter().map(|(at, ..)| *at);
-        planned.chain(self.under_way.values().map(|look| look.deadline)).min()
-    }
-}
 
 impl Head {
     /// Plans the looks of a session whose first job has just been launched.
@@ -88,13 +50,15 @@ impl Head {
             Purpose::First(Occasion::Timeout),
         );
         // The last look brings the end forward again.
-        if let Some((at, _)) = self.sessions.get_mut(&id).and_then(|s| s.time_limit.as_mut()) {
-            *at += TIMEOUT_GRACE;
+        if let Some(limit) =
+            self.sessions.get_mut(&id).and_then(|session| session.time_limit.as_mut())
+        {
+            limit.due += TIMEOUT_GRACE;
         }
     }
 
     fn plan(&mut self, after: Duration, id: SessionId, purpose: Purpose) {
-        self.looks.planned.push((self.now + after, id, purpose));
+        self.looks.planned.push(PlannedLook { due: self.now + after, session: id, purpose });
     }
 
     /// Serves [`Request::Stacks`](crate::session::Request::Stacks).
@@ -113,7 +77,7 @@ impl Head {
     /// Looks at a session before its ranks get the launcher's SIGTERM. Returns whether that signal
     /// is now held back, to be sent when the looks are done.
     pub(super) fn holds_sigterm(&mut self, id: SessionId) -> bool {
-        let planned = self.looks.planned.iter().map(|&(_, session, purpose)| (session, purpose));
+        let planned = self.looks.planned.iter().map(|look| (look.session, look.purpose));
         let mut all =
             planned.chain(self.looks.under_way.values().map(|look| (look.session, look.purpose)));
         let is_held = all.any(|(session, purpose)| session == id && is_for_sigterm(purpose));
@@ -124,18 +88,18 @@ impl Head {
 
     /// Begins a look, unless the session has no ranks to look at.
     fn look(&mut self, session: SessionId, purpose: Purpose) -> bool {
-        let is_ending = self.sessions.get(&session).is_none_or(|session| session.is_ending());
+        let is_ending = self.sessions.get(&session).is_none_or(|session| session.ending.is_some());
         let compares = !matches!(purpose, Purpose::Answer(_));
         let Some(&job) = self.jobs_of(session).first().filter(|_| !(is_ending && compares)) else {
             return false;
         };
-        let patience = if is_for_sigterm(purpose) { HURRIED_PATIENCE } else { PATIENCE };
+        let timeout = if is_for_sigterm(purpose) { HURRIED_LOOK_TIMEOUT } else { LOOK_TIMEOUT };
         let look = Look {
             session,
             purpose,
             size: self.jobs[&job].launch.layout.size(),
             capture: Capture::default(),
-            deadline: self.now + patience,
+            deadline: self.now + timeout,
             is_cut_short: false,
         };
         let id = LookId(self.next_serial());
@@ -154,8 +118,8 @@ impl Head {
 
     pub(super) fn expire_looks(&mut self) {
         let now = self.now;
-        let due = Vec::from_iter(self.looks.planned.extract_if(.., |(at, ..)| *at <= now));
-        for (_, session, purpose) in due {
+        let due = Vec::from_iter(self.looks.planned.extract_if(.., |look| look.due <= now));
+        for PlannedLook { session, purpose, .. } in due {
             self.look(session, purpose);
         }
         let late = self.looks.under_way.iter().filter(|(_, look)| look.deadline <= now);
@@ -163,7 +127,7 @@ impl Head {
             match self.looks.under_way.get_mut(&id) {
                 Some(look) if !look.is_cut_short => {
                     look.is_cut_short = true;
-                    look.deadline = now + LAST_PATIENCE;
+                    look.deadline = now + PARTIAL_LOOK_TIMEOUT;
                     self.broadcast(Order::StacksDue(id));
                 }
                 _ => self.conclude_look(id),
@@ -208,7 +172,7 @@ impl Head {
     fn go_on_ending(&mut self, id: SessionId, occasion: Occasion) {
         let time_limit = self.sessions.get_mut(&id).and_then(|session| session.time_limit.as_mut());
         match (occasion, time_limit) {
-            (Occasion::Timeout, Some((at, _))) => *at = at.saturating_sub(TIMEOUT_GRACE),
+            (Occasion::Timeout, Some(limit)) => limit.due = limit.due.saturating_sub(TIMEOUT_GRACE),
             (Occasion::Terminated, _) => self.signal_session(id, libc::SIGTERM),
             _ => {}
         }

@@ -1,3 +1,5 @@
+//! A compact table of which node each rank is on.
+
 use regatta_pmix::Rank;
 use serde::{Deserialize, Serialize};
 
@@ -20,12 +22,14 @@ struct Block {
 }
 
 impl Block {
-    fn round(&self) -> u32 {
+    /// The number of ranks in one round.
+    fn ranks_per_round(&self) -> u32 {
         self.nodes * self.per_node
     }
 
+    /// The rank after its last.
     fn end(&self) -> u32 {
-        self.first_rank + self.round() * self.rounds
+        self.first_rank + self.ranks_per_round() * self.rounds
     }
 }
 
@@ -34,7 +38,8 @@ impl Layout {
     pub fn new(nodes: &[NodeId]) -> Self {
         let mut blocks: Vec<Block> = Vec::new();
         for run in nodes.chunk_by(|a, b| a == b) {
-            let (first_node, per_node) = (run[0].0, run.len() as u32);
+            let first_node = run[0].0;
+            let per_node = run.len() as u32;
             match blocks.last_mut() {
                 Some(last)
                     if last.per_node == per_node && last.first_node + last.nodes == first_node =>
@@ -56,14 +61,17 @@ impl Layout {
         Self { blocks }
     }
 
+    /// The number of ranks.
     pub fn size(&self) -> u32 {
         self.blocks.last().map_or(0, Block::end)
     }
 
+    /// The node of a rank, if the job has that rank.
     pub fn node_of(&self, rank: Rank) -> Option<NodeId> {
         let block = self.blocks.get(self.blocks.partition_point(|block| block.end() <= rank.0))?;
         Some(NodeId(
-            block.first_node + (rank.0 - block.first_rank) % block.round() / block.per_node,
+            block.first_node
+                + (rank.0 - block.first_rank) % block.ranks_per_round() / block.per_node,
         ))
     }
 
@@ -76,7 +84,8 @@ impl Layout {
                 continue;
             };
             for round in 0..block.rounds {
-                let first = block.first_rank + round * block.round() + offset * block.per_node;
+                let first =
+                    block.first_rank + round * block.ranks_per_round() + offset * block.per_node;
                 ranks.extend((first..first + block.per_node).map(Rank));
             }
         }
@@ -91,6 +100,11 @@ impl Layout {
         nodes.sort();
         nodes.dedup();
         nodes
+    }
+
+    /// How many of the job's nodes come before this one.
+    pub(crate) fn node_position(&self, node: NodeId) -> u32 {
+        self.nodes().partition_point(|&other| other < node) as u32
     }
 
     /// The layout in PMI-1's notation, which repeats until every rank has a node.

@@ -88,7 +88,7 @@ fn hybrid_ranks_get_their_cores_within_a_numa_node() {
         ["0-3", "14-17", "28-31"]
     );
     let too_wide = bind(&XEON.read("0-111"), &placement, &ranks(16), 16);
-    assert!(too_wide.unwrap_err().contains("do not fit"));
+    assert!(too_wide.unwrap_err().to_string().contains("do not fit"));
 }
 
 #[test]
@@ -98,7 +98,14 @@ fn the_defaults_are_those_of_mpirun() {
     assert_eq!(bound(&xeon, &placement, 3), ["0-13", "14-27", "28-41"]);
     assert_eq!(bound(&xeon, &placement, 113)[0], "free");
     assert_eq!(bound(&xeon, &map_by("socket"), 3), ["0-55", "56-111", "0-55"]);
-    let from_slurm = Placement { cpus_per_task: Some(4), ..placement };
+    let from_slurm = Placement {
+        cpus_per_task: Some(regatta_batch::CpusPerTask {
+            count: 4,
+            on_this_node: None,
+            are_whole_cores: false,
+        }),
+        ..placement
+    };
     assert_eq!(bound(&xeon, &from_slurm, 2), ["0-3", "4-7"]);
 }
 
@@ -126,7 +133,7 @@ fn hwloc_reads_our_topologies() {
     let cases = [(EPYC, "0-255", [2, 8, 16, 128, 256]), (XEON, "10-59", [2, 5, 2, 50, 50])];
     for (shape, allowed, expected) in cases {
         let file = tempfile::Builder::new().suffix(".xml").tempfile().unwrap();
-        std::fs::write(&file, crate::hwloc::xml(&shape.read(allowed))).unwrap();
+        std::fs::write(&file, crate::topology::hwloc::xml(&shape.read(allowed))).unwrap();
         let count = |kind| count_in(file.path(), kind);
         assert_eq!(["package", "numa", "l3", "core", "pu"].map(count), expected);
     }

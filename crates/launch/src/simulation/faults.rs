@@ -3,7 +3,7 @@
 use super::{Cluster, Exchange};
 use crate::tree::{NodeId, Tree};
 
-const TREE: Tree = Tree { founders: 15, fan_out: 3 };
+const TREE: Tree = Tree { initial_nodes: 15, fan_out: 3 };
 const RANKS: u32 = 30;
 
 fn cluster(seed: u64) -> Cluster {
@@ -19,7 +19,7 @@ fn survives(fault: fn(&mut Cluster, NodeId)) {
         assert_eq!(healthy.outcome.map(|outcome| outcome.code), Some(0), "seed {seed}");
 
         let mut random = fastrand::Rng::with_seed(seed);
-        let victim = NodeId(random.u32(1..TREE.founders));
+        let victim = NodeId(random.u32(1..TREE.initial_nodes));
         (0..random.usize(..steps)).for_each(|_| assert!(faulty.step()));
         fault(&mut faulty, victim);
         faulty.run();

@@ -14,24 +14,26 @@ use regatta_batch::hostlist::HostList;
 use regatta_batch::{Host, Starter};
 use regatta_pmix::engine::Connection;
 
-use crate::agent::{Action, Agent, Event, NodeDetails};
-use crate::head::{ClientId, Head, Input};
-use crate::message::{Message, Order, Welcome};
+use crate::agent::{Action, Agent, Event, ThisNode};
+use crate::head::{ClientId, Head, Input, Lifetime};
+use crate::message::{Message, Order, TreeSettings};
 use crate::session::{Notice, Outcome, Request};
+use crate::spec::{AppSpec, JobSpec};
 use crate::topology::Topology;
 use crate::tree::{NodeId, Tree};
-use crate::{AppSpec, JobSpec};
 use ranks::{Exchange, Ranks};
 use regatta_node::link;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const NODE_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// What a simulated node is given, one at a time.
 enum Stimulus {
-    Start(Welcome),
+    Start(TreeSettings),
     Event(Event),
     Reply(Connection, Vec<u8>),
 }
 
+/// A simulated node, with its agent and ranks.
 #[derive(Default)]
 struct Node {
     agent: Option<Box<Agent>>,
@@ -43,9 +45,10 @@ struct Node {
     traffic: usize,
 }
 
+/// The simulated nodes and the network between them.
 struct Cluster {
     tree: Tree,
-    details: Arc<NodeDetails>,
+    details: Arc<ThisNode>,
     exchange: Exchange,
     nodes: Vec<Node>,
     /// A node is listed once for each stimulus that waits for it.
@@ -58,6 +61,7 @@ struct Cluster {
     meter: Meter,
 }
 
+/// Measures the messages that are sent.
 #[derive(Default)]
 struct Meter {
     launch_bytes: usize,
@@ -87,24 +91,26 @@ impl Cluster {
     /// Submits a job whose ranks fill the nodes evenly. The seed orders what happens at once.
     fn new(tree: Tree, ranks: u32, exchange: Exchange, seed: u64) -> Self {
         let name = |node: u32| format!("node{node:05}");
-        let slots = |node| ranks / tree.founders + u32::from(node < ranks % tree.founders);
+        let slots =
+            |node| ranks / tree.initial_nodes + u32::from(node < ranks % tree.initial_nodes);
         let member = |node| (NodeId(node), Host { name: name(node), slots: Some(slots(node)) });
-        let welcome = Welcome {
+        let settings = TreeSettings {
             name: "simulated".to_owned(),
             tree,
-            hosts: Arc::new(HostList::from_iter((0..tree.founders).map(name))),
+            hosts: Arc::new(HostList::from_iter((0..tree.initial_nodes).map(name))),
             starter: Starter::Pbs,
-            command: Vec::new(),
-            patience: PATIENCE,
+            agent_command: Vec::new(),
+            node_timeout: NODE_TIMEOUT,
+            ports: None,
         };
-        let members = (0..tree.founders).map(member).collect();
-        let head = Head::new(&welcome, members, JobSpec::default(), false);
+        let members = (0..tree.initial_nodes).map(member).collect();
+        let head = Head::new(&settings, members, Lifetime::OneRun, [0; 32]);
         let topology = Topology::read(Path::new("/nonexistent"), &(0..64).collect());
         let mut cluster = Self {
             tree,
-            details: Arc::new(NodeDetails::new(topology, "/tmp".into())),
+            details: Arc::new(ThisNode::new(topology, "/tmp".into())),
             exchange,
-            nodes: (0..tree.founders).map(|_| Node::default()).collect(),
+            nodes: (0..tree.initial_nodes).map(|_| Node::default()).collect(),
             due: Vec::new(),
             cut: BTreeSet::new(),
             random: fastrand::Rng::with_seed(seed),
@@ -112,7 +118,7 @@ impl Cluster {
             outcome: None,
             meter: Meter::default(),
         };
-        let root = Agent::new(NodeId::ROOT, welcome, cluster.details.clone(), Some(head));
+        let root = Agent::new(NodeId::ROOT, settings, cluster.details.clone(), Some(head));
         cluster.nodes[0].agent = Some(Box::new(root));
         let submit = Input::Request(ClientId::OWNER, Request::Submit(Box::new(job(exchange))));
         cluster.post(NodeId::ROOT, Stimulus::Event(Event::Head(submit)));
@@ -143,8 +149,8 @@ impl Cluster {
         let id = self.due.swap_remove(self.random.usize(..self.due.len()));
         let node = &mut self.nodes[id.0 as usize];
         match (node.inbox.pop_front_if(|_| !node.is_stalled), &mut node.agent) {
-            (Some(Stimulus::Start(welcome)), _) if !node.has_ended => {
-                node.agent = Some(Box::new(Agent::new(id, welcome, self.details.clone(), None)));
+            (Some(Stimulus::Start(settings)), _) if !node.has_ended => {
+                node.agent = Some(Box::new(Agent::new(id, settings, self.details.clone(), None)));
             }
             (Some(Stimulus::Event(event)), Some(agent)) => agent.handle(event),
             (Some(Stimulus::Reply(to, bytes)), Some(agent)) => node.ranks.hear(agent, to, &bytes),
@@ -158,8 +164,8 @@ impl Cluster {
         while let Some(action) = self.node(id).agent.as_mut().and_then(|agent| agent.poll()) {
             match action {
                 Action::Send(to, message) => self.send(id, to, message),
-                Action::Start(children, welcome) => {
-                    let start = |child| self.carry(id, child, Stimulus::Start(welcome.clone()));
+                Action::Start(children, settings) => {
+                    let start = |child| self.carry(id, child, Stimulus::Start(settings.clone()));
                     children.into_iter().for_each(start);
                 }
                 Action::Disconnect(other) => self.hang_up(id, other),
@@ -207,8 +213,8 @@ impl Cluster {
                 self.nodes.iter().filter(awake).filter_map(|node| node.agent.as_ref()?.deadline());
             let Some(next) = deadlines.min() else { return };
             self.now = self.now.max(next);
-            assert!(self.now < PATIENCE * 10, "the run hangs");
-            for id in (0..self.tree.founders).map(NodeId) {
+            assert!(self.now < NODE_TIMEOUT * 10, "the run hangs");
+            for id in (0..self.tree.initial_nodes).map(NodeId) {
                 let node = &mut self.nodes[id.0 as usize];
                 if let Some(agent) = node.agent.as_mut().filter(|_| !node.is_stalled) {
                     agent.advance(self.now);

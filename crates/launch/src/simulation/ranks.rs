@@ -7,9 +7,10 @@ use regatta_pmix::engine::{Connection, requests};
 use regatta_pmix::{Info, Rank, keys};
 
 use crate::agent::{Agent, Event};
-use crate::message::{Exit, JobReport, Order, RankEnd, Report};
+use crate::message::{JobReport, Order, RankEnd, Report};
 use crate::spec::Launch;
 use crate::tree::NodeId;
+use regatta_node::Exit;
 
 /// How ranks learn each other's addresses.
 #[derive(Clone, Copy, Debug, PartialEq)]

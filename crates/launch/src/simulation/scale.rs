@@ -16,7 +16,8 @@ struct Costs {
 
 /// Runs a job until every rank has found its peer, and weighs the agents then.
 fn wire_up(nodes: u32, ranks: u32, exchange: Exchange) -> Costs {
-    let mut cluster = Cluster::new(Tree { founders: nodes, fan_out: FAN_OUT }, ranks, exchange, 1);
+    let mut cluster =
+        Cluster::new(Tree { initial_nodes: nodes, fan_out: FAN_OUT }, ranks, exchange, 1);
     // A rank that stays keeps the job, and with it every agent's state.
     cluster.nodes[0].ranks.lingers = true;
     while cluster.step() {}

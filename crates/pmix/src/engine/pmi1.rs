@@ -1,160 +1,162 @@
-//! PMI-1, the line protocol that MPICH speaks over an inherited socket.
+//! PMI-1, in which a request is a line such as `cmd=put key=a value=b`. A spawn has a line for each
+//! field instead, from `mcmd=spawn` to `endcmd`.
 
-use std::collections::HashMap;
+use super::interface::{Connection, Request};
+use super::peer::Protocol;
+use super::pmi::{Fields, ProgramFields};
+use super::state::Engine;
+use super::waiting::ReplyForm;
+use crate::process::Proc;
+use crate::status::Status;
+use crate::value::Info;
 
-use super::call::Expects;
-use super::{Answer, Asker, CollectiveKind, Connection, Data, Engine, Output, Request};
-use crate::{Info, Infos, Proc, Status, keys};
-
-const MAXES: &str = "maxes kvsname_max=256 keylen_max=64 vallen_max=1024";
-/// Far more than the longest line that those limits allow.
+/// Far more than the longest line that the limits which we state allow.
 const MAX_LINE: usize = 16 << 10;
+/// The most bytes that describe one program of a spawn.
+const MAX_SPAWN: usize = 256 << 10;
 
-/// A job's key-value space.
-#[derive(Default)]
-pub(super) struct Store {
-    values: HashMap<String, String>,
-    /// Put on this node since the last barrier.
-    news: Vec<Info>,
+const PROGRAM_FIELDS: ProgramFields = ProgramFields {
+    command: "execname",
+    count: "nprocs",
+    argument: "arg",
+    info: ["info_key_", "info_val_"],
+};
+
+fn fields_of(request: &[u8], separator: char) -> Fields {
+    let text = String::from_utf8_lossy(request);
+    let pairs = text.split(separator).filter_map(|field| field.split_once('='));
+    Fields(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
 }
 
-impl Store {
-    pub(super) fn take_news(&mut self, carrier: &Proc) -> Option<(Proc, Vec<Info>)> {
-        (!self.news.is_empty()).then(|| (carrier.clone(), std::mem::take(&mut self.news)))
-    }
-
-    pub(super) fn absorb(&mut self, data: &Data) {
-        let pair = |info: &Info| Some((info.key.clone(), info.value.as_str()?.to_owned()));
-        self.values.extend(data.values().flatten().filter_map(pair));
+/// The name of the reply to a command.
+fn reply_name(command: &str) -> String {
+    match command {
+        "init" => "response_to_init".to_owned(),
+        "barrier_in" => "barrier_out".to_owned(),
+        "finalize" => "finalize_ack".to_owned(),
+        _ => match command.strip_prefix("get_") {
+            Some(what) => what.to_owned(),
+            None => format!("{}_result", command.trim_end_matches("_name")),
+        },
     }
 }
-
-/// The name of the reply to a request to the name service.
-pub(super) struct Naming(&'static str);
 
 impl Engine {
-    pub(super) fn next_line(
+    /// Serves the first request in `bytes`, if it is whole, and gives its length.
+    pub(super) fn serve_pmi1(
         &mut self,
         connection: Connection,
         from: &Proc,
         bytes: &[u8],
     ) -> Result<Option<usize>, Status> {
-        let Some(end) = bytes.iter().position(|&byte| byte == b'\n') else {
-            return if bytes.len() > MAX_LINE { Err(Status::UNPACK_FAILURE) } else { Ok(None) };
+        let is_spawn = bytes.starts_with(b"mcmd=");
+        let (terminator, limit): (&[u8], _) =
+            if is_spawn { (b"\nendcmd\n", MAX_SPAWN) } else { (b"\n", MAX_LINE) };
+        let Some(end) = bytes.windows(terminator.len()).position(|window| window == terminator)
+        else {
+            return if bytes.len() > limit { Err(Status::UNPACK_FAILURE) } else { Ok(None) };
         };
-        let line = String::from_utf8_lossy(&bytes[..end]);
-        if let Some(reply) = self.serve_line(Asker { connection, tag: 0 }, from, &line)? {
-            self.send_line(connection, &reply);
+        if is_spawn {
+            self.add_program_to_spawn(connection, from, &fields_of(&bytes[..end], '\n'))?;
+        } else {
+            self.serve_pmi1_line(connection, from, &fields_of(&bytes[..end], ' '))?;
         }
-        Ok(Some(end + 1))
+        Ok(Some(end + terminator.len()))
     }
 
-    fn serve_line(
+    fn serve_pmi1_line(
         &mut self,
-        asker: Asker,
+        connection: Connection,
         from: &Proc,
-        line: &str,
-    ) -> Result<Option<String>, Status> {
-        let word = |name: &str| {
-            line.split(' ').find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
-        };
-        let need = |name| word(name).map(str::to_owned).ok_or(Status::UNPACK_FAILURE);
-        let job = self.jobs.get_mut(&from.nspace).ok_or(Status::NOT_FOUND)?;
-        let (request, naming) = match word("cmd") {
-            Some("init") => {
-                let rc = if word("pmi_version") == Some("1") {
-                    self.join(from).map(|()| 0)?
-                } else {
-                    -1
-                };
-                return Ok(Some(format!(
-                    "response_to_init pmi_version=1 pmi_subversion=1 rc={rc}"
-                )));
-            }
-            Some("get_maxes") => return Ok(Some(MAXES.to_owned())),
-            Some("get_appnum") => {
-                let app = job.description.rank(from.rank).integer(keys::APPNUM).unwrap_or(0);
-                return Ok(Some(format!("appnum appnum={app}")));
-            }
-            Some("get_universe_size") => {
-                return Ok(Some(format!("universe_size size={}", job.size)));
-            }
-            Some("get_my_kvsname") => {
-                return Ok(Some(format!("my_kvsname kvsname={}", from.nspace)));
-            }
-            Some("put") => {
-                let (key, value) = (need("key")?, need("value")?);
-                job.pmi1.news.push(Info::new(&*key, &*value));
-                job.pmi1.values.insert(key, value);
-                return Ok(Some("put_result rc=0 msg=success".to_owned()));
-            }
-            Some("get") => {
-                let value = match need("key")?.as_str() {
-                    "PMI_process_mapping" => job.description.process_mapping(),
-                    key => job.pmi1.values.get(key).cloned(),
-                };
-                return Ok(Some(match value {
-                    Some(value) => format!("get_result rc=0 msg=success value={value}"),
-                    None => "get_result rc=-1 msg=key_not_found value=unknown".to_owned(),
-                }));
-            }
-            Some("barrier_in") => {
-                let everyone = [Proc::all(&*from.nspace)];
-                self.arrive(asker, from, CollectiveKind::Barrier, &everyone, &[])?;
-                return Ok(None);
-            }
-            Some("finalize") => {
-                self.finalize(from);
-                return Ok(Some("finalize_ack".to_owned()));
-            }
-            Some("abort") => {
-                let status = word("exitcode").and_then(|code| code.parse().ok()).unwrap_or(1);
-                self.call(
-                    from,
-                    Request::Abort { status, message: String::new() },
-                    Expects::Nothing,
+        fields: &Fields,
+    ) -> Result<(), Status> {
+        let command = fields.need("cmd")?;
+        let to = self.begin_pmi_reply(connection, format!("cmd={}", reply_name(command)));
+        match command {
+            "init" => {
+                let version = fields.get("pmi_version").unwrap_or_default();
+                if !["1", "2"].contains(&version) {
+                    self.send_pmi(
+                        to,
+                        &[("pmi_version", "1"), ("pmi_subversion", "1"), ("rc", "-1")],
+                    );
+                    return Ok(());
+                }
+                self.initialize(from)?;
+                let subversion = if version == "1" { "1" } else { "0" };
+                self.send_pmi(
+                    to,
+                    &[("pmi_version", version), ("pmi_subversion", subversion), ("rc", "0")],
                 );
-                return Ok(None);
+                if let Some(peer) = self.peers.get_mut(&connection).filter(|_| version == "2") {
+                    peer.protocol = Protocol::Pmi2 { name: from.clone() };
+                }
             }
-            Some("publish_name") => {
-                (Request::Publish(vec![Info::new(need("service")?, need("port")?)]), "publish")
+            "get_maxes" => self.send_pmi(
+                to,
+                &[("kvsname_max", "256"), ("keylen_max", "64"), ("vallen_max", "1024")],
+            ),
+            "get_appnum" => {
+                let number = self.pmi_app_number(from)?;
+                self.send_pmi(to, &[("appnum", &number)]);
             }
-            Some("unpublish_name") => {
-                (Request::Unpublish { keys: vec![need("service")?] }, "unpublish")
+            "get_universe_size" => {
+                let job_size = self.job_of(from)?.size.to_string();
+                let size = self.pmi_get(from, "universeSize")?.unwrap_or(job_size);
+                self.send_pmi(to, &[("size", &size)]);
             }
-            Some("lookup_name") => {
-                (Request::Lookup { keys: vec![need("service")?], directives: Vec::new() }, "lookup")
+            "get_my_kvsname" => self.send_pmi(to, &[("kvsname", &from.nspace)]),
+            "put" => {
+                self.pmi_put(from, fields)?;
+                self.send_pmi(to, &[("rc", "0"), ("msg", "success")]);
             }
-            Some(other) => return Ok(Some(format!("{other}_result rc=-1 msg=not_supported"))),
-            // The lines of a spawn request, which is refused at its end.
-            None if line == "endcmd" => {
-                return Ok(Some("spawn_result rc=-1 msg=not_supported".to_owned()));
+            "get" => match self.pmi_get(from, fields.need("key")?)? {
+                Some(value) => {
+                    self.send_pmi(to, &[("rc", "0"), ("msg", "success"), ("value", &value)])
+                }
+                None => self
+                    .send_pmi(to, &[("rc", "-1"), ("msg", "key_not_found"), ("value", "unknown")]),
+            },
+            "barrier_in" => self.pmi_barrier(to, from)?,
+            "finalize" => {
+                self.finalize(from);
+                self.send_pmi(to, &[]);
             }
-            None if line.contains('=') => return Ok(None),
-            None => return Err(Status::UNPACK_FAILURE),
-        };
-        self.call(from, request, Expects::Pmi1(asker, Naming(naming)));
-        Ok(None)
+            "abort" => self.pmi_abort(from, fields),
+            _ => match name_service_request(command, fields)? {
+                Some(request) => self.call_host(from, request, ReplyForm::Pmi(to)),
+                None => self.send_pmi(to, &[("rc", "-1"), ("msg", "not_supported")]),
+            },
+        }
+        Ok(())
     }
 
-    pub(super) fn answer_naming(
+    /// Takes one program of a spawn. Only the last is answered.
+    fn add_program_to_spawn(
         &mut self,
-        asker: Asker,
-        naming: Naming,
-        answer: Result<Answer, Status>,
-    ) {
-        let outcome = match answer {
-            Ok(Answer::Found(found)) => {
-                let port = found.first().and_then(|entry| entry.info.value.as_str());
-                format!("port={} info=ok rc=0 msg=success", port.unwrap_or_default())
-            }
-            Ok(_) => "info=ok rc=0 msg=success".to_owned(),
-            Err(status) => format!("info=failed rc=1 msg=pmix_status_{}", status.0),
-        };
-        self.send_line(asker.connection, &format!("{}_result {outcome}", naming.0));
+        connection: Connection,
+        from: &Proc,
+        fields: &Fields,
+    ) -> Result<(), Status> {
+        let peer = self.peers.get_mut(&connection).ok_or(Status::NOT_FOUND)?;
+        peer.programs_to_spawn.push(PROGRAM_FIELDS.read(fields)?);
+        if fields.get("spawnssofar") == fields.get("totspawns") {
+            let apps = std::mem::take(&mut peer.programs_to_spawn);
+            let to = self.begin_pmi_reply(connection, "cmd=spawn_result".to_owned());
+            self.pmi_spawn(to, from, apps, fields.pairs(["preput_key_", "preput_val_"]));
+        }
+        Ok(())
     }
+}
 
-    pub(super) fn send_line(&mut self, to: Connection, line: &str) {
-        self.outputs.push_back(Output::Send(to, format!("cmd={line}\n").into_bytes()));
-    }
+fn name_service_request(command: &str, fields: &Fields) -> Result<Option<Request>, Status> {
+    let keys = || Ok(vec![fields.need("service")?.to_owned()]);
+    Ok(match command {
+        "publish_name" => {
+            Some(Request::Publish(vec![Info::new(fields.need("service")?, fields.need("port")?)]))
+        }
+        "unpublish_name" => Some(Request::Unpublish { keys: keys()? }),
+        "lookup_name" => Some(Request::Lookup { keys: keys()?, directives: Vec::new() }),
+        _ => None,
+    })
 }

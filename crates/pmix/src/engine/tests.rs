@@ -5,7 +5,11 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::{Info, keys};
+use crate::keys;
+use crate::process::{Proc, Rank};
+use crate::status::Status;
+use crate::value::Info;
+use crate::wire::{Frame, HEADER};
 
 struct Bare;
 
@@ -17,10 +21,6 @@ impl Describe for Bare {
     fn rank(&self, _rank: Rank) -> Vec<Info> {
         Vec::new()
     }
-
-    fn process_mapping(&self) -> Option<String> {
-        None
-    }
 }
 
 fn rank(rank: u32) -> Proc {
@@ -30,8 +30,9 @@ fn rank(rank: u32) -> Proc {
 /// A server with two ranks connected.
 fn served() -> (Engine, [Connection; 2]) {
     let mut engine = Engine::new(Proc::new("server", Rank(0)));
-    let (local, description) = (vec![Rank(0), Rank(1)], Arc::new(Bare));
-    engine.register(Job { nspace: "job".to_owned(), size: 2, local, description });
+    let local = vec![Rank(0), Rank(1)];
+    let description = Arc::new(Bare);
+    engine.register(JobRegistration { nspace: "job".to_owned(), size: 2, local, description });
     let connections = [0, 1].map(|number| {
         let connection = engine.open();
         engine.receive(connection, &requests::hello(rank(number)));
@@ -120,7 +121,7 @@ proptest! {
         line in "cmd=(init|put|get|publish_name|lookup_name|finalize|[a-z]{3})( (key|value|service|port|pmi_version)=[a-z1=]{0,3}){0,3}",
     ) {
         let (mut engine, _) = served();
-        let connection = engine.open_pmi1(rank(0));
+        let connection = engine.open_pmi(rank(0));
         engine.receive(connection, format!("{line}\n").as_bytes());
         prop_assert!(engine.poll().is_some());
     }

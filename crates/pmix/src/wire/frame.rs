@@ -1,8 +1,11 @@
-use crate::Status;
+//! The header that each message has.
+
+use crate::status::Status;
 
 /// Peer index, tag and body length as 32-bit numbers, then padding.
 pub(crate) const HEADER: usize = 16;
 
+// The tags of the messages that are no replies.
 pub(crate) const EVENT_TAG: u32 = 0;
 pub(crate) const HEARTBEAT_TAG: u32 = 1;
 pub(crate) const OUTPUT_TAG: u32 = 2;

@@ -1,5 +1,10 @@
-use super::{Frame, PLAIN_BUFFER, Reader};
-use crate::{Proc, Rank, Status};
+//! The greeting with which a client or tool begins.
+
+use super::fields::{Encoding, PLAIN_BUFFER};
+use super::frame::Frame;
+use super::reader::Reader;
+use crate::process::{Proc, Rank};
+use crate::status::Status;
 
 /// A namespace in a handshake reply is padded to this length.
 pub(crate) const NAME_FIELD: usize = 256;
@@ -11,6 +16,7 @@ pub(crate) struct Hello {
     pub(crate) is_tool: bool,
     /// The library's version, which decides the shape of a few replies.
     pub(crate) version: String,
+    pub(crate) encoding: Encoding,
 }
 
 impl Hello {
@@ -20,6 +26,7 @@ impl Hello {
         // The credential is only the peer's own claim; the listener asks the kernel instead.
         let credential = word(&mut reader)?;
         reader.take(credential as usize)?;
+        // A client is of kind 0. The others are tools and launchers, which add their user and group.
         let kind = reader.byte()?;
         if kind != 0 {
             reader.take(8)?;
@@ -30,11 +37,15 @@ impl Hello {
             _ => return Err(Status::NOT_SUPPORTED),
         };
         let version = c_string(&mut reader)?;
-        let encoding = c_string(&mut reader)?;
-        if security != "native" || encoding != "v41" || reader.byte()? != PLAIN_BUFFER {
+        let encoding = match c_string(&mut reader)?.as_str() {
+            "v3" => Encoding::V3,
+            "v41" => Encoding::V41,
+            _ => return Err(Status::NOT_SUPPORTED),
+        };
+        if security != "native" || reader.byte()? != PLAIN_BUFFER {
             return Err(Status::NOT_SUPPORTED);
         }
-        Ok(Self { name, is_tool: kind != 0, version })
+        Ok(Self { name, is_tool: kind != 0, version, encoding })
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {

@@ -1,16 +1,21 @@
-use super::{Blob, KeyValue, Size};
-use crate::{App, Info, Proc, Published, Query, Range, Rank, Status, Value};
+//! Decodes messages.
+
+use super::fields::{Blob, Encoding, Int, Size};
+use crate::process::{Proc, Range, Rank};
+use crate::status::Status;
 
 type Result<T> = std::result::Result<T, Status>;
 
 const MALFORMED: Status = Status::UNPACK_FAILURE;
-/// How deep arrays may nest. Job information needs four levels.
-const MAX_DEPTH: u32 = 32;
+/// How deep values and their parts may nest. Job information needs a dozen levels.
+const MAX_DEPTH: u32 = 96;
 /// How many elements one message may hold, since a byte on the wire can become fifty in memory.
 const MAX_ELEMENTS: usize = 4 << 20;
 
 /// Decodes a message from its start.
+#[derive(Clone)]
 pub(crate) struct Reader<'a> {
+    encoding: Encoding,
     rest: &'a [u8],
     depth: u32,
     elements_left: usize,
@@ -22,8 +27,17 @@ pub(crate) trait Unpack: Sized {
 }
 
 impl<'a> Reader<'a> {
+    /// Reads a message in the newest encoding.
     pub(crate) fn new(bytes: &'a [u8]) -> Self {
-        Self { rest: bytes, depth: 0, elements_left: MAX_ELEMENTS }
+        Self::with(Encoding::default(), bytes)
+    }
+
+    pub(crate) fn encoding(&self) -> Encoding {
+        self.encoding
+    }
+
+    pub(crate) fn with(encoding: Encoding, bytes: &'a [u8]) -> Self {
+        Self { encoding, rest: bytes, depth: 0, elements_left: MAX_ELEMENTS }
     }
 
     pub(crate) fn rest(&self) -> &'a [u8] {
@@ -38,8 +52,15 @@ impl<'a> Reader<'a> {
         Ok(self.take(1)?[0])
     }
 
-    /// Seven bits a byte, low group first; a ninth byte holds eight.
-    pub(crate) fn unsigned(&mut self) -> Result<u64> {
+    /// A number that is `WIDTH` bytes wide in C.
+    fn unsigned<const WIDTH: usize>(&mut self) -> Result<u64> {
+        if self.encoding == Encoding::V3 {
+            return Ok(self
+                .take(WIDTH)?
+                .iter()
+                .fold(0, |number, &byte| number << 8 | u64::from(byte)));
+        }
+        // Each byte holds seven bits, the lowest first. A ninth byte holds eight.
         let mut number = 0;
         for shift in (0..56).step_by(7) {
             let byte = self.byte()?;
@@ -51,14 +72,27 @@ impl<'a> Reader<'a> {
         Ok(number | u64::from(self.byte()?) << 56)
     }
 
-    pub(crate) fn signed(&mut self) -> Result<i64> {
-        let zigzag = self.unsigned()?;
-        Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+    /// A signed number that is `WIDTH` bytes wide in C.
+    pub(super) fn signed<const WIDTH: usize>(&mut self) -> Result<i64> {
+        let bits = self.unsigned::<WIDTH>()?;
+        let unused_bits = 64 - 8 * WIDTH;
+        Ok(match self.encoding {
+            Encoding::V3 => (bits << unused_bits) as i64 >> unused_bits,
+            Encoding::V41 => (bits >> 1) as i64 ^ -((bits & 1) as i64),
+        })
     }
 
-    /// A string's bytes without the final NUL; none for a null string.
+    /// Passes over the type code that the older encoding puts before a number of the machine's width.
+    fn after_width_code(&mut self) -> Result<&mut Self> {
+        if self.encoding == Encoding::V3 {
+            self.item::<u16>()?;
+        }
+        Ok(self)
+    }
+
+    /// A string's bytes without the final NUL. There are none for a null pointer.
     pub(crate) fn c_string(&mut self) -> Result<Option<&'a [u8]>> {
-        let length = narrow(self.signed()?)?;
+        let length = narrow(self.item::<i32>()?)?;
         Ok(self.take(length)?.split_last().map(|(_, text)| text))
     }
 
@@ -86,19 +120,19 @@ impl<'a> Reader<'a> {
 
     /// Elements after an unsigned count.
     pub(crate) fn sized<T: Unpack>(&mut self) -> Result<Vec<T>> {
-        let count = self.unsigned()?;
+        let Size(count) = self.item()?;
         self.repeat(count, T::unpack)
     }
 
     /// Elements after a signed count, which is also the form of a top-level field.
     pub(crate) fn counted<T: Unpack>(&mut self) -> Result<Vec<T>> {
-        let count = narrow(self.signed()?)?;
+        let count = narrow(self.item::<i32>()?)?;
         self.repeat(count, T::unpack)
     }
 
     /// A top-level field of one element.
     pub(crate) fn field<T: Unpack>(&mut self) -> Result<T> {
-        if self.signed()? == 1 { self.item() } else { Err(MALFORMED) }
+        if self.item::<i32>()? == 1 { self.item() } else { Err(MALFORMED) }
     }
 
     /// A size field and, unless it is zero, a field of that many elements.
@@ -115,56 +149,45 @@ impl<'a> Reader<'a> {
         }
         Ok(fields)
     }
-
-    pub(crate) fn key_values(&mut self) -> Result<Vec<Info>> {
-        Ok(self.remaining::<KeyValue>()?.into_iter().map(|pair| pair.0).collect())
-    }
 }
 
 pub(super) fn narrow<T>(number: impl TryInto<T>) -> Result<T> {
     number.try_into().map_err(|_| MALFORMED)
 }
 
+/// Implements [`Unpack`] for each type by the expression that reads it.
 macro_rules! unpack {
     ($reader:ident: $($type:ty => $body:expr;)*) => {
         $(impl Unpack for $type {
-            fn unpack($reader: &mut Reader<'_>) -> Result<Self> {
+            fn unpack($reader: &mut Reader<'_>) -> std::result::Result<Self, Status> {
                 Ok($body)
             }
         })*
     };
 }
 
-unpack! { r:
-    u8 => r.byte()?;
-    bool => r.byte()? != 0;
-    u16 => narrow(r.unsigned()?)?;
-    u32 => narrow(r.unsigned()?)?;
-    i32 => narrow(r.signed()?)?;
-    Size => Size(r.unsigned()?);
-    Status => Status(r.item()?);
-    Rank => Rank(r.item()?);
-    String => String::from_utf8_lossy(r.c_string()?.unwrap_or_default()).into_owned();
-    Proc => Proc { nspace: r.item()?, rank: r.item()? };
+pub(super) use unpack;
+
+unpack! { reader:
+    u8 => reader.byte()?;
+    bool => reader.byte()? != 0;
+    u16 => narrow(reader.unsigned::<2>()?)?;
+    u32 => narrow(reader.unsigned::<4>()?)?;
+    u64 => reader.unsigned::<8>()?;
+    i32 => narrow(reader.signed::<4>()?)?;
+    Int => Int(reader.after_width_code()?.item()?);
+    Size => Size(reader.after_width_code()?.item()?);
+    Status => Status(reader.item()?);
+    Rank => Rank(reader.item()?);
+    String => String::from_utf8_lossy(reader.c_string()?.unwrap_or_default()).into_owned();
+    Proc => Proc { nspace: reader.item()?, rank: reader.item()? };
     Blob => {
-        let length = narrow(r.unsigned()?)?;
-        Blob(r.take(length)?.to_vec())
+        let Size(length) = reader.item()?;
+        Blob(reader.take(narrow(length)?)?.to_vec())
     };
     Range => {
         use Range::*;
         let ranges = [Undefined, ResourceManager, Local, Namespace, Session, Global, Custom, Process];
-        ranges.get(usize::from(r.byte()?)).copied().unwrap_or(Undefined)
-    };
-    Info => Info { key: r.item()?, flags: r.item()?, value: r.item()? };
-    KeyValue => KeyValue(Info::new(r.item::<String>()?, r.item::<Value>()?));
-    Published => Published { owner: r.item()?, info: r.item::<KeyValue>()?.0 };
-    Query => Query { keys: r.counted()?, qualifiers: r.sized()? };
-    App => App {
-        command: r.item()?,
-        argv: r.counted()?,
-        env: r.counted()?,
-        cwd: r.item()?,
-        count: narrow(r.signed()?)?,
-        infos: r.sized()?,
+        ranges.get(usize::from(reader.byte()?)).copied().unwrap_or(Undefined)
     };
 }

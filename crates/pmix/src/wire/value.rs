@@ -1,147 +1,123 @@
-//! The encoding of a [`Value`]: its type code, then a payload that depends on it.
+//! The encoding of a [`Value`], which is its type code and then a payload, and of the structures
+//! that hold values. Values are read and written in the newest encoding, and transcoded for others.
 
-use super::reader::narrow;
-use super::{Blob, KeyValue, Pack, Reader, Size, Unpack, Writer};
-use crate::{App, Info, Opaque, ProcInfo, Published, Query, Status, Value};
-
-const UNDEFINED: u16 = 0;
-const BOOL: u16 = 1;
-const STRING: u16 = 3;
-const SIZE: u16 = 4;
-const INT: u16 = 6;
-const I32: u16 = 9;
-const I64: u16 = 10;
-const U8: u16 = 12;
-const U16: u16 = 13;
-const U32: u16 = 14;
-const U64: u16 = 15;
-const DOUBLE: u16 = 17;
-const STATUS: u16 = 20;
-const VALUE: u16 = 21;
-const PROC: u16 = 22;
-const INFO: u16 = 24;
-const BYTES: u16 = 27;
-const RANGE: u16 = 33;
-const PROC_INFO: u16 = 38;
-const ARRAY: u16 = 39;
-const RANK: u16 = 40;
-const COMPRESSED_STRING: u16 = 42;
-const ENVAR: u16 = 46;
-const COORDINATES: u16 = 47;
-const ENDPOINT: u16 = 55;
+use super::fields::kind::*;
+use super::fields::{Blob, Encoding, Int, KeyValue, Size};
+use super::reader::{Reader, Unpack, narrow, unpack};
+use super::transcode;
+use super::writer::{Pack, Writer, pack};
+use crate::process::ProcInfo;
+use crate::status::Status;
+use crate::structures::{App, Published, Query};
+use crate::value::{Info, Opaque, Value};
 
 /// The longest string that a compressed one may grow to.
 const MAX_INFLATED: usize = 16 << 20;
+/// Says of coordinates that they follow the fabric's switches, and not its racks.
+const LOGICAL_VIEW: u8 = 1;
 
 impl Unpack for Value {
     fn unpack(reader: &mut Reader<'_>) -> Result<Self, Status> {
+        if reader.encoding() == Encoding::V3 {
+            let mut newest = Writer::new();
+            transcode::copy(reader, &mut newest, VALUE, 1)?;
+            return Reader::new(&newest.finish()).item();
+        }
         let kind = reader.item()?;
         payload(reader, kind)
     }
 }
 
-fn payload(r: &mut Reader<'_>, kind: u16) -> Result<Value, Status> {
-    let start = r.rest();
+/// Reads the payload of a value. One that no variant can hold exactly is kept as it came.
+fn payload(reader: &mut Reader<'_>, kind: u16) -> Result<Value, Status> {
+    let start = reader.rest();
     let known = match kind {
         UNDEFINED => Some(Value::Undefined),
-        BOOL => Some(Value::Bool(r.item()?)),
-        STRING => r.c_string()?.and_then(|text| Some(str::from_utf8(text).ok()?.into())),
-        COMPRESSED_STRING => inflate(&r.item::<Blob>()?.0).map(Value::String),
-        SIZE => Some(Value::Size(r.unsigned()?)),
-        INT => Some(Value::Int(r.item()?)),
-        I32 => Some(Value::I32(r.item()?)),
-        I64 => Some(Value::I64(r.signed()?)),
-        U8 => Some(Value::U8(r.item()?)),
-        U16 => Some(Value::U16(r.item()?)),
-        U32 => Some(Value::U32(r.item()?)),
-        U64 => Some(Value::U64(r.unsigned()?)),
-        DOUBLE => r.item::<String>()?.parse().ok().map(Value::Double),
-        STATUS => Some(Value::Status(r.item()?)),
-        PROC => Some(Value::Proc(r.item()?)),
-        BYTES => Some(Value::Bytes(r.item::<Blob>()?.0)),
-        RANGE => Some(Value::Range(r.item()?)),
-        RANK => Some(Value::Rank(r.item()?)),
-        PROC_INFO => Some(Value::ProcInfo(Box::new(ProcInfo {
-            proc: r.item()?,
-            host: r.item()?,
-            executable: r.item()?,
-            pid: r.item::<u16>().and_then(|_width| r.item())?,
-            state: r.item()?,
-        }))),
-        COORDINATES => Some(Value::Coordinates(r.byte().and_then(|_view| r.sized())?)),
+        BOOL => Some(Value::Bool(reader.item()?)),
+        STRING => reader.c_string()?.and_then(|text| Some(str::from_utf8(text).ok()?.into())),
+        COMPRESSED_STRING => inflate(&reader.item::<Blob>()?.0).map(Value::String),
+        SIZE => Some(Value::Size(reader.item()?)),
+        INT => Some(Value::Int(reader.item()?)),
+        I32 => Some(Value::I32(reader.item()?)),
+        I64 => Some(Value::I64(reader.signed::<8>()?)),
+        U8 => Some(Value::U8(reader.item()?)),
+        U16 => Some(Value::U16(reader.item()?)),
+        U32 => Some(Value::U32(reader.item()?)),
+        U64 => Some(Value::U64(reader.item()?)),
+        DOUBLE => reader.item::<String>()?.parse().ok().map(Value::Double),
+        STATUS => Some(Value::Status(reader.item()?)),
+        PROC => Some(Value::Proc(reader.item()?)),
+        BYTES => Some(Value::Bytes(reader.item::<Blob>()?.0)),
+        RANGE => Some(Value::Range(reader.item()?)),
+        RANK => Some(Value::Rank(reader.item()?)),
+        PROC_INFO => Some(Value::ProcInfo(Box::new(reader.item()?))),
+        COORDINATES => Some(Value::Coordinates(coordinates(reader)?)),
+        GEOMETRY => geometry(reader)?,
         ENDPOINT => Some(Value::Endpoint {
-            fabric: r.item()?,
-            device: r.item()?,
-            address: r.item::<Blob>()?.0,
+            fabric: reader.item()?,
+            device: reader.item()?,
+            address: reader.item::<Blob>()?.0,
         }),
-        ARRAY => array(r)?,
-        _ => skip(r, kind).map(|()| None)?,
+        ARRAY => array(reader)?,
+        _ => {
+            transcode::copy(reader, &mut Writer::new(), kind, 1)?;
+            None
+        }
     };
-    let bytes = &start[..start.len() - r.rest().len()];
+    let bytes = &start[..start.len() - reader.rest().len()];
     Ok(known.unwrap_or_else(|| Value::Other(Opaque { kind, bytes: bytes.to_vec() })))
 }
 
+fn coordinates(reader: &mut Reader<'_>) -> Result<Vec<u32>, Status> {
+    let _view = reader.byte()?;
+    reader.sized()
+}
+
+/// A geometry, if it has one place in the first fabric and one name for its device.
+fn geometry(reader: &mut Reader<'_>) -> Result<Option<Value>, Status> {
+    let Size(fabric) = reader.item()?;
+    let id: String = reader.item()?;
+    let device: String = reader.item()?;
+    let Size(count) = reader.item()?;
+    let mut places = reader.repeat(count, coordinates)?;
+    let is_plain = fabric == 0 && id == device && count == 1;
+    Ok(places.pop().filter(|_| is_plain).map(|coordinates| Value::Geometry { device, coordinates }))
+}
+
 /// An array, unless [`Value`] would lose its element type.
-fn array(r: &mut Reader<'_>) -> Result<Option<Value>, Status> {
-    let kind = r.item()?;
+fn array(reader: &mut Reader<'_>) -> Result<Option<Value>, Status> {
+    let kind = reader.item()?;
     if kind == INFO {
-        return Ok(Some(Value::Infos(r.sized()?)));
+        return Ok(Some(Value::Infos(reader.sized()?)));
     }
-    let count = r.unsigned()?;
+    let Size(count) = reader.item()?;
     let count = if kind == UNDEFINED { 0 } else { count };
-    let elements = r.repeat(count, |r| payload(r, kind))?;
+    let elements = reader.repeat(count, |reader| payload(reader, kind))?;
     let keeps_type = elements.first().map_or(UNDEFINED, kind_of) == kind
         && elements.iter().all(|element| kind_of(element) == kind);
     Ok(keeps_type.then_some(Value::Array(elements)))
 }
 
-/// Passes over a payload that has no variant of its own. Type numbers are `pmix_data_type_t`'s.
-fn skip(r: &mut Reader<'_>, kind: u16) -> Result<(), Status> {
-    let parts: &[u16] = match kind {
-        2 | 7 | 30..=32 | 34 | 37 | 43 | 50 | 51 => &[U8],
-        8 | 11 | 19 | 35 | 36 | 45 | 57 | 58 | 66..=69 => &[U64],
-        5 | 18 => &[U64, U64],
-        16 | 52 | 60 => &[STRING],
-        59 | 65 => &[BYTES],
-        ENVAR => &[STRING, STRING, U8],
-        54 => &[STRING, STRING, U64, U64, U64],
-        VALUE => return r.repeat(1, Value::unpack).map(drop),
-        23 => return r.item::<App>().map(drop),
-        25 => return r.repeat(1, Published::unpack).map(drop),
-        28 => return r.repeat(1, <KeyValue>::unpack).map(drop),
-        41 => return r.item::<Query>().map(drop),
-        48 => {
-            let _names = (r.c_string()?, r.c_string()?, r.unsigned()?);
-            return r.counted::<String>().map(drop);
-        }
-        53 => {
-            let _names = (r.unsigned()?, r.c_string()?, r.c_string()?);
-            let count = r.unsigned()?;
-            return r.repeat(count, |r| payload(r, COORDINATES)).map(drop);
-        }
-        _ => return Err(Status::NOT_SUPPORTED),
-    };
-    parts.iter().try_for_each(|&part| payload(r, part).map(drop))
-}
-
-/// The plain length in host order, then a zlib stream.
+/// Reads the plain length in host order, and then a zlib stream.
 fn inflate(bytes: &[u8]) -> Option<String> {
     let plain =
         miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(bytes.get(4..)?, MAX_INFLATED);
     String::from_utf8(plain.ok()?).ok()
 }
 
-/// The number in one of the rarer integer types.
-pub(crate) fn integer_in(value: &Opaque) -> Option<i64> {
-    let mut reader = Reader::new(&value.bytes);
-    match value.kind {
-        2 | 30 | 32 => reader.byte().map(i64::from),
-        7 => reader.byte().map(|byte| (byte as i8).into()),
-        8 => reader.signed(),
-        11 | 19 => reader.unsigned().and_then(narrow),
-        _ => return None,
+impl Opaque {
+    /// The number in one of the rarer integer types.
+    pub(crate) fn as_integer(&self) -> Option<i64> {
+        let mut reader = Reader::new(&self.bytes);
+        let number = match self.kind {
+            BYTE | PERSISTENCE | SCOPE => reader.byte().map(i64::from),
+            I8 => reader.byte().map(|byte| (byte as i8).into()),
+            I16 => reader.signed::<2>(),
+            UINT | TIME => reader.item::<u64>().and_then(narrow),
+            _ => return None,
+        };
+        number.ok()
     }
-    .ok()
 }
 
 impl Value {
@@ -174,6 +150,7 @@ fn kind_of(value: &Value) -> u16 {
         Value::Proc(_) => PROC,
         Value::ProcInfo(_) => PROC_INFO,
         Value::Coordinates(_) => COORDINATES,
+        Value::Geometry { .. } => GEOMETRY,
         Value::Endpoint { .. } => ENDPOINT,
         Value::Array(_) | Value::Infos(_) => ARRAY,
         Value::Other(other) => other.kind,
@@ -182,43 +159,119 @@ fn kind_of(value: &Value) -> u16 {
 
 impl Pack for Value {
     fn pack(&self, writer: &mut Writer) {
-        pack_payload(writer.item(&kind_of(self)), self);
+        if writer.encoding() == Encoding::V41 {
+            pack_payload(writer.item(&kind_of(self)), self);
+            return;
+        }
+        let newest = Writer::new().item(self).finish();
+        let mut older = Writer::with(writer.encoding());
+        match transcode::copy(&mut Reader::new(&newest), &mut older, VALUE, 1) {
+            Ok(()) => writer.raw(&older.finish()),
+            // The client's library has no such type.
+            Err(_) => writer.item(&UNDEFINED),
+        };
     }
 }
 
-fn pack_payload<'a>(w: &'a mut Writer, value: &Value) -> &'a mut Writer {
-    const LOGICAL_VIEW: u8 = 1;
+fn pack_payload<'a>(writer: &'a mut Writer, value: &Value) -> &'a mut Writer {
     match value {
-        Value::Undefined => w,
-        Value::Bool(flag) => w.item(flag),
-        Value::String(text) => w.item(text),
-        Value::Bytes(bytes) => w.item(&Size(bytes.len() as u64)).raw(bytes),
-        Value::U8(n) => w.item(n),
-        Value::U16(n) => w.item(n),
-        Value::U32(n) => w.item(n),
-        Value::U64(n) | Value::Size(n) => w.unsigned(*n),
-        Value::Int(n) | Value::I32(n) => w.signed((*n).into()),
-        Value::I64(n) => w.signed(*n),
-        Value::Double(n) => w.item(&n.to_string()),
-        Value::Status(status) => w.item(status),
-        Value::Rank(rank) => w.item(rank),
-        Value::Range(range) => w.item(range),
-        Value::Proc(proc) => w.item(proc),
+        Value::Undefined => writer,
+        Value::Bool(flag) => writer.item(flag),
+        Value::String(text) => writer.item(text),
+        Value::Bytes(bytes) => writer.item(&Size(bytes.len() as u64)).raw(bytes),
+        Value::U8(number) => writer.item(number),
+        Value::U16(number) => writer.item(number),
+        Value::U32(number) => writer.item(number),
+        Value::U64(number) | Value::Size(number) => writer.item(number),
+        Value::Int(number) | Value::I32(number) => writer.item(number),
+        Value::I64(number) => writer.signed::<8>(*number),
+        Value::Double(number) => writer.item(&number.to_string()),
+        Value::Status(status) => writer.item(status),
+        Value::Rank(rank) => writer.item(rank),
+        Value::Range(range) => writer.item(range),
+        Value::Proc(proc) => writer.item(proc),
         Value::ProcInfo(row) => {
-            w.item(&row.proc).item(&row.host).item(&row.executable);
-            w.item(&U32).item(&row.pid).item(&row.state)
+            writer.item(&row.proc).item(&row.host).item(&row.executable);
+            writer.item(&U32).item(&row.pid).item(&row.state)
         }
-        Value::Coordinates(place) => w.item(&LOGICAL_VIEW).sized(place),
-        Value::Endpoint { fabric, device, address } => w.item(fabric).item(device).sized(address),
-        Value::Infos(infos) => w.item(&INFO).sized::<Info>(infos),
+        Value::Coordinates(place) => writer.item(&LOGICAL_VIEW).sized(place),
+        Value::Geometry { device, coordinates } => {
+            writer.item(&Size(0)).item(device).item(device);
+            writer.item(&Size(1)).item(&LOGICAL_VIEW).sized(coordinates)
+        }
+        Value::Endpoint { fabric, device, address } => {
+            writer.item(fabric).item(device).sized(address)
+        }
+        Value::Infos(infos) => writer.item(&INFO).sized::<Info>(infos),
         Value::Array(elements) => {
             let kind = elements.first().map_or(UNDEFINED, kind_of);
             if elements.iter().any(|element| kind_of(element) != kind) {
-                return w.item(&VALUE).sized(elements);
+                return writer.item(&VALUE).sized(elements);
             }
-            elements.iter().fold(w.item(&kind).unsigned(elements.len() as u64), pack_payload)
+            writer.item(&kind).item(&Size(elements.len() as u64));
+            for element in elements {
+                pack_payload(writer, element);
+            }
+            writer
         }
-        Value::Other(other) => w.raw(&other.bytes),
+        Value::Other(other) => writer.raw(&other.bytes),
+    }
+}
+
+unpack! { reader:
+    Info => Info { key: reader.item()?, flags: reader.item()?, value: reader.item()? };
+    KeyValue => KeyValue(Info::new(reader.item::<String>()?, reader.item::<Value>()?));
+    Published => Published { owner: reader.item()?, info: reader.item::<KeyValue>()?.0 };
+    Query => Query { keys: reader.counted()?, qualifiers: reader.sized()? };
+    App => App {
+        command: reader.item()?,
+        argv: {
+            let Int(count) = reader.item()?;
+            reader.repeat(narrow(count)?, Reader::item)?
+        },
+        env: reader.counted()?,
+        cwd: reader.item()?,
+        count: narrow(reader.item::<Int>()?.0)?,
+        infos: reader.sized()?,
+    };
+    ProcInfo => ProcInfo {
+        proc: reader.item()?,
+        host: reader.item()?,
+        executable: reader.item()?,
+        pid: reader.item::<u16>().and_then(|_width_code| reader.item())?,
+        state: reader.item()?,
+    };
+}
+
+pack! { item, writer:
+    Info => writer.item(&item.key).item(&item.flags).item(&item.value);
+    KeyValue<&Info> => writer.item(&item.0.key).item(&item.0.value);
+    Published => writer.item(&item.owner).item(&KeyValue(&item.info));
+    Query => writer.counted(&item.keys).sized(&item.qualifiers);
+    App => {
+        writer.item(&item.command).item(&Int(item.argv.len() as i32)).items(&item.argv);
+        writer.counted(&item.env).c_string(Some(item.cwd.as_bytes()).filter(|cwd| !cwd.is_empty()));
+        writer.item(&Int(item.count as i32)).sized(&item.infos)
+    };
+}
+
+impl Reader<'_> {
+    /// Fields of one key and value each, to the end of the message.
+    pub(crate) fn key_values(&mut self) -> Result<Vec<Info>, Status> {
+        Ok(self.remaining::<KeyValue>()?.into_iter().map(|pair| pair.0).collect())
+    }
+}
+
+impl Writer {
+    /// Writes a field of one key and value for each entry.
+    pub(crate) fn key_values<'a>(
+        &mut self,
+        infos: impl IntoIterator<Item = &'a Info>,
+    ) -> &mut Self {
+        for info in infos {
+            self.field(&KeyValue(info));
+        }
+        self
     }
 }
 
@@ -257,9 +310,25 @@ mod tests {
         #[test]
         fn a_value_survives_the_wire_and_no_part_of_it_passes_for_whole(value in value()) {
             let bytes = Writer::new().field(&value).finish();
+            let older = Writer::with(Encoding::V3).field(&value).finish();
+            let is_newer = format!("{value:?}").contains("Coordinates");
+            let expected = if is_newer { Value::Undefined } else { value.clone() };
+            prop_assert_eq!(Reader::with(Encoding::V3, &older).field::<Value>(), Ok(expected));
             prop_assert_eq!(Reader::new(&bytes).field::<Value>(), Ok(value));
             prop_assert!(Reader::new(&bytes[..bytes.len() - 1]).field::<Value>().is_err());
         }
+    }
+
+    #[test]
+    fn the_older_encoding_has_fixed_widths_and_one_width_code_for_an_array() {
+        let sizes = Value::Array(vec![Value::Size(1), Value::Size(2)]);
+        let bytes = Writer::with(Encoding::V3).item(&sizes).finish();
+        let size = |number: u8| [0, 0, 0, 0, 0, 0, 0, number];
+        assert_eq!(
+            bytes,
+            [&[0, 39, 0, 4, 0, 15][..], &size(2), &[0, 15], &size(1), &size(2)].concat()
+        );
+        assert_eq!(Reader::with(Encoding::V3, &bytes).item::<Value>(), Ok(sizes));
     }
 
     #[test]
@@ -270,7 +339,8 @@ mod tests {
 
     #[test]
     fn endless_nesting_is_refused() {
-        let (array, keyed_value) = (ARRAY as u8, 28);
+        let array = ARRAY as u8;
+        let keyed_value = 28;
         for (start, level) in
             [(&[array][..], &[array, 1][..]), (&[], &[VALUE as u8]), (&[], &[keyed_value, 0])]
         {

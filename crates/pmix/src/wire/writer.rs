@@ -1,9 +1,13 @@
-use super::{Blob, KeyValue, Size};
-use crate::{App, Info, Proc, Published, Query, Range, Rank, Status};
+//! Encodes messages.
 
-/// Encodes a message.
+use super::fields::{Blob, Encoding, Int, Size, kind};
+use crate::process::{Proc, Range, Rank};
+use crate::status::Status;
+
+/// A message that is being encoded.
 #[derive(Default)]
 pub(crate) struct Writer {
+    encoding: Encoding,
     bytes: Vec<u8>,
 }
 
@@ -13,20 +17,35 @@ pub(crate) trait Pack {
 }
 
 impl Writer {
+    /// An empty message in the newest encoding.
     pub(crate) fn new() -> Self {
         Self::default()
     }
 
+    pub(crate) fn with(encoding: Encoding) -> Self {
+        Self { encoding, bytes: Vec::new() }
+    }
+
+    pub(crate) fn encoding(&self) -> Encoding {
+        self.encoding
+    }
+
+    /// Takes the bytes that have been written.
     pub(crate) fn finish(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.bytes)
     }
 
+    /// Writes bytes that are encoded already.
     pub(crate) fn raw(&mut self, bytes: &[u8]) -> &mut Self {
         self.bytes.extend_from_slice(bytes);
         self
     }
 
-    pub(crate) fn unsigned(&mut self, mut number: u64) -> &mut Self {
+    /// Writes a number that is `WIDTH` bytes wide in C.
+    pub(super) fn unsigned<const WIDTH: usize>(&mut self, mut number: u64) -> &mut Self {
+        if self.encoding == Encoding::V3 {
+            return self.raw(&number.to_be_bytes()[8 - WIDTH..]);
+        }
         for _ in 0..8 {
             if number < 0x80 {
                 break;
@@ -37,44 +56,61 @@ impl Writer {
         self.raw(&[number as u8])
     }
 
-    pub(crate) fn signed(&mut self, number: i64) -> &mut Self {
-        self.unsigned((number << 1 ^ number >> 63) as u64)
+    /// Writes a signed number that is `WIDTH` bytes wide in C.
+    pub(super) fn signed<const WIDTH: usize>(&mut self, number: i64) -> &mut Self {
+        let zigzagged = number << 1 ^ number >> 63;
+        self.unsigned::<WIDTH>(if self.encoding == Encoding::V3 { number } else { zigzagged } as u64)
     }
 
+    /// Writes the type code that the older encoding puts before a number of the machine's width.
+    fn width_code(&mut self, code: u16) -> &mut Self {
+        if self.encoding == Encoding::V3 { self.item(&code) } else { self }
+    }
+
+    /// Writes a string, or a null pointer.
+    pub(super) fn c_string(&mut self, text: Option<&[u8]>) -> &mut Self {
+        match text {
+            Some(text) => self.item(&(text.len() as i32 + 1)).raw(text).raw(&[0]),
+            None => self.item(&0i32),
+        }
+    }
+
+    /// Writes one nested element.
     pub(crate) fn item(&mut self, item: &(impl Pack + ?Sized)) -> &mut Self {
         item.pack(self);
         self
     }
 
-    fn items<T: Pack>(&mut self, items: &[T]) -> &mut Self {
-        items.iter().fold(self, Self::item)
+    pub(super) fn items<T: Pack>(&mut self, items: &[T]) -> &mut Self {
+        for item in items {
+            item.pack(self);
+        }
+        self
     }
 
-    pub(crate) fn sized<T: Pack>(&mut self, items: &[T]) -> &mut Self {
-        self.unsigned(items.len() as u64).items(items)
+    /// Writes elements after a size.
+    pub(super) fn sized<T: Pack>(&mut self, items: &[T]) -> &mut Self {
+        self.item(&Size(items.len() as u64)).items(items)
     }
 
-    pub(crate) fn counted<T: Pack>(&mut self, items: &[T]) -> &mut Self {
-        self.signed(items.len() as i64).items(items)
+    /// Writes elements after a 32-bit count, which is also the form of a top-level field.
+    pub(super) fn counted<T: Pack>(&mut self, items: &[T]) -> &mut Self {
+        self.item(&(items.len() as i32)).items(items)
     }
 
+    /// Writes a top-level field of one element.
     pub(crate) fn field(&mut self, item: &(impl Pack + ?Sized)) -> &mut Self {
-        self.signed(1).item(item)
+        self.item(&1i32).item(item)
     }
 
+    /// Writes a size field and, unless it is zero, a field of that many elements.
     pub(crate) fn list<T: Pack>(&mut self, items: &[T]) -> &mut Self {
         self.field(&Size(items.len() as u64));
         if items.is_empty() { self } else { self.counted(items) }
     }
-
-    pub(crate) fn key_values<'a>(
-        &mut self,
-        infos: impl IntoIterator<Item = &'a Info>,
-    ) -> &mut Self {
-        infos.into_iter().fold(self, |writer, info| writer.field(&KeyValue(info)))
-    }
 }
 
+/// Implements [`Pack`] for each type by the expression that writes it.
 macro_rules! pack {
     ($item:ident, $writer:ident: $($type:ty => $body:expr;)*) => {
         $(impl Pack for $type {
@@ -85,27 +121,22 @@ macro_rules! pack {
         })*
     };
 }
+pub(super) use pack;
 
-pack! { x, w:
-    u8 => w.raw(&[*x]);
-    bool => w.raw(&[u8::from(*x)]);
-    u16 => w.unsigned((*x).into());
-    u32 => w.unsigned((*x).into());
-    Size => w.unsigned(x.0);
-    Status => w.signed(x.0.into());
-    Rank => w.item(&x.0);
-    Range => w.raw(&[*x as u8]);
-    str => w.signed(x.len() as i64 + 1).raw(x.as_bytes()).raw(&[0]);
-    String => w.item(x.as_str());
-    Proc => w.item(&x.nspace).item(&x.rank);
-    Blob => w.unsigned(x.0.len() as u64).raw(&x.0);
-    Info => w.item(&x.key).item(&x.flags).item(&x.value);
-    KeyValue<&Info> => w.item(&x.0.key).item(&x.0.value);
-    Published => w.item(&x.owner).item(&KeyValue(&x.info));
-    Query => w.counted(&x.keys).sized(&x.qualifiers);
-    App => {
-        w.item(&x.command).counted(&x.argv).counted(&x.env);
-        if x.cwd.is_empty() { w.signed(0) } else { w.item(&x.cwd) };
-        w.signed(x.count.into()).sized(&x.infos)
-    };
+pack! { item, writer:
+    u8 => writer.raw(&[*item]);
+    bool => writer.raw(&[u8::from(*item)]);
+    u16 => writer.unsigned::<2>((*item).into());
+    u32 => writer.unsigned::<4>((*item).into());
+    u64 => writer.unsigned::<8>(*item);
+    i32 => writer.signed::<4>((*item).into());
+    Int => writer.width_code(kind::I32).item(&item.0);
+    Size => writer.width_code(kind::U64).item(&item.0);
+    Status => writer.item(&item.0);
+    Rank => writer.item(&item.0);
+    Range => writer.raw(&[*item as u8]);
+    str => writer.c_string(Some(item.as_bytes()));
+    String => writer.item(item.as_str());
+    Proc => writer.item(&item.nspace).item(&item.rank);
+    Blob => writer.item(&Size(item.0.len() as u64)).raw(&item.0);
 }

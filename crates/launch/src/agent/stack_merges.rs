@@ -1,0 +1,41 @@
+//! Merging ranks' stacks on their way up the tree.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use regatta_stacks::Capture;
+
+use crate::message::LookId;
+use crate::tree::NodeId;
+
+/// The stacks that have come so far for one look at a job's ranks.
+struct StackMerge {
+    /// This node and its children, where they have ranks of the job and have not answered.
+    awaited: BTreeSet<NodeId>,
+    capture: Capture,
+}
+
+/// The looks for which an agent still awaits stacks from its branch of the tree.
+#[derive(Default)]
+pub(super) struct StackMerges(BTreeMap<LookId, StackMerge>);
+
+impl StackMerges {
+    pub(super) fn begin(&mut self, look: LookId, awaited: BTreeSet<NodeId>) {
+        if !awaited.is_empty() {
+            self.0.insert(look, StackMerge { awaited, capture: Capture::default() });
+        }
+    }
+
+    /// Takes the answer of this node or of a child's branch, and returns what is to go up now.
+    pub(super) fn add(&mut self, look: LookId, from: NodeId, capture: Capture) -> Option<Capture> {
+        // The head has stopped waiting for whole branches, so each late answer goes up alone.
+        let Some(merge) = self.0.get_mut(&look) else { return Some(capture) };
+        merge.capture.merge(capture);
+        merge.awaited.remove(&from);
+        if merge.awaited.is_empty() { self.cut_short(look) } else { None }
+    }
+
+    /// Returns what has come so far.
+    pub(super) fn cut_short(&mut self, look: LookId) -> Option<Capture> {
+        self.0.remove(&look).map(|merge| merge.capture)
+    }
+}

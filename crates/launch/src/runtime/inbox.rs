@@ -1,0 +1,69 @@
+//! The queue by which an agent's tasks and threads tell its main loop what has happened.
+
+use std::io;
+
+use regatta_node::{Observation, link, signals};
+use regatta_pmix::engine::Connection;
+use tokio::net::TcpStream;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::task::JoinHandle;
+
+use super::plan::Plan;
+use crate::agent::Event;
+use crate::head::{self, ClientId};
+use crate::message::Report;
+use crate::session::Notice;
+use crate::spec::JobId;
+use crate::tree::NodeId;
+
+/// What the main loop is told.
+pub(super) enum Input {
+    /// Something for the agent's state machine.
+    Agent(Event),
+    /// This process has got a signal.
+    Signal(i32),
+    /// A child's agent has connected.
+    Linked(NodeId, link::Sender, link::Receiver),
+    /// These children have had long enough to connect that the user should hear of any that has not.
+    StartIsSlow(Vec<NodeId>),
+    /// A client has connected, with the queue of what it is told and the task that sends it.
+    Client(ClientId, UnboundedSender<Notice>, JoinHandle<()>),
+    /// A process has connected to the PMIx server.
+    Accepted(TcpStream),
+    /// Bytes from a PMIx or PMI connection.
+    Received(Connection, Vec<u8>),
+    /// Such a connection has closed.
+    Closed(Connection),
+    /// A job's observers are in place, so its ranks can start.
+    Prepared(JobId, Plan, Observation),
+    /// A job's ranks have ended, and their descendants have had a moment to finish their output.
+    RanksEnded(JobId),
+}
+
+/// The sending end of the queue. What is sent after the loop has ended is dropped.
+#[derive(Clone)]
+pub(super) struct Inbox(UnboundedSender<Input>);
+
+impl Inbox {
+    /// Makes a queue, into which go the signals that the guard has kept blocked until now.
+    pub(super) fn with_signals() -> io::Result<(Self, UnboundedReceiver<Input>)> {
+        let (sender, inputs) = mpsc::unbounded_channel();
+        let inbox = Self(sender);
+        let for_signals = inbox.clone();
+        signals::catch(signals::handled(), move |signal| for_signals.send(Input::Signal(signal)))?;
+        Ok((inbox, inputs))
+    }
+
+    pub(super) fn send(&self, input: Input) {
+        let _ = self.0.send(input);
+    }
+
+    /// Has the agent tell the launcher something.
+    pub(super) fn report(&self, report: Report) {
+        self.send(Input::Agent(Event::Local(report)));
+    }
+
+    pub(super) fn tell_head(&self, input: head::Input) {
+        self.send(Input::Agent(Event::Head(input)));
+    }
+}

@@ -1,0 +1,157 @@
+//! Works out what each of a node's ranks executes, and on which processors.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
+use std::path::Path;
+use std::sync::Arc;
+
+use regatta_batch::Starter;
+use regatta_node::Program;
+use regatta_pmix::{Rank, engine};
+
+use super::cache;
+use super::environment::{self, GpuVariable, RankPlace};
+use crate::agent::ThisNode;
+use crate::message::RankFailure;
+use crate::mpi::{self, Situation};
+use crate::placement;
+use crate::program::locate;
+use crate::spec::Launch;
+use crate::topology::Cpus;
+use crate::tree::NodeId;
+
+/// The folder, within a job's own, that holds its preloaded files.
+const PRELOADED_FOLDER: &str = "files";
+
+/// A node's share of a job, ready to start.
+pub(super) struct Plan {
+    pub(super) launch: Arc<Launch>,
+    /// The node's name.
+    pub(super) host: String,
+    /// The node's position among those of the job.
+    node_rank: u32,
+    /// The node's ranks, in order.
+    pub(super) ranks: Vec<Rank>,
+    /// The processors of each of them, or none where one is not bound.
+    pub(super) bindings: Vec<Option<Cpus>>,
+    /// For each of them, the variable that shows it its GPU. It is empty if none were asked for.
+    gpus: Vec<Option<GpuVariable>>,
+    /// The programs that they run, by position in the job, with the variables that all their ranks get.
+    pub(super) programs: BTreeMap<usize, Program>,
+}
+
+/// What a plan depends on, besides the job.
+pub(super) struct Surroundings<'a> {
+    pub(super) me: NodeId,
+    pub(super) node: &'a ThisNode,
+    /// How this node's agent was started.
+    pub(super) starter: &'a Starter,
+    /// The job's folder for shared-memory files, if it has one.
+    pub(super) shared_memory: Option<&'a Path>,
+}
+
+fn not_started(reason: impl Display) -> RankFailure {
+    RankFailure::NotStarted { code: 1, reason: reason.to_string() }
+}
+
+impl Plan {
+    /// Also makes the job's folder on this node, with its preloaded files.
+    pub(super) fn new(launch: Arc<Launch>, here: &Surroundings<'_>) -> Result<Self, RankFailure> {
+        let spec = &launch.spec;
+        let topology = &here.node.topology;
+        let ranks = launch.layout.ranks_on(here.me);
+        let bindings = placement::bind(topology, &spec.placement, &ranks, launch.layout.size());
+        let bindings = bindings.map_err(not_started)?;
+
+        let folder = here.node.job_folder(launch.job);
+        std::fs::create_dir(&folder)
+            .and_then(|()| cache::lay_out(&here.node.folder, spec, &folder.join(PRELOADED_FOLDER)))
+            .map_err(|error| not_started(format!("{}: {error}", folder.display())))?;
+
+        let mut programs = BTreeMap::new();
+        for &rank in &ranks {
+            if let Entry::Vacant(entry) = programs.entry(launch.app_of(rank)) {
+                let program = resolve(&launch, *entry.key(), ranks.len(), here)?;
+                entry.insert(program);
+            }
+        }
+        let gpus = match programs.values().next() {
+            Some(program) if spec.placement.nearest_gpu => {
+                environment::nearest_gpu_variables(topology, &bindings, &program.env)
+            }
+            _ => Vec::new(),
+        };
+        let node_rank = launch.layout.node_position(here.me);
+        Ok(Self { host: launch.host(here.me), launch, node_rank, ranks, bindings, gpus, programs })
+    }
+
+    /// What the rank at a position executes, with all its variables. `pmi_socket` is the descriptor
+    /// that it will inherit.
+    pub(super) fn program_of(&self, position: usize, server_uri: &str, pmi_socket: i32) -> Program {
+        let rank = self.ranks[position];
+        let mut program = self.programs[&self.launch.app_of(rank)].clone();
+        if let Some(Some(gpu)) = self.gpus.get(position) {
+            environment::set_gpu(&mut program.env, gpu);
+        }
+        if self.launch.spec.foreign_launcher {
+            return program;
+        }
+        let place = RankPlace {
+            rank,
+            local_rank: position as u32,
+            local_size: self.ranks.len() as u32,
+            node_rank: self.node_rank,
+        };
+        environment::add_mpi_variables(&mut program.env, &self.launch, &place, pmi_socket);
+        environment::add_defaults(&mut program.env, &self.launch, &place);
+        for (name, value) in engine::environment(server_uri, &self.launch.proc(rank), &self.host) {
+            program.env.insert(name.into(), value.into());
+        }
+        program
+    }
+}
+
+/// Finds the file of the job's program at a position, and the variables that all its ranks get.
+fn resolve(
+    launch: &Launch,
+    position: usize,
+    local_size: usize,
+    here: &Surroundings<'_>,
+) -> Result<Program, RankFailure> {
+    let spec = &launch.spec;
+    let app = &spec.apps[position];
+    let cwd = Path::new(&app.cwd);
+    if let Err(error) = cwd.join(".").metadata() {
+        return Err(not_started(format!("the working directory {}: {error}", cwd.display())));
+    }
+    let preloaded = here.node.job_folder(launch.job).join(PRELOADED_FOLDER);
+    let mut env = environment::inherited(launch, here.me, here.starter);
+    env.extend(app.env.iter().cloned());
+    env.insert("PWD".into(), cwd.into());
+    env.insert("REGATTA_CACHE".into(), cache::folder(&here.node.folder).into());
+    if !spec.preloaded.is_empty() {
+        env.insert("REGATTA_FILES".into(), preloaded.clone().into());
+    }
+    let path = match spec.preloaded.iter().find(|file| file.program_of == Some(position)) {
+        Some(file) => preloaded.join(&file.name),
+        None => {
+            let search_path = env.get(OsStr::new("PATH")).map(OsString::as_os_str);
+            locate(&app.argv[0], cwd, search_path).map_err(|cause| RankFailure::NotStarted {
+                code: cause.status(),
+                reason: cause.to_string(),
+            })?
+        }
+    };
+    if !spec.foreign_launcher {
+        let situation = Situation {
+            hardware: spec.hints.then_some(launch.hardware),
+            is_oversubscribed: here.node.is_oversubscribed(local_size),
+            allows_single_copy: mpi::can_read_others_memory(),
+            shared_memory: here.shared_memory,
+        };
+        mpi::advise(&mut env, &path, &situation);
+    }
+    Ok(Program { path, argv: app.argv.clone(), env })
+}

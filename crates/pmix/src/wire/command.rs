@@ -1,0 +1,30 @@
+//! The first field of each request, which says what is asked. They are `PMIX_*_CMD` in libpmix.
+
+pub(crate) const JOB_INFO: u8 = 0;
+pub(crate) const ABORT: u8 = 1;
+pub(crate) const COMMIT: u8 = 2;
+pub(crate) const FENCE: u8 = 3;
+pub(crate) const GET: u8 = 4;
+pub(crate) const FINALIZE: u8 = 5;
+pub(crate) const PUBLISH: u8 = 6;
+pub(crate) const LOOKUP: u8 = 7;
+pub(crate) const UNPUBLISH: u8 = 8;
+pub(crate) const SPAWN: u8 = 9;
+pub(crate) const CONNECT: u8 = 10;
+pub(crate) const DISCONNECT: u8 = 11;
+pub(crate) const NOTIFY: u8 = 12;
+pub(crate) const REGISTER_EVENTS: u8 = 13;
+pub(crate) const DEREGISTER_EVENTS: u8 = 14;
+pub(crate) const QUERY: u8 = 15;
+pub(crate) const LOG: u8 = 16;
+pub(crate) const ALLOCATE: u8 = 17;
+pub(crate) const JOB_CONTROL: u8 = 18;
+pub(crate) const MONITOR: u8 = 19;
+pub(crate) const PULL_OUTPUT: u8 = 22;
+pub(crate) const PUSH_INPUT: u8 = 23;
+pub(crate) const GROUP_CONSTRUCT: u8 = 24;
+pub(crate) const GROUP_DESTRUCT: u8 = 28;
+pub(crate) const STOP_OUTPUT: u8 = 29;
+pub(crate) const REFRESH: u8 = 33;
+pub(crate) const RESOLVE_PEERS: u8 = 37;
+pub(crate) const RESOLVE_NODES: u8 = 38;
