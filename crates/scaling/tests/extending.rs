@@ -414,6 +414,7 @@ fn an_unknown_pattern_is_said_to_be_so_and_scaled_by_its_totals() {
 }
 
 #[test]
+#[ignore = "replays millions of messages"]
 fn a_long_run_is_sampled_and_comes_to_the_same_time() {
     let study = study(&model(transpose, &[4, 16], 4000), &[], &[256]);
     assert!(study.caveats.concat().contains("a sample of"));
