@@ -26,9 +26,11 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	scripts/import-circles
+	scripts/unused-dependencies
 	$(PYTHON_BIN)/ruff check .
 	$(PYTHON_BIN)/ruff format --check .
-	$(PYTHON_BIN)/mypy --strict benches examples crates/bind/src/python scripts/import-circles
+	$(PYTHON_BIN)/mypy --strict benches examples crates/bind/src/python
+	$(PYTHON_BIN)/mypy --strict --scripts-are-modules scripts/import-circles scripts/unused-dependencies
 	grep -rlE --exclude-dir=target --exclude-dir=.git --exclude='*.rs' --exclude='*.md' \
 		'^#!.*\b(ba)?sh$$' . | xargs shellcheck
 

@@ -203,7 +203,8 @@ fn undo(args: &Args) -> bool {
 }
 
 fn check(args: &Args) -> Result<bool> {
-    let (targets, environment) = (Targets::find(&args.paths), Environment::current());
+    let targets = Targets::find(&args.paths);
+    let environment = Environment::current();
     let (checks, errors) = each(&targets.files, |target| {
         Ok((target, regatta_bind::check(&target.path, &environment)?))
     });
@@ -257,7 +258,8 @@ fn print_tree(
             0 => String::new(),
             failed => format!(", {}", count(failed, "failed lookup")),
         };
-        let (name, reason) = (library.name.display(), &library.reason);
+        let name = library.name.display();
+        let reason = &library.reason;
         writeln!(out, "{indent}{branch} {name} => {path} ({reason}{failed})")?;
         print_tree(out, check, Some(index), &format!("{indent}{stem}"))?;
     }
@@ -280,7 +282,8 @@ fn print_verdict(out: &mut impl Write, check: &Check) -> io::Result<()> {
         (true, false) => "bound, but stale: `regatta bind` refreshes it",
         (false, _) => "not bound",
     };
-    let (loaded, failed) = (check.libraries.len() - check.missing().count(), check.failed_lookups);
+    let loaded = check.libraries.len() - check.missing().count();
+    let failed = check.failed_lookups;
     writeln!(out, "{loaded} loaded, {}; {state}", count(failed, "failed lookup"))
 }
 

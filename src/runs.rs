@@ -36,7 +36,8 @@ enum Action {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (home, mut out) = (Home::from_env(), BufWriter::new(io::stdout().lock()));
+    let home = Home::from_env();
+    let mut out = BufWriter::new(io::stdout().lock());
     match args.action {
         Some(Action::Prune { keep, dry_run }) => prune(&home, keep, dry_run, &mut out)?,
         None => list(&home, args.json, &mut out)?,

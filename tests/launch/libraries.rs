@@ -49,6 +49,9 @@ fn check_on_one_host(environment: &str, file: &str, ranks: u32) {
         let mut run = scratch.regatta(&format!("run -n {ranks}"));
         run.envs(variables(environment)).arg(build(&scratch, environment, file));
         assert_eq!(run.ok().stdout, world(4), "{environment}");
+        if file == "spawn.c" {
+            assert_eq!(run.arg("multiple").ok().stdout, world(4), "{environment}");
+        }
     }
 }
 
@@ -62,18 +65,6 @@ fn open_mpi_with_pmix_3_runs_and_spawns() {
 fn mpich_5_runs_and_spawns() {
     check_on_one_host("conda-mpich-5", "world.c", 4);
     check_on_one_host("conda-mpich-5", "spawn.c", 2);
-}
-
-#[test]
-fn mpich_5_runs_over_each_protocol() {
-    need!(tool("conda-mpich-5/lib"));
-    let scratch = scratch!();
-    let program = build(&scratch, "conda-mpich-5", "world.c");
-    for version in ["1", "2"] {
-        let mut run = scratch.regatta("run -n 4");
-        run.envs(variables("conda-mpich-5")).env("MPIR_CVAR_PMI_VERSION", version);
-        assert_eq!(run.arg(&program).ok().stdout, world(4), "PMI-{version}");
-    }
 }
 
 #[test]

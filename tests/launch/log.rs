@@ -30,14 +30,12 @@ fn a_slow_start_names_its_host_and_step_and_is_listed() {
     let scratch = scratch!();
     scratch.script("rsh", "[ $1 = 127.0.0.3 ] && exec sleep 600; shift; eval exec \"$*\"");
     let run = run_on_loopback(&scratch, "127.0.0.1,127.0.0.2,127.0.0.3,127.0.0.4", "true").start();
-    eventually("the host is named", || {
-        run.stderr().contains("waiting for 127.0.0.3: `./rsh` has not started the agent")
-    });
+    eventually("the host is named", || run.stderr().contains("waiting for 127.0.0.3: `"));
     scratch.regatta("ps").ok().prints("true (starting, waits for 127.0.0.3)");
     assert_eq!(scratch.regatta("ps --json --all").ok().json()[0]["waiting_for"][0], "127.0.0.3");
     assert_eq!(scratch.regatta("ps --json").ok().stdout, "[]\n");
     run.signal(Signal::INT);
-    run.wait().exits(130);
+    run.wait().exits(130).says("rsh` has not started the agent");
 }
 
 #[test]

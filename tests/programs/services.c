@@ -242,6 +242,9 @@ static void on_output(size_t handler, pmix_iof_channel_t channel, pmix_proc_t *s
     sem_post(&heard);
 }
 
+/* Without a callback, libpmix waits for ever after a push. */
+static void on_pushed(pmix_status_t status, void *unused) { OK(status); }
+
 /* Writes to the input of a launcher's job, and waits to be sent its output. */
 static int converse(pid_t launcher) {
     sem_init(&heard, 0, 0);
@@ -249,7 +252,7 @@ static int converse(pid_t launcher) {
     PMIX_LOAD_PROCID(&job, query(PMIX_QUERY_NAMESPACES, NULL, 0)->data.string, PMIX_RANK_WILDCARD);
     printf("status %d\n", query(PMIX_QUERY_JOB_STATUS, LIST(TEXT(PMIX_NSPACE, job.nspace)))->data.status);
     if (PMIx_IOF_pull(&job, 1, NULL, 0, PMIX_FWD_STDOUT_CHANNEL, on_output, NULL, NULL) < 0) return 1;
-    OK(PMIx_IOF_push(&job, 1, &(pmix_byte_object_t){"hello\n", 6}, NULL, 0, NULL, NULL));
+    OK(PMIx_IOF_push(&job, 1, &(pmix_byte_object_t){"hello\n", 6}, NULL, 0, on_pushed, NULL));
     sem_wait(&heard);
     return PMIx_tool_finalize();
 }

@@ -3,8 +3,6 @@
 //!
 //! This crate is internal to regatta and has no stable interface.
 
-#![deny(missing_docs)]
-
 mod allocation;
 mod error;
 mod host;

@@ -5,15 +5,15 @@
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 use std::sync::Arc;
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, XattrFlags};
+pub(crate) use regatta_host::whole_file::folder_of;
+use regatta_host::whole_file::{Draft, PRIVATE};
+use rustix::fs::{Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
-use tempfile::{Builder, TempPath};
 
 use crate::elf::Image;
 use crate::error::{Cause, Result};
@@ -37,11 +37,20 @@ impl FileId {
 
 /// Enough about a file to notice that it has changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Stamp(FileId, u64, i64, i64);
+pub(crate) struct Stamp {
+    id: FileId,
+    length: u64,
+    /// When it was modified, in seconds and nanoseconds.
+    modified: (i64, i64),
+}
 
 impl Stamp {
     pub(crate) fn of(metadata: &Metadata) -> Self {
-        Self(FileId::of(metadata), metadata.len(), metadata.mtime(), metadata.mtime_nsec())
+        Self {
+            id: FileId::of(metadata),
+            length: metadata.len(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+        }
     }
 }
 
@@ -90,75 +99,33 @@ impl Opened {
     /// Puts `image` at `path`, which names this file, with this file's owner, mode and attributes.
     pub(crate) fn replace(&self, path: &Path, image: &Image) -> Result<()> {
         self.check_one_link()?;
-        let draft = Draft::beside(path).map_err(|error| match error.kind() {
+        let draft = Draft::new(path, PRIVATE).map_err(|error| match error.kind() {
             ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => Cause::ReadOnly(error),
             _ => Cause::Io(error),
         })?;
-        image.write_to(&draft.file)?;
-        let (old, new) = (&self.metadata, draft.file.metadata()?);
+        image.write_to(draft.file())?;
+        let old = &self.metadata;
+        let new = draft.file().metadata()?;
         if (old.uid(), old.gid()) != (new.uid(), new.gid()) {
-            fchown(&draft.file, Some(old.uid()), Some(old.gid()))
+            fchown(draft.file(), Some(old.uid()), Some(old.gid()))
                 .map_err(|error| Cause::Attribute("owner".into(), error))?;
         }
-        copy_attributes(&self.file, &draft.file)?;
-        draft.file.set_permissions(old.permissions())?;
-        draft.file.sync_all()?;
+        copy_attributes(&self.file, draft.file())?;
+        draft.file().set_permissions(old.permissions())?;
+        draft.file().sync_all()?;
         if Stamp::of(&fs::metadata(path)?) != Stamp::of(old) {
             return Err(Cause::Raced);
         }
-        Ok(draft.publish(path)?)
+        Ok(draft.publish()?)
     }
 }
 
 /// Writes a new file whole or not at all.
 pub(crate) fn create(path: &Path, image: &Image, mode: u32) -> io::Result<()> {
-    let draft = Draft::beside(path)?;
-    image.write_to(&draft.file)?;
-    draft.file.set_permissions(Permissions::from_mode(mode))?;
-    draft.publish(path)
-}
-
-/// A file not yet in its place. Where the file system allows, it has no name until it is whole.
-struct Draft {
-    file: File,
-    name: Option<TempPath>,
-}
-
-impl Draft {
-    fn beside(path: &Path) -> io::Result<Self> {
-        let flags = OFlags::WRONLY | OFlags::CLOEXEC | OFlags::TMPFILE;
-        // Giving such a file its name goes through /proc.
-        if let Ok(file) = rustix::fs::open(folder_of(path), flags, Mode::RUSR | Mode::WUSR)
-            && Path::new("/proc/self/fd").exists()
-        {
-            return Ok(Self { file: file.into(), name: None });
-        }
-        let (file, name) = names().tempfile_in(folder_of(path))?.into_parts();
-        Ok(Self { file, name: Some(name) })
-    }
-
-    fn publish(self, path: &Path) -> io::Result<()> {
-        let own = format!("/proc/self/fd/{}", self.file.as_raw_fd());
-        let link = |to: &Path| Ok(rustix::fs::linkat(CWD, &own, CWD, to, AtFlags::SYMLINK_FOLLOW)?);
-        let name = match self.name {
-            Some(name) => name,
-            None => names().make_in(folder_of(path), link)?.into_temp_path(),
-        };
-        // A file that is open for writing cannot be executed.
-        drop(self.file);
-        name.persist(path).map_err(|failure| failure.error)
-    }
-}
-
-fn names() -> Builder<'static, 'static> {
-    let mut builder = Builder::new();
-    builder.prefix(".regatta-bind-");
-    builder
-}
-
-/// The folder that holds `path`.
-pub(crate) fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    let draft = Draft::new(path, PRIVATE)?;
+    image.write_to(draft.file())?;
+    draft.file().set_permissions(Permissions::from_mode(mode))?;
+    draft.publish()
 }
 
 fn attributes(file: &File) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
@@ -179,7 +146,8 @@ fn attributes(file: &File) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
 }
 
 fn copy_attributes(from: &File, to: &File) -> Result<()> {
-    let (wanted, present) = (attributes(from)?, attributes(to)?);
+    let wanted = attributes(from)?;
+    let present = attributes(to)?;
     let failure = |name: &[u8], errno: Errno| {
         Cause::Attribute(format!("attribute {}", OsStr::from_bytes(name).display()), errno.into())
     };

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use crate::atomic::{FileId, Opened};
 use crate::elf::journal::Choices;
 use crate::error::{At, Cause, Error, Result};
-use crate::files::{Disk, Object, View};
+use crate::files::{Disk, View};
 use crate::loader::{Environment, Load, Node, Reason};
+use crate::object::Object;
 use crate::plan::{Options, Subject, plan_one};
 
 /// One library of a closure.
@@ -71,7 +72,8 @@ pub fn closure(path: &Path, environment: &Environment) -> Result<Vec<(OsString, 
 fn examine(path: &Path, environment: &Environment) -> Result<Check> {
     let path = path.canonicalize()?;
     let opened = Opened::new(&path)?;
-    let (disk, root) = (Disk::default(), Arc::new(Object::read(&opened)?));
+    let disk = Disk::default();
+    let root = Arc::new(Object::read(&opened)?);
     let load = Load::new(&View::of(&disk), &path, root.clone(), environment, &[])?;
     let positions: Vec<usize> = load.libraries().map(|(index, _)| index).collect();
     let library = |(_, node): (usize, &Node)| Library {
@@ -107,7 +109,8 @@ fn drift(disk: &Disk, subject: &Subject, earlier: &Choices) -> Vec<String> {
     let Ok(fresh) = plan_one(disk, subject, &Options::default(), &[]) else { return Vec::new() };
     let mut stale = Vec::new();
     for (name, path) in fresh.pins() {
-        let (shown, found) = (name.display(), path.display());
+        let shown = name.display();
+        let found = path.display();
         match earlier.pins.iter().find(|pin| pin.name == name) {
             Some(pin) if FileId::at(pin.path.as_ref()) != FileId::at(path) => {
                 let bound = pin.path.display();

@@ -9,8 +9,10 @@ use crate::elf::journal::Choices;
 use crate::elf::{Elf, Names, edit};
 use crate::error::{At, Error, Result};
 use crate::files::Disk;
-use crate::loader::{Environment, Loader, short};
+use crate::loader::Environment;
+use crate::object::short;
 use crate::plan::{Lookups, Options, Subject, original, plan_one};
+use crate::system::Loader;
 
 fn write_copy(
     source: &Opened,

@@ -15,6 +15,7 @@ pub struct Error {
 
 /// What is wrong with a file. Each message completes a line that starts with the file's name.
 #[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each message says what its variant is")]
 pub enum Cause {
     #[error("not an ELF file")]
     NotElf,

@@ -10,9 +10,11 @@ use crate::check::closure;
 use crate::elf::edit;
 use crate::elf::journal::Choices;
 use crate::error::{At, Error, Result};
-use crate::files::Object;
-use crate::loader::{Environment, Loader, short};
+use crate::loader::Environment;
+use crate::object::Object;
+use crate::object::short;
 use crate::plan::{Exclusion, original};
+use crate::system::Loader;
 
 /// Whether every node has a library from its own system image, with a C library that fits its loader.
 pub fn is_of_the_system(library: &Path) -> bool {
@@ -22,7 +24,9 @@ pub fn is_of_the_system(library: &Path) -> bool {
 /// What [`portable_copy`] wrote, by paths relative to its folder.
 #[derive(Debug)]
 pub struct Portable {
+    /// The copy of the program.
     pub program: PathBuf,
+    /// The copies of its libraries.
     pub libraries: Vec<PathBuf>,
     /// Links that belong beside the libraries, with their targets: the folders in which some of them,
     /// such as UCX, look for their plug-ins.

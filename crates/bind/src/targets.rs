@@ -59,7 +59,8 @@ impl Targets {
 }
 
 fn list(folder: &Path) -> std::io::Result<(Vec<Target>, Vec<PathBuf>)> {
-    let (mut files, mut folders) = (Vec::new(), Vec::new());
+    let mut files = Vec::new();
+    let mut folders = Vec::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let kind = entry.file_type()?;

@@ -5,8 +5,6 @@
 //!
 //! Internal to regatta: this API may change in any release.
 
-#![deny(missing_docs)]
-
 mod accesses;
 mod bypass;
 mod error;

@@ -3,15 +3,19 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, BufReader};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
 
-use rustix::io::{FdFlags, fcntl_setfd};
+use regatta_node::{Program, Spawn};
+use rustix::process::Signal;
 
 use crate::accesses::Accesses;
 use crate::error::Error;
 
+/// How long `addr2line` gets for one batch of addresses.
+const LOOKUP_TIME_LIMIT: Duration = Duration::from_secs(120);
 /// The second `-v` makes Valgrind say where it loads each object.
 const FLAGS: [&str; 6] = [
     "--tool=lackey",
@@ -27,22 +31,22 @@ const FLAGS: [&str; 6] = [
 pub fn run(command: &[OsString], folder: &Path) -> Result<(Accesses, ExitStatus), Error> {
     let failed = |cause| Error::NoValgrind { folder: folder.to_owned(), cause };
     let (log, writer) = io::pipe().map_err(failed)?;
-    fcntl_setfd(&writer, FdFlags::empty()).map_err(|errno| failed(errno.into()))?;
-    let mut valgrind = Command::new("valgrind")
-        .args(FLAGS)
-        .arg(format!("--log-fd={}", writer.as_raw_fd()))
-        .arg("--")
-        .args(command)
-        .current_dir(folder)
-        .stdout(io::stderr())
-        .spawn()
-        .map_err(failed)?;
+    let mut valgrind = Command::new("valgrind");
+    valgrind.args(FLAGS).arg(format!("--log-fd={}", writer.as_raw_fd())).arg("--").args(command);
+    let stderr = io::stderr();
+    let spawn = Spawn {
+        streams: [None, Some(stderr.as_fd()), None],
+        cwd: Some(folder),
+        inherited: Some(writer.as_fd()),
+        ..Spawn::default()
+    };
+    let valgrind = spawn.start(&Program::of(&valgrind)).map_err(failed)?;
     drop(writer);
     let accesses = Accesses::read(BufReader::with_capacity(1 << 16, log), "valgrind's output");
     if accesses.is_err() {
-        valgrind.kill().map_err(failed)?;
+        valgrind.signal(Signal::KILL.as_raw());
     }
-    let status = valgrind.wait().map_err(failed)?;
+    let status = ExitStatus::from(valgrind.wait().map_err(failed)?.exit);
     let accesses = accesses?;
     if accesses.data() == 0 {
         return Err(Error::NothingRan(status));
@@ -65,14 +69,11 @@ pub(crate) fn places(accesses: &Accesses, pcs: &[u64]) -> BTreeMap<u64, String> 
     for (object, instructions) in by_object {
         for batch in instructions.chunks(4096) {
             let offsets = batch.iter().map(|(_, offset)| format!("{offset:#x}"));
-            let found = Command::new("addr2line")
-                .args(["-e", object])
-                .args(offsets)
-                .stderr(Stdio::null())
-                .output();
-            let found = found
-                .map(|found| String::from_utf8_lossy(&found.stdout).into_owned())
-                .unwrap_or_default();
+            let found = regatta_node::command::run(
+                Command::new("addr2line").args(["-e", object]).args(offsets),
+                LOOKUP_TIME_LIMIT,
+            );
+            let found = found.map(|output| output.text()).unwrap_or_default();
             let mut lines =
                 found.lines().map(|line| line.split(" (discriminator").next().unwrap_or(line));
             for &(pc, offset) in batch {

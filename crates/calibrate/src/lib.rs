@@ -7,8 +7,6 @@
 //!
 //! Internal to regatta: this API may change in any release.
 
-#![deny(missing_docs)]
-
 mod algorithms;
 mod assumed;
 mod cases;

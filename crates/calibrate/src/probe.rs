@@ -1,9 +1,12 @@
 //! Builds and runs regatta's own microbenchmarks, which are in `probe.c`.
 
 use std::fs;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus};
 
+use regatta_node::{Child, Program, Spawn, terminal};
 use tempfile::TempDir;
 
 use crate::draft::{Calibrated, Draft, Known};
@@ -32,10 +35,10 @@ impl Probe {
             words.split_first().ok_or_else(|| Error::NotACommand(mpicc.to_owned()))?;
         let mut compiler = Command::new(program);
         compiler.args(flags).args(["-O1", "-o"]).args([probe.program(), source]);
-        let status = compiler.status();
-        let status =
-            status.map_err(|cause| Error::NoCompiler { compiler: mpicc.to_owned(), cause })?;
-        if !status.success() {
+        let ended = Spawn::default().start(&Program::of(&compiler)).and_then(Child::wait);
+        let ended =
+            ended.map_err(|cause| Error::NoCompiler { compiler: mpicc.to_owned(), cause })?;
+        if ended.exit.code() != 0 {
             return Err(Error::NotCompiled(mpicc.to_owned()));
         }
         Ok(probe)
@@ -61,11 +64,26 @@ impl Probe {
         };
         let written = storage.map(scratch_in).transpose()?;
         launcher.arg(self.program()).args(written.as_ref().map(TempDir::path));
-        let finished = launcher.stdin(Stdio::null()).stderr(Stdio::inherit()).output();
-        let finished = finished.map_err(Error::NotStarted)?;
-        if !finished.status.success() {
-            return Err(Error::ProbeFailed(finished.status));
+        let (status, printed) = run_in_foreground(&launcher).map_err(Error::NotStarted)?;
+        if !status.success() {
+            return Err(Error::ProbeFailed(status));
         }
-        probe_output::machine(&String::from_utf8_lossy(&finished.stdout), draft, known)
+        probe_output::machine(&String::from_utf8_lossy(&printed), draft, known)
     }
+}
+
+/// Runs a command that the user's Ctrl-C reaches and whose errors she sees, and gives its output.
+fn run_in_foreground(command: &Command) -> io::Result<(ExitStatus, Vec<u8>)> {
+    let null = terminal::null_device()?;
+    let (mut reader, writer) = io::pipe()?;
+    let spawn = Spawn {
+        streams: [Some(null.as_fd()), Some(writer.as_fd()), None],
+        cwd: command.get_current_dir(),
+        ..Spawn::default()
+    };
+    let child = spawn.start(&Program::of(command))?;
+    drop(writer);
+    let mut printed = Vec::new();
+    reader.read_to_end(&mut printed)?;
+    Ok((child.wait()?.exit.into(), printed))
 }

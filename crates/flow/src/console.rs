@@ -114,6 +114,12 @@ impl Console {
         }
     }
 
+    /// Writes what has been printed, for a reader such as `head` who need not take all of it.
+    pub(crate) fn flush_listing(&mut self) {
+        self.flush();
+        self.write_error.take_if(|error| error.cause.kind() == io::ErrorKind::BrokenPipe);
+    }
+
     /// The first write that failed, once.
     pub(crate) fn take_write_error(&mut self) -> Option<WriteError> {
         self.write_error.take()

@@ -4,8 +4,6 @@
 //! [`scheduler`], to the [`site`]s, which work on threads of their own and report over a channel.
 //! This crate is internal to regatta and has no stable interface.
 
-#![deny(missing_docs)]
-
 pub mod config;
 mod console;
 mod engine;

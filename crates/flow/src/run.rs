@@ -186,6 +186,7 @@ impl Invocation {
                 return self.execute(&options, earlier);
             }
         }
+        self.console.flush_listing();
         Ok(0)
     }
 

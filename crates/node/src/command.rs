@@ -27,6 +27,19 @@ pub struct Output {
     pub stderr: Vec<u8>,
 }
 
+impl From<Error> for io::Error {
+    /// Gives what the system said, for a caller that names the command itself.
+    fn from(error: Error) -> Self {
+        match error {
+            Error::NotRun { cause, .. } => cause,
+            other => Self::other(other),
+        }
+    }
+}
+
+/// The time limit of a command that does the user's own work, and so may take as long as she likes.
+pub const UNLIMITED: Duration = Duration::from_secs(365 * 24 * 3600);
+
 impl Output {
     /// Its standard output as text.
     pub fn text(&self) -> String {

@@ -13,8 +13,6 @@
 //!
 //! This crate is internal to regatta and has no stable interface.
 
-#![deny(missing_docs)]
-
 mod abandoned;
 pub mod background;
 mod cache;

@@ -79,7 +79,15 @@ impl Listener {
         let ports = ports.unwrap_or(0..=0);
         let bind = |address: IpAddr| {
             let choices = ports.clone().map(|port| std::net::SocketAddr::new(address, port));
-            std::net::TcpListener::bind(&choices.collect::<Vec<_>>()[..])
+            std::net::TcpListener::bind(&choices.collect::<Vec<_>>()[..]).map_err(|error| {
+                match *ports.end() {
+                    0 => error,
+                    last => io::Error::new(
+                        error.kind(),
+                        format!("ports {}-{last}: {error}", ports.start()),
+                    ),
+                }
+            })
         };
         let socket = if other_hosts {
             bind(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| bind(Ipv4Addr::UNSPECIFIED.into()))?

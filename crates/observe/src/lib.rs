@@ -7,8 +7,6 @@
 //!
 //! This crate is internal to regatta and has no stable interface.
 
-#![deny(missing_docs)]
-
 mod account;
 mod bind;
 mod call_sites;

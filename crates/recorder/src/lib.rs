@@ -6,8 +6,6 @@
 //!
 //! Internal to regatta: this API may change in any release.
 
-#![deny(missing_docs)]
-
 pub mod counters;
 mod memory;
 

@@ -5,8 +5,6 @@
 //!
 //! Internal to regatta: this API may change in any release.
 
-#![deny(missing_docs)]
-
 pub mod chart;
 mod compare;
 mod finding;

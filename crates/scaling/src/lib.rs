@@ -8,8 +8,6 @@
 //!
 //! Internal to regatta: this API may change in any release.
 
-#![deny(missing_docs)]
-
 mod advice;
 mod error;
 mod extension;

@@ -7,8 +7,6 @@
 //!
 //! Internal to regatta: this API may change in any release.
 
-#![deny(missing_docs)]
-
 pub mod collective;
 mod cost;
 mod error;

@@ -14,8 +14,6 @@
 //!
 //! Internal to regatta: this API may change in any release.
 
-#![deny(missing_docs)]
-
 mod activity;
 mod binary;
 mod breakpoint;

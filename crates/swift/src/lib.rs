@@ -4,8 +4,6 @@
 //! emits [`Action`]s, among them the [`Task`]s to run, and is told their results. It touches no
 //! file, process or clock. This crate is internal to regatta and has no stable interface.
 
-#![deny(missing_docs)]
-
 mod check;
 mod diagnostic;
 mod digest;

@@ -16,6 +16,7 @@ pub trait Run {
     /// Starts it with this standard input.
     fn start_with(&mut self, stdin: Stdio) -> Running;
 
+    /// Starts it, and does not wait.
     fn start(&mut self) -> Running {
         self.start_with(Stdio::null())
     }
@@ -46,7 +47,8 @@ impl Run for Command {
             rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::APPEND).expect("append mode");
             (file.try_clone().expect("a second descriptor"), file)
         };
-        let ((out, stdout), (err, stderr)) = (capture(), capture());
+        let (out, stdout) = capture();
+        let (err, stderr) = capture();
         let command = format!("{:?} {:?}", self.get_program(), self.get_args().collect::<Vec<_>>());
         let child = self.stdin(stdin).stdout(out).stderr(err).spawn();
         let child = child.unwrap_or_else(|error| panic!("{command}: {error}"));
@@ -57,16 +59,19 @@ impl Run for Command {
 /// A started command, killed when dropped.
 pub struct Running {
     command: String,
+    /// Its process.
     pub child: Child,
     stdout: File,
     stderr: File,
 }
 
 impl Running {
+    /// What it has printed so far.
     pub fn stdout(&self) -> String {
         text_of(&self.stdout)
     }
 
+    /// What it has printed to standard error so far.
     pub fn stderr(&self) -> String {
         text_of(&self.stderr)
     }
@@ -86,10 +91,12 @@ impl Running {
         }
     }
 
+    /// Sends it a signal.
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).expect("signalling the command");
     }
 
+    /// Waits for its end.
     #[track_caller]
     pub fn wait(mut self) -> Finished {
         let deadline = Instant::now() + WATCHDOG;
@@ -128,11 +135,14 @@ pub struct Finished {
     command: String,
     /// Its exit status, or 128 plus the signal that ended it.
     pub code: i32,
+    /// Its standard output.
     pub stdout: String,
+    /// Its standard error.
     pub stderr: String,
 }
 
 impl Finished {
+    /// Checks its exit status.
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
         assert_eq!(self.code, code, "{}\n{}\n{}", self.command, self.stdout, self.stderr);
@@ -160,6 +170,7 @@ impl Finished {
         lines
     }
 
+    /// Its standard output, read as JSON.
     #[track_caller]
     pub fn json(&self) -> serde_json::Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|e| panic!("{e}:\n{}", self.stdout))

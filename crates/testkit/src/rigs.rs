@@ -25,8 +25,10 @@ pub struct TwoHosts {
 }
 
 impl TwoHosts {
+    /// The addresses of host 0 and host 1.
     pub const ADDRESSES: [&str; 2] = ["192.0.2.1", "192.0.2.2"];
 
+    /// Makes the hosts.
     pub fn up() -> Self {
         let name = format!("rt{}x{}", std::process::id(), SERIAL.fetch_add(1, Relaxed));
         Command::new(rig("two-hosts")).args(["up", &name]).ok();
@@ -64,6 +66,7 @@ pub struct Slurm {
 }
 
 impl Slurm {
+    /// Starts a cluster of so many nodes.
     pub fn up(nodes: u16) -> Self {
         // Below the ephemeral range, so that no connection takes one of them meanwhile.
         let block = |serial: u16| 20_000 + (std::process::id() as u16 % 90 + serial) % 100 * 100;

@@ -15,23 +15,28 @@ pub struct Scratch {
 }
 
 impl Scratch {
+    /// A new folder, for commands of the `regatta` at this path.
     pub fn new(binary: &str) -> Self {
         let dir = TempDir::with_prefix("rt").expect("a scratch folder");
         Self { dir, binary: binary.into() }
     }
 
+    /// The folder.
     pub fn dir(&self) -> &Path {
         self.dir.path()
     }
 
+    /// The path of a file in the folder.
     pub fn path(&self, name: &str) -> PathBuf {
         self.dir().join(name)
     }
 
+    /// The value of `REGATTA_HOME`.
     pub fn home(&self) -> PathBuf {
         self.path("regatta-home")
     }
 
+    /// The `regatta` under test.
     pub fn binary(&self) -> &Path {
         &self.binary
     }
@@ -69,6 +74,7 @@ impl Scratch {
         path
     }
 
+    /// The text of a file in the folder.
     #[track_caller]
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))

@@ -9,8 +9,6 @@
 //!
 //! Internal to regatta: this API may change in any release.
 
-#![deny(missing_docs)]
-
 mod account;
 mod allocator;
 mod daemon;

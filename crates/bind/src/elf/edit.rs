@@ -6,10 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 
 use rustc_hash::FxHashMap;
 
+use super::file::{Elf, Names, until_nul};
 use super::format::*;
+use super::image::Image;
 use super::journal::Choices;
 use super::room::Draft;
-use super::{Elf, Image, Names, until_nul};
 use crate::error::{Cause, Result};
 
 /// Goes into the string table, where it outlives a `strip` that removes the journal.

@@ -119,7 +119,8 @@ impl Image {
         let mut position = 0;
         let mut pieces = Vec::new();
         for piece in &self.pieces {
-            let (from, to) = (start.max(position), end.min(position + piece.len()));
+            let from = start.max(position);
+            let to = end.min(position + piece.len());
             if from < to {
                 pieces.push(piece.slice(from - position, to - position));
             }

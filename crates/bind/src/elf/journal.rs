@@ -7,7 +7,7 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-use super::Image;
+use super::image::Image;
 use crate::error::{Cause, Result};
 
 const MAGIC: &[u8; 12] = b"REGATTA-BIND";
@@ -67,7 +67,8 @@ impl Journal {
         let differs = |index: &usize| old[*index] != new[*index];
         let Some(start) = (0..new.len()).find(differs) else { return Ok(()) };
         let end = (0..new.len()).rfind(differs).unwrap_or(start) + 1;
-        let (offset, len) = (offset + start as u64, (end - start) as u64);
+        let offset = offset + start as u64;
+        let len = (end - start) as u64;
         image.splice(offset, len, new[start..end].to_vec());
         // Trailing zeros are implied, which keeps padding that we fill out of the journal.
         let kept = old[start..end].iter().rposition(|byte| *byte != 0).map_or(1, |last| last + 1);

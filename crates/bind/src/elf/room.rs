@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::Elf;
+use super::file::Elf;
 use super::format::*;
 use super::journal::Journal;
 use crate::error::{Cause, Result};
@@ -127,7 +127,8 @@ impl Draft {
         if address < floor || segment.offset == 0 || segment.file_size == 0 {
             return None;
         }
-        let (edge, needed) = (segment.offset, segment.address - address);
+        let edge = segment.offset;
+        let needed = segment.address - address;
         let free = edge.checked_sub(needed).is_some_and(|start| self.is_free(start..edge));
         let inserted = if free { 0 } else { self.insertion(edge, needed)? };
         Some(Site { segment: index, address, edge, inserted })

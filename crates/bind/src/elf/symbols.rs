@@ -2,8 +2,8 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::file::{Elf, MAX_ENTRIES, until_nul};
 use super::format::*;
-use super::{Elf, MAX_ENTRIES, until_nul};
 use crate::error::{Cause, Result};
 
 /// A version that a file needs from a library, or defines. Names are string-table indexes.
@@ -179,7 +179,8 @@ impl Symbols {
             symbols.defined_versions.insert(text(version.name));
             versions.insert(version.number, text(version.name));
         }
-        let (raw, copied) = (elf.raw_symbols()?, elf.copied_symbols()?);
+        let raw = elf.raw_symbols()?;
+        let copied = elf.copied_symbols()?;
         let numbers = elf.value(DT_VERSYM).map(|at| elf.read_at(at, raw.len() as u64 * 2));
         let numbers = numbers.transpose()?.unwrap_or_default();
         for (index, symbol) in raw.iter().enumerate().filter(|(_, raw)| raw.binding != STB_LOCAL) {

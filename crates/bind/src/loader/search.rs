@@ -9,9 +9,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Loader, Node, Reason};
+use super::node::{Node, Reason, ancestry};
 use crate::elf::format::Arch;
-use crate::files::{Object, Probe, View};
+use crate::files::{Probe, View};
+use crate::object::Object;
+use crate::system::Loader;
 
 /// Where a search ended.
 pub(super) struct Hit {
@@ -69,9 +71,10 @@ impl Search<'_> {
     }
 
     fn glibc(&mut self, nodes: &[Node], from: usize, name: &OsStr) -> ControlFlow<Hit> {
-        let (loader, requester) = (self.loader, &nodes[from]);
+        let loader = self.loader;
+        let requester = &nodes[from];
         if !requester.has_runpath() {
-            for owner in super::ancestry(nodes, from).filter(|owner| !nodes[*owner].has_runpath()) {
+            for owner in ancestry(nodes, from).filter(|owner| !nodes[*owner].has_runpath()) {
                 self.glibc_folders(&nodes[owner].folders, name, Reason::Rpath(owner))?;
             }
         }
@@ -133,7 +136,7 @@ impl Search<'_> {
 
     fn musl(&mut self, nodes: &[Node], from: usize, name: &OsStr) -> ControlFlow<Option<Hit>> {
         self.musl_folders(&self.library_path.clone(), name, Reason::LibraryPath)?;
-        for owner in super::ancestry(nodes, from) {
+        for owner in ancestry(nodes, from) {
             let why = if nodes[owner].has_runpath() { Reason::Runpath } else { Reason::Rpath };
             self.musl_folders(&nodes[owner].folders, name, why(owner))?;
         }

@@ -32,7 +32,8 @@ pub(crate) enum Exclusion {
 
 impl Exclusion {
     pub(crate) fn of(name: &OsStr, path: Option<&Path>, patterns: &[OsString]) -> Option<Self> {
-        let (name, path) = (name.as_bytes(), path.unwrap_or(Path::new("")));
+        let name = name.as_bytes();
+        let path = path.unwrap_or(Path::new(""));
         let whole = path.as_os_str().as_bytes();
         let asked = |pattern: &OsString| {
             let pattern = pattern.as_bytes();
@@ -67,7 +68,9 @@ impl Exclusion {
 
 /// Matches with `*` for any run of bytes and `?` for one.
 fn matches(pattern: &[u8], text: &[u8]) -> bool {
-    let (mut p, mut t, mut star) = (0, 0, None);
+    let mut p = 0;
+    let mut t = 0;
+    let mut star = None;
     while t < text.len() {
         match (pattern.get(p), star) {
             (Some(b'*'), _) => (p, star) = (p + 1, Some((p + 1, t))),

@@ -12,8 +12,9 @@ use rustc_hash::FxHashSet;
 
 use crate::atomic::{FileId, Opened, folder_of};
 use crate::elf::Elf;
-use crate::files::{Disk, Listed, Object, Probe};
+use crate::files::{Disk, Listed, Probe};
 use crate::loader::{Load, Node, Reason, ancestry};
+use crate::object::Object;
 
 /// The libraries that are sure to be loaded with a file and to answer to their names.
 pub(super) struct Loaded<'a> {
@@ -110,7 +111,8 @@ pub(super) fn lost_by_lifting(
     searches: bool,
     loaded: &Loaded<'_>,
 ) -> Vec<OsString> {
-    let (root, node) = (&load.nodes[0], &load.nodes[index]);
+    let root = &load.nodes[0];
+    let node = &load.nodes[index];
     if node.has_runpath() {
         return Vec::new();
     }

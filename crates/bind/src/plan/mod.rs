@@ -5,6 +5,7 @@
 
 mod exclude;
 mod folders;
+mod options;
 mod rebind;
 mod replace;
 mod subject;
@@ -20,30 +21,19 @@ use rustc_hash::FxHashSet;
 pub(crate) use subject::{Subject, original};
 
 pub(crate) use exclude::Exclusion;
+pub use options::Options;
 
 use crate::atomic::{Opened, Stamp};
 use crate::elf::journal::{Choices, Pin, Source};
 use crate::elf::{Names, edit};
 use crate::error::{At, Cause, Error, Result};
-use crate::files::{Disk, Object, View};
+use crate::files::{Disk, View};
 use crate::loader::{Environment, Load, Node, Reason};
+use crate::object::Object;
 use crate::targets::Targets;
 
 /// More zero-filled data than this in the file is worth a word to the user.
 const NOTABLE_ZERO_FILL: u64 = 4 << 20;
-
-/// How to bind.
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    /// The environment whose choice of libraries is made permanent.
-    pub environment: Environment,
-    /// Names or patterns of libraries to leave to the loader.
-    pub exclude: Vec<OsString>,
-    /// Library names, each with the file to load in its place.
-    pub replace: Vec<(OsString, PathBuf)>,
-    /// Whether each library's soname becomes its path.
-    pub soname: bool,
-}
 
 /// How many library opens fail while a program starts.
 #[derive(Clone, Copy, Debug)]
@@ -107,7 +97,8 @@ impl Binding {
             opened.replace(&self.path, &image)?;
         }
         Ok((zero_fill > NOTABLE_ZERO_FILL).then(|| {
-            let (path, size) = (self.path.display(), zero_fill >> 20);
+            let path = self.path.display();
+            let size = zero_fill >> 20;
             format!("{path} grows by its {size} MiB of zero-filled data, written as a hole")
         }))
     }
@@ -132,7 +123,8 @@ pub fn plan(targets: &Targets, options: &Options) -> Result<Plan, Error> {
         Ok::<_, Cause>(subject)
     };
     let results: Vec<_> = targets.files.par_iter().map(|it| read(&it.path).at(&it.path)).collect();
-    let (mut subjects, mut refused) = (Vec::new(), Vec::new());
+    let mut subjects = Vec::new();
+    let mut refused = Vec::new();
     for result in results {
         match result {
             Ok(subject) => subjects.push(subject),
@@ -196,7 +188,9 @@ impl<'a> Planner<'a> {
         }
         self.check_replacements(&loaded)?;
 
-        let (disk, options, usage) = (self.unbound.disk, self.options, &usage(&loaded));
+        let disk = self.unbound.disk;
+        let options = self.options;
+        let usage = &usage(&loaded);
         let decisions: Vec<_> = (loaded.par_iter())
             .map(|(subject, load)| Rebind { subject, load, options, disk, stores, usage }.decide())
             .collect();
@@ -230,7 +224,8 @@ impl<'a> Planner<'a> {
                     self.rehearse(subject, load, decision.clone(), &bound)
                 })
                 .collect();
-            let (mut bindings, mut spared) = (Vec::new(), FxHashSet::default());
+            let mut bindings = Vec::new();
+            let mut spared = FxHashSet::default();
             for ((subject, load, _), result) in decided.iter().zip(results) {
                 match result {
                     Ok(binding) => bindings.push(binding),
@@ -283,7 +278,8 @@ impl<'a> Planner<'a> {
                 Load::new(view, path, root.clone(), &self.environment, &[])
             };
             let now = View::of(bound.disk);
-            let (before, after) = (load(&now, current)?, load(bound, &bound.overlay[&current.id])?);
+            let before = load(&now, current)?;
+            let after = load(bound, &bound.overlay[&current.id])?;
             notes.extend(differences(meant, &after)?);
             lookups = Some(Lookups { before: before.failed_lookups, after: after.failed_lookups });
         }
@@ -313,7 +309,8 @@ fn usage<'a>(loaded: &'a [(&Subject, Load)]) -> Usage<'a> {
 
 /// Notes on how the bound program falls short. It is an error if it would lose a library.
 fn differences(meant: &Load, after: &Load) -> Result<Vec<String>> {
-    let (mut notes, is_musl) = (Vec::new(), after.loader.is_musl);
+    let mut notes = Vec::new();
+    let is_musl = after.loader.is_musl;
     for (index, node) in after.libraries() {
         let name = node.short_name().display();
         let twin =

@@ -11,13 +11,15 @@ use rustc_hash::FxHashMap;
 
 use super::exclude::Exclusion;
 use super::folders::{self, Loaded};
-use super::{Options, Subject};
+use super::options::Options;
+use super::subject::Subject;
 use crate::atomic::{FileId, folder_of};
 use crate::elf::Names;
 use crate::elf::journal::{Choices, Pin, Source};
 use crate::error::{Cause, Result};
 use crate::files::Disk;
-use crate::loader::{Load, Node, Reason, short};
+use crate::loader::{Load, Node, Reason};
+use crate::object::short;
 
 /// For a library and a position among its needs, the files that programs being bound load for it.
 pub(super) type Usage<'a> = FxHashMap<(FileId, usize), Vec<&'a Node>>;
@@ -43,7 +45,8 @@ pub(super) struct Decision {
 impl Decision {
     fn pin(&mut self, node: &Node, source: Option<Source>) -> OsString {
         let path = absolute(node.path.as_deref().unwrap_or(Path::new("")));
-        let (name, shown) = (node.short_name(), path.display());
+        let name = node.short_name();
+        let shown = path.display();
         if node.reason == Reason::LibraryPath {
             self.notes.push(format!("{shown} was chosen by the current LD_LIBRARY_PATH"));
         }
@@ -70,7 +73,8 @@ impl Decision {
 
 impl Rebind<'_> {
     pub(super) fn decide(&self) -> Result<Decision> {
-        let (original, nodes) = (&self.subject.original, &self.load.nodes);
+        let original = &self.subject.original;
+        let nodes = &self.load.nodes;
         let patterns = self.subject.exclusions(&self.options.exclude);
         let excluded: Vec<_> = nodes.iter().map(|node| exclusion(node, &patterns)).collect();
         let stable = self.stable(&excluded);

@@ -7,7 +7,8 @@ use crate::atomic::Opened;
 use crate::elf::Elf;
 use crate::elf::symbols::{Import, Symbols};
 use crate::error::{Cause, Result};
-use crate::loader::{Load, Node, short};
+use crate::loader::{Load, Node};
+use crate::object::short;
 
 /// How many missing symbols an error lists.
 const SHOWN: usize = 8;
@@ -23,7 +24,8 @@ fn symbols(node: &Node) -> Result<Symbols> {
 /// Compares the process `after` the replacement of `name` by `path` with the one `before`.
 pub(super) fn check(name: &OsStr, path: &Path, before: &Load, after: &Load) -> Result<()> {
     let refuse = |why: String| {
-        let (path, name) = (path.display(), name.display());
+        let path = path.display();
+        let name = name.display();
         Err(Cause::Replacement(format!("{path} cannot replace {name}: {why}")))
     };
     let Some((index, new)) = after.libraries().find(|(_, node)| node.short_name() == name) else {

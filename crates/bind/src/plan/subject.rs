@@ -8,7 +8,7 @@ use crate::atomic::{FileId, Opened, Stamp};
 use crate::elf::journal::{self, Choices};
 use crate::elf::{Elf, identify};
 use crate::error::Result;
-use crate::files::Object;
+use crate::object::Object;
 
 pub(crate) struct Subject {
     pub(crate) path: PathBuf,

@@ -9,7 +9,7 @@ use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 use rayon::prelude::*;
@@ -68,15 +68,16 @@ impl SearchPath {
 
     /// Adds the folders that `interpreter` finds by itself, which means running it once.
     pub fn ask(mut self, interpreter: &Path) -> Result<Self, Error> {
-        let output = Command::new(interpreter)
-            .args(["-c", QUESTION])
-            .env("PYTHONPATH", join(&self.entries))
-            .stdin(Stdio::null())
-            .output()
+        /// Python can be slow to start from a shared file system.
+        const TIME_LIMIT: Duration = Duration::from_secs(300);
+        let mut python = Command::new(interpreter);
+        python.args(["-c", QUESTION]).env("PYTHONPATH", join(&self.entries));
+        let output = regatta_node::command::run_unchecked(&python, TIME_LIMIT)
+            .map_err(std::io::Error::other)
             .at(interpreter)?;
         let mut lists = output.stdout.rsplitn(3, |byte| *byte == 1);
         let (true, Some(files), Some(path), Some(_)) =
-            (output.status.success(), lists.next(), lists.next(), lists.next())
+            (output.exit.code() == 0, lists.next(), lists.next(), lists.next())
         else {
             let complaint = String::from_utf8_lossy(&output.stderr);
             let why = format!("did not answer as Python 3 does. {}", complaint.trim());
@@ -148,7 +149,8 @@ fn describe(folder: &Path) -> Option<String> {
     };
     names.sort();
     names.dedup();
-    let (folder, names) = (folder.as_os_str().as_bytes(), names.join(&b'/'));
+    let folder = folder.as_os_str().as_bytes();
+    let names = names.join(&b'/');
     Some(format!("    ({}, {mtime}, {}),\n", bytes_literal(folder), bytes_literal(&names)))
 }
 

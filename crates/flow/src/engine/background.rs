@@ -1,7 +1,9 @@
 //! Work that could hold up the engine, and so is done on other threads.
 
 use std::io::{self, ErrorKind};
-use std::process::Command;
+use std::process::{Command, ExitStatus};
+
+use regatta_node::command;
 use std::sync::mpsc::sync_channel;
 use std::thread;
 
@@ -120,13 +122,15 @@ impl Engine<'_> {
 }
 
 /// What a command prints. `name` stands for it in errors.
-pub(super) fn output_of(mut command: Command, name: &str) -> Result<String, RequestError> {
-    let output = command.output().map_err(TaskError::io("run", name))?;
-    if output.status.success() {
+pub(super) fn output_of(command: Command, name: &str) -> Result<String, RequestError> {
+    let output = command::run_unchecked(&command, command::UNLIMITED).map_err(std::io::Error::from);
+    let output = output.map_err(TaskError::io("run", name))?;
+    let status = ExitStatus::from(output.exit);
+    if status.success() {
         return Ok(decode(&output.stdout));
     }
     let said = decode(&output.stderr);
     let last: Vec<&str> = said.lines().rev().take(10).collect();
     let notes = last.iter().rev().map(|line| format!("{line:.300}")).collect();
-    Err(RequestError { message: format!("`{name}` failed with {}", output.status), notes })
+    Err(RequestError { message: format!("`{name}` failed with {status}"), notes })
 }

@@ -147,9 +147,12 @@ fn run_builder(definition: &CondaDefinition, prefix: &Path, mark: &Mark) -> Resu
 }
 
 /// What a command prints. `step` stands for it in an error.
-pub(super) fn output_of(mut command: Command, step: &str) -> Result<Vec<u8>, CondaError> {
-    let output = command.output().map_err(CondaError::at(command.get_program().as_ref()))?;
-    if output.status.success() {
+pub(super) fn output_of(command: Command, step: &str) -> Result<Vec<u8>, CondaError> {
+    let output = regatta_node::command::run_unchecked(&command, regatta_node::command::UNLIMITED);
+    let output = output
+        .map_err(std::io::Error::from)
+        .map_err(CondaError::at(command.get_program().as_ref()))?;
+    if output.exit.code() == 0 {
         return Ok(output.stdout);
     }
     let said = if output.stderr.is_empty() { output.stdout } else { output.stderr };

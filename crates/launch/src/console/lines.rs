@@ -174,7 +174,8 @@ mod tests {
 
     #[test]
     fn a_prompt_shows_and_holds_others_back_only_so_long() {
-        let (mut lines, mut out) = (Lines::new(Tag::JobRankAndStream), Vec::new());
+        let mut lines = Lines::new(Tag::JobRankAndStream);
+        let mut out = Vec::new();
         lines.push(Duration::ZERO, source(0), b"name? ");
         lines.drain(lines.deadline().unwrap(), &mut out);
         lines.push(PROMPT_DELAY, source(1), b"busy\n");
@@ -185,25 +186,27 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+            #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
-        #[test]
-        fn each_rank_gets_back_its_own_lines(writes in prop::collection::vec((0..3u32, "[ab\n]{1,6}", 0..120u64), 0..60)) {
-            let (mut lines, mut out, mut now) = (Lines::new(Tag::JobRankAndStream), Vec::new(), Duration::ZERO);
-            let mut written = vec![String::new(); 3];
-            for (rank, text, pause) in writes {
-                lines.push(now, source(rank), text.as_bytes());
-                written[rank as usize] += &text;
-                now += Duration::from_millis(pause);
-                lines.drain(now, &mut out);
-            }
-            lines.close(now, &mut out);
-            let out = String::from_utf8(out).unwrap();
-            for (rank, text) in written.iter().enumerate() {
-                let tag = format!("[1,{rank}]<stdout>:");
-                let shown = Vec::from_iter(out.lines().filter_map(|line| line.strip_prefix(&tag)));
-                prop_assert_eq!(shown, Vec::from_iter(text.lines()));
+            #[test]
+            fn each_rank_gets_back_its_own_lines(writes in prop::collection::vec((0..3u32, "[ab\n]{1,6}", 0..120u64), 0..60)) {
+                let mut lines = Lines::new(Tag::JobRankAndStream);
+    let mut out = Vec::new();
+    let mut now = Duration::ZERO;
+                let mut written = vec![String::new(); 3];
+                for (rank, text, pause) in writes {
+                    lines.push(now, source(rank), text.as_bytes());
+                    written[rank as usize] += &text;
+                    now += Duration::from_millis(pause);
+                    lines.drain(now, &mut out);
+                }
+                lines.close(now, &mut out);
+                let out = String::from_utf8(out).unwrap();
+                for (rank, text) in written.iter().enumerate() {
+                    let tag = format!("[1,{rank}]<stdout>:");
+                    let shown = Vec::from_iter(out.lines().filter_map(|line| line.strip_prefix(&tag)));
+                    prop_assert_eq!(shown, Vec::from_iter(text.lines()));
+                }
             }
         }
-    }
 }

@@ -11,7 +11,7 @@ use crate::tree::NodeId;
 
 impl Head {
     pub(super) fn nodes_ready(&mut self, nodes: Vec<(NodeId, NodeSummary)>) {
-        tracing::info!(nodes = nodes.len(), "agents are ready");
+        tracing::info!("{} agents run", nodes.len());
         for (node, summary) in nodes {
             if let Some(member) = self.nodes.members.get_mut(&node) {
                 member.summary = Some(summary);

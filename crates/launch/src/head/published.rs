@@ -9,9 +9,12 @@ use super::interface::Caller;
 /// How long a published value stays.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Persistence {
-    UntilFirstRead,
-    UntilItsJobEnds,
-    UntilTheLauncherEnds,
+    /// Until it is first read.
+    FirstRead,
+    /// Until the job that published it ends.
+    Job,
+    /// Until the launcher ends.
+    Launcher,
 }
 
 /// One published value.
@@ -60,7 +63,7 @@ impl PublishedData {
 
     /// Drops what a finished job has published or waits for.
     pub(super) fn forget(&mut self, nspace: &str) {
-        let lapses = |entry: &Entry| entry.persistence == Persistence::UntilItsJobEnds;
+        let lapses = |entry: &Entry| entry.persistence == Persistence::Job;
         self.entries.retain(|entry| entry.owner.proc.nspace != nspace || !lapses(entry));
         self.waiting.retain(|lookup| lookup.caller.proc.nspace != nspace);
     }
@@ -79,7 +82,7 @@ impl PublishedData {
         for position in
             (0..self.entries.len()).rev().filter(|position| positions.contains(position))
         {
-            if self.entries[position].persistence == Persistence::UntilFirstRead {
+            if self.entries[position].persistence == Persistence::FirstRead {
                 self.entries.remove(position);
             }
         }

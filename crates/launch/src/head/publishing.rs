@@ -19,9 +19,9 @@ impl Head {
         };
         // The numbers are those of `PMIX_PERSIST_FIRST_READ`, `_PROC` and `_APP`.
         let persistence = match directives.integer(PERSISTENCE) {
-            Some(1) => Persistence::UntilFirstRead,
-            Some(2 | 3) | None => Persistence::UntilItsJobEnds,
-            Some(_) => Persistence::UntilTheLauncherEnds,
+            Some(1) => Persistence::FirstRead,
+            Some(2 | 3) | None => Persistence::Job,
+            Some(_) => Persistence::Launcher,
         };
         let entries = &mut self.published.entries;
         let is_taken = |info: &Info| {

@@ -68,7 +68,8 @@ pub(crate) fn can_read_others_memory() -> bool {
     let is_forbidden =
         scope.trim() == "3" || (scope.trim() == "2" && !rustix::process::geteuid().is_root());
     let mut copy = [0];
-    let (from, to) = (IoSlice::new(&[1]), IoSliceMut::new(&mut copy));
+    let from = IoSlice::new(&[1]);
+    let to = IoSliceMut::new(&mut copy);
     // SAFETY: both lists have the layout of an `iovec`, and name one byte of our own each.
     let copied = unsafe {
         libc::process_vm_readv(

@@ -93,7 +93,8 @@ fn hybrid_ranks_get_their_cores_within_a_numa_node() {
 
 #[test]
 fn the_defaults_are_those_of_mpirun() {
-    let (xeon, placement) = (XEON.read("0-111"), Placement::default());
+    let xeon = XEON.read("0-111");
+    let placement = Placement::default();
     assert_eq!(bound(&xeon, &placement, 2), ["0", "1"]);
     assert_eq!(bound(&xeon, &placement, 3), ["0-13", "14-27", "28-41"]);
     assert_eq!(bound(&xeon, &placement, 113)[0], "free");
@@ -149,7 +150,8 @@ fn count_in(xml: &Path, kind: &str) -> u32 {
 #[test]
 fn binding_stays_inside_the_cpuset() {
     let allowed = "5-20,70-75,133-140";
-    let (topology, allowed) = (EPYC.read(allowed), parse_list(allowed).unwrap());
+    let topology = EPYC.read(allowed);
+    let allowed = parse_list(allowed).unwrap();
     for map in ["slot", "numa", "package:PE=3", "hwthread", "ppr:2:l3cache:PE=2:oversubscribe"] {
         for count in 1..=6 {
             for cpus in

@@ -14,7 +14,8 @@ fn cluster(seed: u64) -> Cluster {
 fn survives(fault: fn(&mut Cluster, NodeId)) {
     let mut failures = 0;
     for seed in 0..300 {
-        let (mut healthy, mut faulty) = (cluster(seed), cluster(seed));
+        let mut healthy = cluster(seed);
+        let mut faulty = cluster(seed);
         let steps = std::iter::from_fn(|| healthy.step().then_some(())).count();
         assert_eq!(healthy.outcome.map(|outcome| outcome.code), Some(0), "seed {seed}");
 

@@ -128,7 +128,8 @@ impl Ranks {
     pub(super) fn hear(&mut self, agent: &mut Agent, connection: Connection, reply: &[u8]) {
         let Some((rank, script)) = self.running.remove(&connection) else { return };
         let launch = self.launch.as_ref().unwrap();
-        let (peer, layout) = (peer(launch, rank), &launch.layout);
+        let peer = peer(launch, rank);
+        let layout = &launch.layout;
         let address = match script[0] {
             Step::GetCard => card(peer),
             Step::GetEndpoint => {

@@ -7,6 +7,7 @@ use super::interface::Connection;
 use crate::process::Proc;
 use crate::status::Status;
 use crate::structures::App;
+use crate::value::Info;
 use crate::wire::Encoding;
 
 /// What is spoken on a connection, and by whom.
@@ -34,6 +35,8 @@ pub(super) struct Peer {
     pub(super) reply_headers: BTreeMap<u32, String>,
     /// In PMI-1, the programs of a spawn whose last program has not come yet.
     pub(super) programs_to_spawn: Vec<App>,
+    /// The keys and values that have come with those programs.
+    pub(super) values_for_spawn: Vec<Info>,
 }
 
 impl Peer {
@@ -45,6 +48,7 @@ impl Peer {
             wanted_events: BTreeSet::new(),
             reply_headers: BTreeMap::new(),
             programs_to_spawn: Vec::new(),
+            values_for_spawn: Vec::new(),
         }
     }
 

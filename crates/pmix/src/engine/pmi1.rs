@@ -140,10 +140,12 @@ impl Engine {
     ) -> Result<(), Status> {
         let peer = self.peers.get_mut(&connection).ok_or(Status::NOT_FOUND)?;
         peer.programs_to_spawn.push(PROGRAM_FIELDS.read(fields)?);
+        peer.values_for_spawn.extend(fields.pairs(["preput_key_", "preput_val_"]));
         if fields.get("spawnssofar") == fields.get("totspawns") {
             let apps = std::mem::take(&mut peer.programs_to_spawn);
+            let values = std::mem::take(&mut peer.values_for_spawn);
             let to = self.begin_pmi_reply(connection, "cmd=spawn_result".to_owned());
-            self.pmi_spawn(to, from, apps, fields.pairs(["preput_key_", "preput_val_"]));
+            self.pmi_spawn(to, from, apps, values);
         }
         Ok(())
     }

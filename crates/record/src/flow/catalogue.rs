@@ -127,7 +127,8 @@ impl Entry {
 
     /// The tasks that made `path`, latest first.
     pub(super) fn makers(&self, record: &Record, path: &str) -> Result<Vec<Made>, Error> {
-        let (key, (tasks, makers)) = (Key::output(path), self.unpublished(record));
+        let key = Key::output(path);
+        let (tasks, makers) = self.unpublished(record);
         let mut found: Vec<Made> =
             makers.get(&key).into_iter().flatten().rev().map(|at| tasks[*at].clone()).collect();
         let sql = "SELECT json FROM flow_output JOIN flow_made ON id = made WHERE key = ? ORDER BY made DESC";

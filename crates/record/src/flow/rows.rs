@@ -142,8 +142,9 @@ pub struct Made {
     pub site: String,
     /// The host where it ran.
     pub host: String,
-    /// Seconds since the Unix epoch.
+    /// When it started, in seconds since the Unix epoch.
     pub started: f64,
+    /// When it ended, likewise.
     pub ended: f64,
     /// The files that it read.
     pub inputs: Vec<Stamp>,

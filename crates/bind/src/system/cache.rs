@@ -50,7 +50,7 @@ impl Cache {
     }
 
     /// The best path for `name`, and whether it is for some processors only.
-    pub(super) fn find(
+    pub(crate) fn find(
         &self,
         name: &OsStr,
         arch: Arch,

@@ -4,11 +4,11 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use super::cache::Cache;
 use super::cpu::Cpu;
-use super::{Cache, short};
 use crate::atomic::Opened;
 use crate::elf::format::{Arch, EM_386, EM_AARCH64, EM_PPC64, EM_RISCV, EM_X86_64};
-use crate::files::Object;
+use crate::object::{Object, short};
 
 /// Far more than any loader, or the cache of a machine with every package installed.
 const MAX_FILE: u64 = 32 << 20;
@@ -20,12 +20,12 @@ pub(crate) struct Loader {
     pub(crate) exists: bool,
     pub(crate) is_musl: bool,
     /// The folders searched last.
-    pub(super) default_folders: Vec<OsString>,
+    pub(crate) default_folders: Vec<OsString>,
     /// What is tried inside each folder; see [`Cpu::subfolders`].
-    pub(super) subfolders: Vec<String>,
-    pub(super) cache: Cache,
+    pub(crate) subfolders: Vec<String>,
+    pub(crate) cache: Cache,
     /// The contents of `ld.so.preload`.
-    pub(super) preload: Vec<u8>,
+    pub(crate) preload: Vec<u8>,
     /// The value of `$LIB`.
     lib: Vec<u8>,
     /// The value of `$PLATFORM`.
@@ -68,7 +68,7 @@ impl Loader {
         short(path.as_os_str()).as_bytes().starts_with(b"ld-musl")
     }
 
-    pub(super) fn read(path: &Path, arch: Arch) -> Self {
+    pub(crate) fn read(path: &Path, arch: Arch) -> Self {
         let loader = Self { path: path.to_owned(), exists: path.is_file(), ..Self::default() };
         if Self::is_musl(path) {
             loader.with_musl_settings(arch)
@@ -203,7 +203,7 @@ fn default_folders(strings: &[&str], arch: Arch) -> Vec<String> {
 }
 
 /// The non-empty words of a list.
-pub(super) fn split<'a>(list: &'a [u8], separators: &'a [u8]) -> impl Iterator<Item = &'a OsStr> {
+pub(crate) fn split<'a>(list: &'a [u8], separators: &'a [u8]) -> impl Iterator<Item = &'a OsStr> {
     let words = list.split(|byte| separators.contains(byte));
     words.filter(|word| !word.is_empty()).map(OsStr::from_bytes)
 }

@@ -4,9 +4,9 @@ use crate::elf::format::{Arch, EM_386, EM_AARCH64, EM_PPC64, EM_RISCV, EM_X86_64
 
 /// What glibc makes of a processor.
 #[derive(Debug, Default)]
-pub(super) struct Cpu {
+pub(crate) struct Cpu {
     /// The value of `$PLATFORM`.
-    pub(super) platform: &'static str,
+    pub(crate) platform: &'static str,
     /// The supported folders under `glibc-hwcaps`, best first.
     levels: Vec<&'static str>,
     /// The capability names that glibc searched by until 2.36.
@@ -15,7 +15,7 @@ pub(super) struct Cpu {
 
 impl Cpu {
     /// This processor if it runs `arch`, and the most basic one that does otherwise.
-    pub(super) fn for_arch(arch: Arch) -> Self {
+    pub(crate) fn for_arch(arch: Arch) -> Self {
         let basic = |platform| Self { platform, ..Self::default() };
         match arch.machine {
             #[cfg(target_arch = "x86_64")]
@@ -35,7 +35,7 @@ impl Cpu {
     }
 
     /// Subfolders in the order that glibc 2.`minor` tries them. Each ends in `/`; the last is empty.
-    pub(super) fn subfolders(&self, minor: u32) -> Vec<String> {
+    pub(crate) fn subfolders(&self, minor: u32) -> Vec<String> {
         let mut folders = Vec::new();
         if minor >= 33 {
             folders.extend(self.levels.iter().map(|level| format!("glibc-hwcaps/{level}/")));
