@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use regatta_pmix::engine::{Answer, Describe, Engine, Job, Output, Request};
+use regatta_pmix::engine::{Answer, Describe, Engine, JobRegistration, Output, Request};
 use regatta_pmix::{Info, Proc, Rank, Status};
 
 pub const JOB: &str = "j";
@@ -18,17 +18,18 @@ impl Describe for Bare {
     fn rank(&self, _: Rank) -> Vec<Info> {
         Vec::new()
     }
-
-    fn process_mapping(&self) -> Option<String> {
-        Some("(vector,(0,2,2))".into())
-    }
 }
 
 /// A server with two of a job's three ranks.
 pub fn server() -> Engine {
     let mut engine = Engine::new(Proc::new("server", Rank(0)));
     let local = vec![Rank(0), Rank(1)];
-    engine.register(Job { nspace: JOB.into(), size: 3, local, description: Arc::new(Bare) });
+    engine.register(JobRegistration {
+        nspace: JOB.into(),
+        size: 3,
+        local,
+        description: Arc::new(Bare),
+    });
     engine
 }
 
