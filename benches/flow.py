@@ -75,6 +75,20 @@ with LocalCluster() as cluster:
 """
 
 
+# Each task sleeps for 0.1 s on 1, 2 or 4 cores of a node that claims to have 8.
+MIXED_TASKS = 240
+MIXED = """type file;
+app (file o) work(int cores) { profile "cores" = cores; sh "-c" "sleep 0.1; touch $0" @o; }
+int sizes[] = [1, 2, 4];
+file out[] <simple_mapper; prefix="out", padding=1>;
+foreach i in [1:toInt(arg("n"))] { out[i] = work(sizes[i %% 3]); }
+"""
+
+MIXED_HYPERQUEUE = HYPERQUEUE.replace(
+    '["touch", f"out{i}"],',
+    '["sh", "-c", f"sleep 0.1; touch out{i}"], resources=ResourceRequest(cpus=2 ** (i % 3)),',
+).replace("import sys", "import sys\nfrom hyperqueue.ffi.protocol import ResourceRequest")
+
 MILLION = """
 CREATE TEMP TABLE first AS SELECT * FROM flow_attempt;
 DELETE FROM flow_attempt;
@@ -84,7 +98,7 @@ WITH RECURSIVE
 INSERT INTO flow_attempt SELECT n * 1000 + task, app, site, host, 'slot ' || abs(random() % 2000),
     iif(task % 50, 'done', 'failed'), submitted + by, queued, started + by, ended + by, run_s,
     cpu_s, walltime_s, read_bytes, write_bytes, in_bytes, in_s, out_bytes, out_s,
-    iif(task % 50, '', hex(randomblob(200)))
+    iif(task % 50, '', hex(randomblob(200))), peak_memory_bytes, cores, memory_bytes, gpus
 FROM shifts, first;
 """
 
@@ -120,6 +134,30 @@ def bench_peers(scratch: Path) -> Iterator[Row]:
     mine, *theirs = interleave(2, ours(scratch, PEER_TASKS), *contenders)
     for name, peer in zip(peers, theirs, strict=True):
         yield compare(f"{PEER_TASKS:,} touch apps", mine, name, peer, unit="/s")
+
+
+def bench_mixed(scratch: Path) -> Iterator[Row]:
+    (scratch / "mixed.swift").write_text(MIXED)
+    (scratch / "mixed.conf").write_text("site.local.cores: 8")
+    script: Words = ["-config", scratch / "mixed.conf", scratch / "mixed.swift"]
+    mine, peer = interleave(
+        2,
+        rate(scratch, MIXED_TASKS, [REGATTA, "flow", *script, f"-n={MIXED_TASKS}"]),
+        rate(scratch, MIXED_TASKS, [sys.executable, "-c", MIXED_HYPERQUEUE, str(MIXED_TASKS), "8"]),
+    )
+    yield compare("Tasks of 1, 2 and 4 cores", mine, "HyperQueue", peer, unit="/s", at_least=1)
+
+
+def bench_conda(scratch: Path) -> Iterator[Row]:
+    """The environment is empty, since its size does not matter once it has been activated."""
+    (scratch / "env/conda-meta").mkdir(parents=True)
+    (scratch / "conda.conf").write_text(f'app.ALL.conda: "{scratch / "env"}"')
+    plain = ours(scratch, PEER_TASKS)
+    script: Words = ["-config", scratch / "conda.conf", scratch / "touch.swift"]
+    within = rate(scratch, PEER_TASKS, [REGATTA, "flow", *script, f"-n={PEER_TASKS}"])
+    plain_rates, conda_rates = interleave(2, plain, within)
+    added = 1000 * CORES * (1 / max(conda_rates) - 1 / max(plain_rates))
+    yield Row("What conda adds to a task", f"{added:.1f} ms", target="< 5 ms", met=added < 5)
 
 
 def bench_resume(scratch: Path) -> Iterator[Row]:

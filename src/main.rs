@@ -8,6 +8,7 @@ mod cluster;
 mod doctor;
 mod flow;
 mod job_report;
+mod live_flow;
 mod manuals;
 mod observe;
 mod pool;

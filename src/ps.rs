@@ -1,4 +1,4 @@
-//! `regatta ps`: lists the live jobs.
+//! `regatta ps`: lists the live jobs and flows.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -10,7 +10,9 @@ use regatta_run::live::{self, Activity, LiveRun};
 use regatta_text::printable;
 use serde_json::{Value, json};
 
-/// List live jobs with their ranks, hosts and pids
+use crate::live_flow::LiveFlow;
+
+/// List live jobs with their ranks, hosts and pids, and live flows with their tasks
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  regatta ps")]
 pub(crate) struct Args {
@@ -23,14 +25,22 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let runs = live::runs(&Home::from_env())?;
+    let home = Home::from_env();
+    let runs = live::runs(&home)?;
+    let flows = Vec::from_iter(home.runs()?.iter().filter_map(|run| LiveFlow::find(&home, run)));
     let mut out = io::BufWriter::new(io::stdout().lock());
     if args.json {
         let listed =
             runs.iter().filter(|run| args.all || matches!(run.activity, Activity::Running(_)));
-        writeln!(out, "{}", Value::from_iter(listed.flat_map(run_json)))?;
+        let entries = listed.flat_map(run_json).chain(flows.iter().map(LiveFlow::json));
+        writeln!(out, "{}", Value::from_iter(entries))?;
     } else {
-        print(&mut out, &runs)?;
+        if !runs.is_empty() || flows.is_empty() {
+            print(&mut out, &runs)?;
+        }
+        for flow in &flows {
+            flow.print(&mut out)?;
+        }
     }
     out.flush()?;
     Ok(ExitCode::SUCCESS)

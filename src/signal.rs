@@ -3,12 +3,15 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
+use anyhow::Context;
 use regatta_launch::session::Request;
 use regatta_node::terminal::say;
 use regatta_record::Home;
 use regatta_run::live;
 
-/// Send a signal to every rank of a live run
+use crate::live_flow::LiveFlow;
+
+/// Send a signal to every rank of a live run, or to a live flow
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  regatta signal last USR1")]
 pub(crate) struct Args {
@@ -32,6 +35,14 @@ pub(crate) struct PreemptArgs {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let home = Home::from_env();
+    let run = live::find(&home, &args.run)?;
+    if let Some(flow) = LiveFlow::find(&home, &run) {
+        regatta_flow::live::send_signal(&flow.header, &home.dir(&run), args.signal)
+            .with_context(|| format!("cannot signal the flow {run}"))?;
+        say(&format!("sent {} to the flow {run}", regatta_node::signals::name(args.signal)));
+        return Ok(ExitCode::SUCCESS);
+    }
     act(&args.run, |run| Request::Signal { run: Some(run), signal: args.signal })
 }
 

@@ -121,6 +121,9 @@ fn tell(out: &mut impl Write, history: &History) -> io::Result<()> {
         for line in &made.commands {
             writeln!(out, "  command  {:.500}", printable(line))?;
         }
+        for (kind, value) in &made.software {
+            writeln!(out, "  {:8} {:.500}", printable(kind), printable(value))?;
+        }
         let site =
             if made.site.is_empty() { String::new() } else { format!("site {}, ", made.site) };
         writeln!(out, "  where    {}", printable(&format!("{site}host {}", made.host)))?;
@@ -169,6 +172,7 @@ fn document(history: &History) -> serde_json::Value {
             "place": made.place,
             "arguments": arguments,
             "commands": made.commands,
+            "software": serde_json::Map::from_iter(made.software.iter().map(|(kind, it)| (kind.clone(), json!(it)))),
             "site": Some(&made.site).filter(|site| !site.is_empty()),
             "host": made.host,
             "started": made.started,

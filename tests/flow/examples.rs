@@ -34,3 +34,15 @@ fn in_the_lammps_sweep_pressure_rises_with_temperature() {
         dense.map(|row| row.split(' ').nth(2).unwrap().parse().unwrap()).collect();
     assert!(pressures.len() == 3 && pressures.is_sorted() && table.lines().count() == 7, "{table}");
 }
+
+#[test]
+#[ignore = "downloads two conda environments"]
+fn adding_a_sample_to_the_sheet_runs_only_its_tasks_and_the_gather() {
+    need!("micromamba");
+    let scratch = example("sample-sheet");
+    scratch.regatta("flow samples.swift").ok().says("Finished successfully:5");
+    scratch.write("samples.csv", scratch.read("samples.csv") + "skin,reads/skin.fa\n");
+    scratch.regatta("flow -resume last").ok();
+    assert_eq!(report(&scratch)["tasks"]["done"], 3);
+    assert_eq!(scratch.read("table.tsv").lines().count(), 3);
+}

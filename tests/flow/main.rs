@@ -10,6 +10,7 @@ mod provenance;
 mod random_edits;
 mod remote;
 mod reruns;
+mod resources;
 mod resume;
 mod rigs;
 mod safety;

@@ -115,8 +115,10 @@ fn what_is_deleted_or_changed_is_made_again_with_what_depends_on_it() {
         starts(&scratch)
     };
     assert_eq!(resume(), "all");
+    let mut tasks = report(&scratch)["tasks"].take();
+    tasks.as_object_mut().unwrap().remove("apps");
     assert_eq!(
-        report(&scratch)["tasks"],
+        tasks,
         serde_json::json!({"done": 1, "failed": 0, "retried": 0, "skipped": 6, "reruns": [{"reason": "new", "count": 1}]})
     );
     assert_eq!(resume(), "");

@@ -9,6 +9,7 @@ mod console;
 mod engine;
 mod files;
 mod identity;
+pub mod live;
 mod local;
 mod open_site;
 mod options;

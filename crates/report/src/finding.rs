@@ -16,7 +16,7 @@ pub enum FindingKind {
     Stalled,
     /// Ranks died of a fault.
     Crash,
-    /// The kernel killed a rank for lack of memory.
+    /// A rank or a task was ended for lack of memory.
     OutOfMemory,
     /// The job was still at work when its time ran out.
     TimeLimit,
@@ -48,6 +48,8 @@ pub enum FindingKind {
     ShortTasks,
     /// An app's `maxWallTime` is far from what its tasks take.
     Walltime,
+    /// An app asks for far more cores or memory than its tasks use.
+    OversizedRequest,
     /// Tasks fail on one site and not on others.
     FailingSite,
 }
@@ -75,6 +77,7 @@ impl FindingKind {
             Self::IdleCores => "idle-cores",
             Self::ShortTasks => "short-tasks",
             Self::Walltime => "walltime",
+            Self::OversizedRequest => "oversized-request",
             Self::FailingSite => "failing-site",
         }
     }

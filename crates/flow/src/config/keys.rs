@@ -76,9 +76,24 @@ const SITE_KEYS: &[&str] = &[
     "app",
     "jobThrottle",
     "initialScore",
+    "cores",
+    "memory",
+    "gpus",
 ];
 const EXECUTION_KEYS: &[&str] = &["type", "URL", "jobManager", "options"];
-const APP_KEYS: &[&str] = &["executable", "maxWallTime", "env", "options"];
+const APP_KEYS: &[&str] = &[
+    "executable",
+    "maxWallTime",
+    "env",
+    "options",
+    "cores",
+    "memory",
+    "gpus",
+    "conda",
+    "container",
+    "setup",
+    "site",
+];
 
 /// The keys of a site's `execution.options`.
 const SITE_OPTIONS: &[&str] = &[
@@ -115,6 +130,13 @@ pub(crate) const APP_OPTIONS: &[&str] = &[
     "jobProject",
     "project",
     "jobOptions",
+    "cores",
+    "memory",
+    "gpus",
+    "conda",
+    "container",
+    "setup",
+    "site",
 ];
 
 /// Sites that need no definition. All but `local` run pilots on the cluster that this host submits

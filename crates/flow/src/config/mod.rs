@@ -8,6 +8,7 @@ mod load;
 mod properties;
 mod providers;
 mod reader;
+pub(crate) mod requirements;
 mod settings;
 mod site_reader;
 mod text;

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use super::keys::BUILT_IN_SITES;
 use super::providers::provider_named;
+use super::requirements::{REQUIREMENT_KEYS, Requirements};
 use super::settings::{AppConfig, Coasters, Provider, SiteConfig, Staging};
 use super::tree::path;
 use super::values::Reader;
-use crate::resources::Stated;
+use crate::resources::{Stated, parse_memory};
 use crate::scheduler::weight;
 
 /// What a site's `execution` says.
@@ -44,7 +45,7 @@ impl Reader<'_> {
             staging: self.staging(name),
             work_directory: self.text(&key("workDirectory")),
             scratch: self.text(&key("scratch")),
-            node: Stated::default(),
+            node: self.node(name),
             keep_directories: self
                 .flag(&key("keepSiteDir"))
                 .or_else(|| self.flag(&["keepSiteDir"]))
@@ -55,6 +56,7 @@ impl Reader<'_> {
             max_submit_rate: self.number(&key("maxSubmitRate")).filter(|rate| *rate >= 1e-6),
             options: self.table(&["site", name, "execution", "options"]),
             apps: self.apps(name, has_catalogue),
+            requirements: self.requirements(name),
         }
     }
 
@@ -72,6 +74,46 @@ impl Reader<'_> {
         let initial = self.count(&["site", name, "initialParallelTasks"]);
         (max, initial.or(score.and_then(|score| allowed(weight(score)))))
     }
+    /// What the site says that each of its nodes has.
+    fn node(&mut self, name: &str) -> Stated {
+        let key = |last| ["site", name, last];
+        Stated {
+            cores: self.count(&key("cores")).map(|cores| cores.try_into().unwrap_or(u32::MAX)),
+            memory: self.parsed(&key("memory"), "a size such as \"64 GB\"", parse_memory),
+            gpus: self.parsed(&key("gpus"), "a whole number", |text| text.parse().ok()),
+        }
+    }
+
+    /// What apps ask of the site. Its own settings come after the global ones.
+    fn requirements(&mut self, site: &str) -> BTreeMap<String, Vec<(String, String)>> {
+        let mut all = BTreeMap::<_, Vec<_>>::new();
+        for apps in [&["app"][..], &["site", site, "app"]] {
+            for name in self.tree.children(&path(apps)) {
+                for place in [&[name.as_str(), "options"][..], &[name.as_str()]] {
+                    for key in REQUIREMENT_KEYS {
+                        let at = [apps, place, &[key]].concat();
+                        let Some(value) = self.text(&at) else { continue };
+                        match Requirements::default().set(key, &value) {
+                            Ok(()) => {
+                                all.entry(name.clone()).or_default().push((key.into(), value))
+                            }
+                            Err(error) => self.complain(&at, error.to_string(), None),
+                        }
+                    }
+                }
+            }
+        }
+        all
+    }
+
+    /// Whether an `app.NAME` says nothing but what the app asks for. It then is no entry in the
+    /// site's list of programs.
+    fn only_has_requirements(&self, site: &str, name: &str) -> bool {
+        let mut keys = self.tree.children(&path(&["app", name]));
+        keys.extend(self.tree.children(&path(&["site", site, "app", name])));
+        !keys.is_empty() && keys.iter().all(|key| REQUIREMENT_KEYS.contains(&key.as_str()))
+    }
+
     fn staging(&mut self, name: &str) -> Option<Staging> {
         let at = ["site", name, "filesystem", "type"];
         if let Some(gone) = self.text(&at).filter(|kind| {
@@ -173,6 +215,7 @@ impl Reader<'_> {
                 .iter()
                 .any(|at| self.tree.get(&path(at)).is_some());
         names.remove("ALL");
+        names.retain(|name| !self.only_has_requirements(site, name));
         if has_wildcard || (!has_catalogue && (names.is_empty() || BUILT_IN_SITES.contains(&site)))
         {
             names.insert("ALL".into());

@@ -6,11 +6,12 @@ use regatta_record::flow::{self as record, ContentHash, Reason};
 use regatta_swift::{Digest, RequestError, RequestId, Task, Work};
 
 use super::products::ProductId;
+use crate::config::requirements::Requirements;
 use crate::identity::contents::{Content, Maker};
 use crate::identity::fingerprint::Fingerprint;
 use crate::identity::paths::RealPath;
 use crate::scheduler::SiteId;
-use crate::site::{Failure, Landing};
+use crate::site::{Failure, Landing, Software};
 
 /// One of a task's inputs or outputs.
 #[derive(Clone)]
@@ -39,6 +40,28 @@ impl TaskFile {
     }
 }
 
+/// What a task gets on one site.
+pub(super) struct Provision {
+    pub(super) requirements: Requirements,
+    pub(super) software: Software,
+    /// Its container's image, if that is a file on this host. It counts among the task's programs.
+    pub(super) image: Option<RealPath>,
+    /// Stands for its software, if it has any.
+    pub(super) software_hash: Option<u64>,
+}
+
+impl Provision {
+    /// Its software, as [`record::Made`] has it.
+    pub(super) fn software_list(&self) -> Vec<(String, String)> {
+        let Requirements { conda, container, setup, .. } = &self.requirements;
+        let built = self.software.conda.as_ref().filter(|conda| conda.definition.is_some());
+        let prefix = built.map(|conda| conda.prefix.display().to_string());
+        let all =
+            [("conda", conda), ("prefix", &prefix), ("container", container), ("setup", setup)];
+        all.into_iter().filter_map(|(kind, value)| Some((kind.into(), value.clone()?))).collect()
+    }
+}
+
 /// A task whose files have been located, and whose outputs have been found harmless.
 pub(super) struct AdmittedTask {
     pub(super) task: Box<Task>,
@@ -49,9 +72,15 @@ pub(super) struct AdmittedTask {
     pub(super) key: Digest,
     /// The sites that can run it.
     pub(super) sites: Rc<[SiteId]>,
+    /// What it gets on each of those sites. It may be empty if the task asks for nothing.
+    pub(super) provisions: Vec<Provision>,
 }
 
 impl AdmittedTask {
+    pub(super) fn provision_on(&self, site: SiteId) -> Option<&Provision> {
+        self.provisions.get(self.sites.iter().position(|own| *own == site)?)
+    }
+
     /// Whether it is a call of an app. Copies and writes are not counted as tasks.
     pub(super) fn is_app(&self) -> bool {
         matches!(self.task.work, Work::Commands(_))
@@ -107,6 +136,8 @@ pub(super) struct Execution {
     pub(super) host: String,
     /// Its commands as the site ran them.
     pub(super) commands: Vec<String>,
+    /// Its software, as [`record::Made`] has it.
+    pub(super) software: Vec<(String, String)>,
     /// Seconds since the run began.
     pub(super) started: f64,
     pub(super) ended: f64,
@@ -129,6 +160,8 @@ pub(super) struct ActiveTask {
     /// What it is on each of its sites, once it has been examined. A copy or write has one.
     pub(super) fingerprints: Vec<Fingerprint>,
     pub(super) failures: u32,
+    /// How many of those failures were for lack of memory.
+    pub(super) times_out_of_memory: usize,
     pub(super) last_failure: Option<Box<FailedTry>>,
     /// Set once it has succeeded, while its outputs are put in place.
     pub(super) execution: Option<Box<Execution>>,
@@ -145,6 +178,7 @@ impl ActiveTask {
             inputs: Vec::new(),
             fingerprints: Vec::new(),
             failures: 0,
+            times_out_of_memory: 0,
             last_failure: None,
             execution: None,
         }

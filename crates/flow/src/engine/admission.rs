@@ -59,7 +59,7 @@ impl Engine<'_> {
 
     fn check_task(&mut self, mut task: Box<Task>) -> Result<Rc<AdmittedTask>, TaskError> {
         self.check_profile_keys(&mut task);
-        let sites = self.sites_for(&task)?;
+        let (sites, provisions) = self.provide(&task)?;
         let inputs =
             task.inputs.iter().map(|it| self.locate(it.name(), it.is_temporary())).collect();
         let outputs = task.outputs.iter().map(|it| self.locate(it.name.clone(), it.is_temporary));
@@ -67,7 +67,7 @@ impl Engine<'_> {
         let mapped =
             outputs.iter().filter(|it| it.kind == FileKind::Mapped && !it.real.is_device());
         let key = task_key(&task, mapped.map(|output| output.real.id));
-        let admitted = AdmittedTask { task, inputs, outputs, key, sites };
+        let admitted = AdmittedTask { task, inputs, outputs, key, sites, provisions };
         self.check_streams(&admitted)?;
         self.claim_outputs(&admitted, &admitted.outputs)?;
         Ok(Rc::new(admitted))

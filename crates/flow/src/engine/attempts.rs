@@ -7,13 +7,14 @@ use std::time::Duration;
 use regatta_record::flow::{self as record, Outcome, PilotTimes, Transfer};
 use regatta_swift::{Diagnostic, RequestError, Task};
 
-use super::active_task::{AdmittedTask, Execution, FailedTry};
+use super::active_task::{AdmittedTask, Execution, FailedTry, Provision};
 use super::describe::describe;
 use super::error::TaskError;
 use super::state::{ActiveAttempt, Engine, Message};
 use crate::config::SiteConfig;
 use crate::identity::fingerprint::commands_of;
 use crate::open_site::open_site;
+use crate::resources::Resources;
 use crate::scheduler::{self, Action, Limits, Scheduler, SiteId, TaskId};
 use crate::shell::command_line;
 use crate::site::{
@@ -38,6 +39,9 @@ fn explain(active: &ActiveAttempt, failure: &Failure, attempts: u32) -> RequestE
     error = error.note(format!("site: {}{host}{tries}", row.site));
     if !failure.log.is_empty() {
         error = error.note(format!("stderr: {}", failure.log.replace('\n', "\n        ")));
+    }
+    if failure.kind == FailureKind::Memory {
+        error = error.note(format!("help: ask for more, as with `app.{}.memory` in swift.conf; a list of sizes is tried in turn", row.app));
     }
     if cause.ends_with(&std::io::Error::from_raw_os_error(libc::E2BIG).to_string()) {
         error = error.note(
@@ -171,10 +175,23 @@ impl Engine<'_> {
             submitted,
             ..Default::default()
         };
-        let mut active =
-            ActiveAttempt { task: task_id, site, commands: Vec::new(), walltime: None, row };
-        match describe(id, task, config) {
-            Ok(attempt) => {
+        let mut active = ActiveAttempt {
+            task: task_id,
+            site,
+            commands: Vec::new(),
+            walltime: None,
+            request: Resources::default(),
+            row,
+        };
+        match describe(id, task, config, task.admitted.provision_on(site)) {
+            Ok(mut attempt) => {
+                active.request = attempt.request.total(attempt.ranks);
+                active.row.cores = attempt.request.cores.map(|_| active.request.cores);
+                active.row.memory_bytes = attempt.request.memory;
+                active.row.gpus = attempt.request.gpus;
+                if self.provisions.has_gpu_tasks {
+                    attempt.request.gpus.get_or_insert(0);
+                }
                 active.commands = attempt.commands.iter().map(command_line).collect();
                 active.walltime = attempt.walltime;
                 for line in &active.commands {
@@ -226,11 +243,14 @@ impl Engine<'_> {
                 };
                 files.recorder.pilot(&config.name, name, cores, times);
             }
-            Event::Room(room) if config.max_parallel.is_none() => {
+            Event::Room(room)
+                if config.max_parallel.is_none() && !self.provisions.widened.contains(&site) =>
+            {
                 let room = room.max(config.initial_parallel.unwrap_or(1));
                 self.schedule(scheduler::Event::Room(site, room));
             }
-            Event::Room(_) | Event::Nodes(_) => {}
+            Event::Room(_) => {}
+            Event::Nodes(nodes) => self.on_nodes(site, nodes),
             Event::Warning(text) => {
                 self.console.say(&format!("warning: site `{}`: {text}", config.name))
             }
@@ -258,6 +278,7 @@ impl Engine<'_> {
             ended: self.now().as_secs_f64(),
             run_s: usage.run_s,
             cpu_s: usage.cpu_s,
+            peak_memory_bytes: usage.peak_memory_bytes,
             read_bytes: usage.read_bytes,
             write_bytes: usage.write_bytes,
             walltime_s: active.walltime.map(|walltime| walltime.as_secs_f64()),
@@ -287,7 +308,10 @@ impl Engine<'_> {
 
     fn on_success(&mut self, active: ActiveAttempt, landing: Landing) {
         let row = record::Attempt { outcome: Outcome::Done, ..active.row };
+        let provision =
+            self.tasks.get(&active.task).and_then(|task| task.admitted.provision_on(active.site));
         let execution = Execution {
+            software: provision.map(Provision::software_list).unwrap_or_default(),
             site: Some(active.site),
             host: row.host.clone(),
             commands: active.commands,
@@ -302,16 +326,27 @@ impl Engine<'_> {
         let directory = self.directory_of(&failure, active.site);
         let Some(task) = self.tasks.get_mut(&active.task) else { return };
         if active.row.outcome != Outcome::Expired {
-            let is_apps = failure.kind == FailureKind::App;
-            active.row.outcome = if is_apps { Outcome::Failed } else { Outcome::Lost };
+            active.row.outcome = match failure.kind {
+                FailureKind::App => Outcome::Failed,
+                FailureKind::Memory => Outcome::OutOfMemory,
+                _ => Outcome::Lost,
+            };
         }
         task.failures += 1;
+        let is_out_of_memory = failure.kind == FailureKind::Memory;
+        task.times_out_of_memory += usize::from(is_out_of_memory);
+        let sizes =
+            task.admitted.provision_on(active.site).map_or(0, |it| it.requirements.memory.len());
+        let has_larger_size = is_out_of_memory && task.times_out_of_memory < sizes;
         let error = explain(&active, &failure, task.failures);
         active.row.log = format!("{}\n{}", error.message, error.notes.join("\n"));
         self.console.detail(|| format!("[{}] {}", active.row.site, error.message));
         task.last_failure =
             Some(Box::new(FailedTry { error, site: active.site, failure, directory }));
         self.record_attempt(active.row);
+        if has_larger_size {
+            self.schedule(scheduler::Event::ExtraTry(active.task));
+        }
     }
 
     /// Takes over the directory that a failed attempt has left on this host, if it has.

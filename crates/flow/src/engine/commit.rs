@@ -59,8 +59,15 @@ impl Engine<'_> {
                 let ended = engine.now().as_secs_f64();
                 let host = regatta_host::name();
                 let commands = Vec::new();
-                let execution =
-                    Execution { site: None, host, commands, started, ended, attempt: None };
+                let execution = Execution {
+                    software: Vec::new(),
+                    site: None,
+                    host,
+                    commands,
+                    started,
+                    ended,
+                    attempt: None,
+                };
                 engine.commit(id, landing, execution);
             }
             Err(error) => engine.conclude(id, Err(error.into())),
@@ -299,6 +306,7 @@ impl Engine<'_> {
                 .map(|(name, it)| (name.to_string(), it.clone()))
                 .collect(),
             commands: execution.commands.clone(),
+            software: execution.software.clone(),
             site: execution
                 .site
                 .map(|site| self.config.sites[site.0].name.clone())
@@ -371,6 +379,12 @@ impl Engine<'_> {
     /// Tells whoever waits for a task how it ended.
     pub(super) fn end_task(&mut self, id: TaskId, result: Result<Reply, RequestError>) {
         let Some(active) = self.tasks.remove(&id) else { return };
+        if active.admitted.is_app() {
+            let counts =
+                self.ended_by_app.entry(active.admitted.task.procedure.clone()).or_default();
+            counts.done += u64::from(result.is_ok());
+            counts.failed += u64::from(result.is_err());
+        }
         match active.purpose {
             Purpose::Script(request) => self.answer(request, result),
             Purpose::Target | Purpose::Remake => {

@@ -108,10 +108,16 @@ impl Engine<'_> {
         let inputs: Vec<_> =
             inputs.map(|it| InputPath { in_sandbox: &it.in_sandbox, real: &it.real }).collect();
         let commands = commands_of(&task.task);
-        let sites = task.sites.iter().map(|site| &self.config.sites[site.0]);
-        sites
-            .map(|site| self.programs.files_of(commands, site, &inputs, &mut self.resolver))
-            .collect()
+        let on_site = |&site: &SiteId| {
+            let provision = task.provision_on(site);
+            let software = provision.map(|it| &it.software);
+            let config = &self.config.sites[site.0];
+            let mut files =
+                self.programs.files_of(commands, config, software, &inputs, &mut self.resolver);
+            files.extend(provision.and_then(|it| it.image.clone()));
+            files
+        };
+        task.sites.iter().map(on_site).collect()
     }
 
     fn decide(
@@ -208,13 +214,14 @@ impl Engine<'_> {
         }
         let command = fingerprint::command_hash(&task.task);
         let on_site = |(site, files): (&SiteId, &Vec<PathId>)| {
+            let software = task.provision_on(*site).and_then(|it| it.software_hash);
             let site = &self.config.sites[site.0];
             let hashes = files.iter().filter_map(|id| Some((*id, *self.program_hashes.get(id)?)));
             Fingerprint {
                 inputs: digest.short(),
                 command,
                 program: fingerprint::program_hash(&task.task, site, hashes),
-                environment: fingerprint::environment_hash(&task.task, site),
+                environment: fingerprint::environment_hash(&task.task, site, software),
             }
         };
         task.sites.iter().zip(programs).map(on_site).collect()
@@ -386,7 +393,7 @@ impl Engine<'_> {
             self.foresee(id, task, reason);
         } else if task.is_app() {
             self.keep_originals(id);
-            self.offer(id, task);
+            self.offer_when_built(id, task);
         } else {
             self.make_file(id, task);
         }

@@ -1,23 +1,26 @@
 //! A task as one site will run it.
 
 use std::collections::BTreeMap;
+use std::fs;
 
 use rustc_hash::FxHashSet;
 
-use super::active_task::ActiveTask;
+use super::active_task::{ActiveTask, Provision};
 use super::error::TaskError;
+use crate::config::requirements::BadValue;
 use crate::config::{SiteConfig, parse_time};
 use crate::identity::fingerprint::commands_of;
 use crate::site::{Attempt, AttemptId, Input, version_of};
 
 /// The options that give an app's number of MPI ranks. Swift's `count` does so only above one.
-const RANK_OPTIONS: [&str; 3] = ["ranks", "mpi.processes", "count"];
+pub(super) const RANK_OPTIONS: [&str; 3] = ["ranks", "mpi.processes", "count"];
 
 /// The attempt to give `site`. The script's `profile` overrides the site's settings for the app.
 pub(super) fn describe(
     id: AttemptId,
     active: &ActiveTask,
     site: &SiteConfig,
+    provision: Option<&Provision>,
 ) -> Result<Attempt, TaskError> {
     let task = &active.admitted.task;
     let mut linked = FxHashSet::default();
@@ -40,9 +43,23 @@ pub(super) fn describe(
         ranks: None,
         hosts: Vec::new(),
         options: BTreeMap::new(),
-        request: Default::default(),
-        software: Default::default(),
+        request: provision
+            .map(|it| it.requirements.request(active.times_out_of_memory))
+            .unwrap_or_default(),
+        software: provision.map(|it| it.software.clone()).unwrap_or_default(),
     };
+    if let Some((image, path)) =
+        provision.and_then(|it| it.image.as_ref()).zip(attempt.software.container.clone())
+    {
+        let metadata = fs::metadata(&image.path)
+            .map_err(TaskError::io("read", &image.path.to_string_lossy()))?;
+        attempt.inputs.push(Input {
+            source: image.path.clone(),
+            path,
+            bytes: metadata.len(),
+            version: version_of(&metadata),
+        });
+    }
     for command in &mut attempt.commands {
         let Some(app) = site.app(&command.program) else { continue };
         if let Some(executable) = &app.executable {
@@ -57,7 +74,7 @@ pub(super) fn describe(
     attempt.options.extend(task.profile.iter().cloned());
     let option =
         |name: &str| attempt.options.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
-    let bad = |key: &String, wanted, value: &String| TaskError::BadSetting {
+    let bad = |key: &String, wanted, value: &String| BadValue {
         key: key.clone(),
         wanted,
         value: value.clone(),

@@ -4,6 +4,10 @@ use std::io;
 
 use regatta_swift::RequestError;
 
+use crate::config::requirements::BadValue;
+use crate::resources::Resources;
+use crate::software::CondaError;
+
 /// Why the engine refuses or fails a request. The evaluator adds the place in the script.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum TaskError {
@@ -49,8 +53,16 @@ pub(super) enum TaskError {
     NoSiteFor { program: String, near: Option<String> },
     #[error("no site that could run this task is left")]
     NoSiteLeft,
-    #[error("`{key}` must be {wanted}, not `{value:.80}`")]
-    BadSetting { key: String, wanted: &'static str, value: String },
+    #[error(transparent)]
+    BadSetting(#[from] BadValue),
+    #[error("`{app}` may only run on {}, and no such site is selected", .sites.join(" or "))]
+    PinnedElsewhere { app: String, sites: Vec<String> },
+    #[error("`{app}` asks for {request}, which no node has")]
+    TooLarge { app: String, request: Resources, largest: Vec<(String, Resources)> },
+    #[error("an app cannot have both `conda` and `container`")]
+    CondaInContainer,
+    #[error("cannot build the conda environment of `{name}`: {cause}")]
+    Conda { name: String, cause: CondaError },
 }
 
 /// How many files an error lists.
@@ -80,6 +92,17 @@ impl TaskError {
             | Self::NestedOutput { .. } => help("give the output another name"),
             Self::ReplacedInput { is_restored: true, .. } => {
                 help("the input has been put back; give the output another name")
+            }
+            Self::PinnedElsewhere { .. } => {
+                help("select it with `-sites`, or change the app's `site` in swift.conf")
+            }
+            Self::TooLarge { app, largest, .. } => {
+                let sites = largest
+                    .iter()
+                    .map(|(site, node)| format!("the largest node of `{site}` has {node}"));
+                sites
+                    .chain(help(&format!("swift.conf can ask for less under `app.{app}`")))
+                    .collect()
             }
             Self::ReadTooEarly { .. } => {
                 help("pass the output's own variable to whatever reads it, so that it waits")

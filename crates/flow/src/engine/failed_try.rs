@@ -11,6 +11,7 @@ use super::active_task::FailedTry;
 use super::describe::describe;
 use super::state::Engine;
 use crate::files::{self, FAILED_FOLDER};
+use crate::local::command_words;
 use crate::scheduler::TaskId;
 use crate::shell::{command_line, shell_line};
 use crate::site::{Attempt, AttemptId};
@@ -19,6 +20,14 @@ use crate::site::{Attempt, AttemptId};
 const MAX_KEPT: u64 = 100;
 /// The name of the script that repeats a failed try.
 const REPEAT_SCRIPT: &str = "_repeat.sh";
+
+/// Lines of shell that activate the conda environment at `CONDA_PREFIX`.
+const ACTIVATE: &str = r#"
+export PATH="$CONDA_PREFIX/bin:$PATH"
+for script in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do
+    if [ -f "$script" ]; then . "$script"; fi
+done
+"#;
 
 impl Engine<'_> {
     /// Where this run keeps what explains its failures.
@@ -45,7 +54,9 @@ impl Engine<'_> {
     fn keep_directory(&self, id: TaskId, failed: &mut FailedTry) -> io::Result<PathBuf> {
         let active = self.tasks.get(&id).ok_or(io::ErrorKind::NotFound)?;
         let site = &self.config.sites[failed.site.0];
-        let attempt = describe(AttemptId(0), active, site).map_err(io::Error::other)?;
+        let attempt =
+            describe(AttemptId(0), active, site, active.admitted.provision_on(failed.site))
+                .map_err(io::Error::other)?;
         let name = format!("{:.40}-{}", attempt.app, id.0);
         let mut place = self.failed_folder().unwrap_or_default().join(name);
         match &failed.directory {
@@ -55,15 +66,25 @@ impl Engine<'_> {
             }
             None => rebuild_directory(&place, &attempt, failed)?,
         }
-        fs::write(place.join(REPEAT_SCRIPT), self.repeat_script(&attempt))?;
+        fs::write(place.join(REPEAT_SCRIPT), self.repeat_script(&attempt, &place))?;
         Ok(place)
     }
 
-    fn repeat_script(&self, attempt: &Attempt) -> String {
+    fn repeat_script(&self, attempt: &Attempt, directory: &Path) -> String {
         let mut script = format!(
             "#!/bin/sh\n# Repeats a failed try of the app {}.\nset -e\ncd \"$(dirname \"$0\")\"\n",
             attempt.app
         );
+        if let Some(conda) = &attempt.software.conda {
+            script += &shell_line(["export", &format!("CONDA_PREFIX={}", conda.prefix.display())]);
+            script += ACTIVATE;
+        }
+        if let Some(cores) = attempt.request.cores {
+            script += &format!("export REGATTA_CORES={cores} OMP_NUM_THREADS={cores}\n");
+        }
+        if let Some(bytes) = attempt.request.memory {
+            script += &format!("export REGATTA_MEMORY_BYTES={bytes}\n");
+        }
         for (name, value) in &attempt.environment {
             script += &shell_line(["export", &format!("{name}={value}")]);
             script += "\n";
@@ -76,12 +97,13 @@ impl Engine<'_> {
                 command.program =
                     self.resolver.folder().join(&command.program).display().to_string();
             }
-            if let Some(ranks) = attempt.ranks {
-                let regatta = self.regatta.to_string_lossy();
-                script +=
-                    &shell_line([&regatta, "run", "--oversubscribe", "-n", &ranks.to_string()]);
-                script += " ";
-            }
+            let own =
+                [command.program].into_iter().chain(command.arguments).map(Into::into).collect();
+            let directory = self.resolver.folder().join(directory);
+            let words = command_words(attempt, own, None, &directory, &self.regatta);
+            let mut words = words.iter().map(|word| word.to_string_lossy().into_owned());
+            command.program = words.next().unwrap_or_default();
+            command.arguments = words.collect();
             script += &command_line(&command);
             script += "\n";
         }

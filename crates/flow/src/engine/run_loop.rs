@@ -9,6 +9,7 @@ use regatta_swift::{Action, Diagnostic, Status};
 use super::ending::Ending;
 use super::state::{Engine, Message, Setup};
 use crate::console::Console;
+use crate::live;
 use crate::restart::HEARTBEAT;
 use crate::scheduler::{self, Scheduler};
 
@@ -17,13 +18,23 @@ const STEPS: usize = 200;
 /// How often progress is shown and the record is fed.
 const PULSE: Duration = Duration::from_millis(200);
 
+/// How often `regatta ps` is told what the flow does.
+const STATUS_PERIOD: Duration = Duration::from_secs(1);
+
 /// Runs a script to its end.
 pub(crate) fn run<'a>(setup: Setup<'a>, console: &'a mut Console) -> Ending {
     let (sender, inbox) = mpsc::channel();
+    let profiles = setup.program.profiles();
     let mut engine = Engine::new(setup, console, sender);
     match engine.start() {
-        Ok(()) => engine.run_script(&inbox),
+        Ok(()) => {
+            engine.check_profiles(&profiles, &inbox);
+            engine.run_script(&inbox);
+        }
         Err(error) => engine.fail(&error, true),
+    }
+    if let Some(folder) = engine.files.as_ref().and_then(|files| files.folder.as_ref()) {
+        live::Status::remove(folder);
     }
     engine.finish(&inbox)
 }
@@ -48,6 +59,7 @@ impl Engine<'_> {
 
     fn run_script(&mut self, inbox: &Receiver<Message>) {
         let mut next_pulse = PULSE;
+        let mut next_status = PULSE;
         let mut next_heartbeat = HEARTBEAT;
         while self.stop.is_none() {
             self.has_news = false;
@@ -80,6 +92,10 @@ impl Engine<'_> {
             if now >= next_pulse {
                 next_pulse = now + PULSE;
                 self.pulse(now);
+            }
+            if now >= next_status {
+                next_status = now + STATUS_PERIOD;
+                self.publish_status();
             }
             if let Some(files) = self.files.as_mut().filter(|_| now >= next_heartbeat) {
                 next_heartbeat = now + HEARTBEAT;

@@ -23,10 +23,13 @@ use crate::console::{Console, Tally};
 use crate::identity::contents::ContentCache;
 use crate::identity::paths::{PathId, RealPath, Resolver};
 use crate::identity::programs::ProgramFinder;
+use crate::live::{Counts, Status};
+use crate::resources::Resources;
 use crate::restart::{EarlierOutputs, Entries};
 use crate::run_files::RunFiles;
 use crate::scheduler::{Scheduler, SiteId, TaskId};
 use crate::site::{self, AttemptId, Site};
+use crate::software::Conda;
 use crate::status::FAILED;
 use crate::threads::Threads;
 
@@ -79,6 +82,8 @@ pub(super) struct ActiveAttempt {
     /// As they could be typed into a shell.
     pub(super) commands: Vec<String>,
     pub(super) walltime: Option<Duration>,
+    /// All that it takes of its site.
+    pub(super) request: Resources,
     /// Its row in the record, as far as that is known.
     pub(super) row: record::Attempt,
 }
@@ -96,6 +101,24 @@ pub(super) struct Sites {
     pub(super) running: u64,
     /// Each site's permitted and actual load as last recorded.
     pub(super) sampled: FxHashMap<SiteId, (usize, usize)>,
+}
+
+/// What is known of the resources and software that tasks ask for.
+#[derive(Default)]
+pub(super) struct Provisions {
+    /// The kinds of node of each site that has reported them.
+    pub(super) nodes: FxHashMap<SiteId, Vec<Resources>>,
+    /// Whether any app states its cores, memory or GPUs.
+    pub(super) has_requests: bool,
+    /// Whether any app asks for GPUs. The others are then shown none.
+    pub(super) has_gpu_tasks: bool,
+    /// The sites that are given more tasks than they can run, so that they can pack them.
+    pub(super) widened: FxHashSet<SiteId>,
+    /// Each conda environment by its name in the script, with a hash of its contents.
+    pub(super) environments: FxHashMap<String, (Conda, u64)>,
+    /// The tasks that wait for each environment that is being built, by its prefix.
+    pub(super) builds: FxHashMap<PathBuf, Vec<TaskId>>,
+    pub(super) failed_builds: FxHashMap<PathBuf, RequestError>,
 }
 
 /// Something that cannot go on until a product is here.
@@ -162,6 +185,7 @@ pub(super) struct Engine<'a> {
     pub(super) began: Instant,
     pub(super) sender: Sender<Message>,
     pub(super) sites: Sites,
+    pub(super) provisions: Provisions,
     pub(super) helpers: Helpers,
 
     pub(super) tasks: FxHashMap<TaskId, ActiveTask>,
@@ -187,6 +211,10 @@ pub(super) struct Engine<'a> {
     pub(super) read_temporaries: FxHashSet<String>,
 
     pub(super) tally: Tally,
+    /// How many tasks of each app are done or have failed.
+    pub(super) ended_by_app: FxHashMap<Rc<str>, Counts>,
+    /// What `regatta ps` was last told.
+    pub(super) published: Status,
     /// How many tasks have been found to need running, for each reason.
     pub(super) reasons: BTreeMap<Reason, u64>,
     pub(super) errors: usize,
@@ -241,6 +269,9 @@ impl<'a> Engine<'a> {
             program_hashes: FxHashMap::default(),
             read_temporaries: FxHashSet::default(),
             tally: Tally::default(),
+            ended_by_app: FxHashMap::default(),
+            published: Status::default(),
+            provisions: Provisions::default(),
             reasons: BTreeMap::new(),
             errors: 0,
             first_error: None,

@@ -67,9 +67,9 @@ pub(crate) fn program_hash(
     files.fold(digest, |digest, (path, content)| digest.number(path.0).number(content.0)).short()
 }
 
-/// The [`Fingerprint::environment`] of a task on `site`.
-pub(crate) fn environment_hash(task: &Task, site: &SiteConfig) -> u64 {
-    let mut digest = Digest::default();
+/// The [`Fingerprint::environment`] of a task on `site`, given the hash of its software.
+pub(crate) fn environment_hash(task: &Task, site: &SiteConfig, software: Option<u64>) -> u64 {
+    let mut digest = software.into_iter().fold(Digest::default(), Digest::number);
     for app in commands_of(task).iter().filter_map(|command| site.app(&command.program)) {
         for (name, value) in &app.environment {
             digest = digest.text(name).text(value);

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use super::paths::{PathId, RealPath, Resolver};
 use super::scripts::{has_script_extension, is_interpreter, modules_of, path_like_words};
 use crate::config::SiteConfig;
+use crate::site::Software;
 
 /// Finds program files on this host, and remembers them for the run.
 #[derive(Default)]
@@ -34,6 +35,7 @@ impl ProgramFinder {
         &mut self,
         commands: &[Command],
         site: &SiteConfig,
+        software: Option<&Software>,
         inputs: &[InputPath],
         resolver: &mut Resolver,
     ) -> Vec<RealPath> {
@@ -48,7 +50,9 @@ impl ProgramFinder {
             let own_path = app.and_then(|app| app.environment.get("PATH"));
             if let Some(input) = input_at(program) {
                 scripts.push(input.real.clone());
-            } else if let Some(executable) = self.executable(program, own_path, resolver) {
+            } else if !software.is_some_and(|software| software.provides(program))
+                && let Some(executable) = self.executable(program, own_path, resolver)
+            {
                 files.push(executable.clone());
                 scripts.push(executable);
             }

@@ -11,4 +11,5 @@ mod site;
 pub(crate) use node::Room;
 pub(crate) use programs::{Programs, mark_of_run};
 
+pub(crate) use runner::command_words;
 pub(crate) use site::{LocalSite, OpenError};

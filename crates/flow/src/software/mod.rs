@@ -5,6 +5,6 @@ mod conda;
 mod wrappers;
 
 pub(crate) use activation::Activations;
-pub(crate) use conda::CondaError;
 pub use conda::{Conda, CondaDefinition};
+pub(crate) use conda::{CondaError, build, environments_folder};
 pub(crate) use wrappers::{SETUP_FAILED_FILE, in_container, with_setup};

@@ -16,7 +16,7 @@ const TABLES: &str = "
     CREATE TABLE flow_attempt (task INTEGER, app TEXT, site TEXT, host TEXT, worker TEXT, outcome TEXT,
         submitted REAL, queued REAL, started REAL, ended REAL, run_s REAL, cpu_s REAL, walltime_s REAL,
         read_bytes INTEGER, write_bytes INTEGER, in_bytes INTEGER, in_s REAL, out_bytes INTEGER, out_s REAL,
-        log TEXT);
+        log TEXT, peak_memory_bytes INTEGER, cores INTEGER, memory_bytes INTEGER, gpus INTEGER);
     CREATE TABLE flow_load (site TEXT, at REAL, permitted INTEGER, actual INTEGER);
     CREATE TABLE flow_pilot (site TEXT, name TEXT, cores INTEGER, requested REAL, started REAL, ended REAL,
         PRIMARY KEY (site, name));";
@@ -131,9 +131,16 @@ fn insert(db: &Connection, row: &Row) -> rusqlite::Result<()> {
                 it.staged_in.seconds,
                 it.staged_out.bytes.cast_signed(),
                 it.staged_out.seconds,
-                it.log
+                it.log,
+                it.peak_memory_bytes.cast_signed(),
+                it.cores,
+                it.memory_bytes.map(u64::cast_signed),
+                it.gpus
             ];
-            run("INSERT INTO flow_attempt VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)", values)
+            run(
+                "INSERT INTO flow_attempt VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
+                values,
+            )
         }
         Row::Load { site, at, permitted, actual } => run(
             "INSERT INTO flow_load VALUES (?, ?, ?, ?)",

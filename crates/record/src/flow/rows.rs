@@ -138,6 +138,9 @@ pub struct Made {
     pub arguments: Vec<(String, String)>,
     /// Its commands, as they could be typed into a shell.
     pub commands: Vec<String>,
+    /// Its software, each part with its kind: `conda`, the `prefix` built from that, `container` or `setup`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub software: Vec<(String, String)>,
     /// The site where it ran. A copy or write has none.
     pub site: String,
     /// The host where it ran.
@@ -194,6 +197,14 @@ pub struct Attempt {
     pub staged_out: Transfer,
     /// Why it failed, its command, and its last words.
     pub log: String,
+    /// The most memory that all its processes held at once.
+    pub peak_memory_bytes: u64,
+    /// The cores that it asked for, over all its ranks.
+    pub cores: Option<u32>,
+    /// The memory that it asked for.
+    pub memory_bytes: Option<u64>,
+    /// The GPUs that it asked for.
+    pub gpus: Option<u32>,
 }
 
 /// How an attempt ended.
@@ -207,6 +218,8 @@ pub enum Outcome {
     Lost,
     /// It ran past its walltime.
     Expired,
+    /// It used more memory than it had asked for.
+    OutOfMemory,
     /// A replica won, or the run ended first.
     #[default]
     Withdrawn,
@@ -220,6 +233,7 @@ impl Outcome {
             Self::Failed => "failed",
             Self::Lost => "lost",
             Self::Expired => "expired",
+            Self::OutOfMemory => "out-of-memory",
             Self::Withdrawn => "withdrawn",
         }
     }

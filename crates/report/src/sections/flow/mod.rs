@@ -1,12 +1,14 @@
 //! A workflow: its tasks over time, its apps, its sites and its failures.
 
 mod findings;
+mod resources;
 mod totals;
 
 use maud::{Markup, Render, html};
 use regatta_record::flow::{Flow, Reruns};
 use regatta_record::rusqlite::{self, Connection};
 use regatta_record::{Error, Record};
+use resources::AppUse;
 use serde_json::json;
 use totals::{SLICES, Sums, Totals, spread};
 
@@ -26,10 +28,16 @@ const MAX_HEADROOM: f64 = 4.0;
 pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
     let Some(flow) = record.get::<Flow>()? else { return Ok(()) };
     let Flow { done, failed, retried, skipped, .. } = flow;
-    report.json.insert(
-        "tasks".into(),
-        json!({"done": done, "failed": failed, "retried": retried, "skipped": skipped, "reruns": flow.reruns}),
-    );
+    let uses = record.query(AppUse::all)?;
+    let tasks = json!({
+        "done": done,
+        "failed": failed,
+        "retried": retried,
+        "skipped": skipped,
+        "reruns": flow.reruns,
+        "apps": Vec::from_iter(uses.iter().map(AppUse::json)),
+    });
+    report.json.insert("tasks".into(), tasks);
     report.lines.push(format!(
         "tasks: {done} done, {failed} failed, {retried} retried, {skipped} already done"
     ));
@@ -59,6 +67,7 @@ pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
     }
     let pilots = record.query(|db| pilots(db, totals.span_s))?;
     report.figure("Task rate", done as f64 / totals.span_s, Unit::PerSecond);
+    report.findings.extend(resources::findings(&uses));
     report.findings.extend(findings::all(&flow, &totals, !pilots.is_empty()));
     report.panel(
         "Over time",
@@ -66,6 +75,7 @@ pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
     );
     let remark = note("Reads and writes count every descriptor, pipes included.");
     report.panel("Apps", html! { (apps(&totals)) (durations(&totals)) (remark) });
+    report.panel("Asked and used", resources::table(&uses));
     let loads = record.query(|db| {
         charted_sites(&totals)
             .map(|(name, _)| load(db, name, totals.span_s))

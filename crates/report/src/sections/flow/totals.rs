@@ -67,7 +67,7 @@ impl Sums {
     fn add(&mut self, it: &Attempt) {
         self.attempts += 1;
         self.done += u64::from(it.outcome == "done");
-        self.failed += u64::from(matches!(it.outcome, "failed" | "expired"));
+        self.failed += u64::from(matches!(it.outcome, "failed" | "expired" | "out-of-memory"));
         self.expired += u64::from(it.outcome == "expired");
         self.lost += u64::from(it.outcome == "lost");
         self.durations.extend((it.outcome == "done").then_some(it.run_s as f32));

@@ -1,0 +1,322 @@
+//! Which sites can give a task what it asks for, and its software there.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use regatta_swift::{AppProfile, Diagnostic, Digest, RequestError, Task};
+
+use super::active_task::{AdmittedTask, Provision};
+use super::describe::RANK_OPTIONS;
+use super::error::TaskError;
+use super::state::{Engine, Message};
+use crate::config::keys::profile_key;
+use crate::config::requirements::Requirements;
+use crate::config::{Provider, SiteConfig};
+use crate::identity::fingerprint::commands_of;
+use crate::local::mark_of_run;
+use crate::resources::Resources;
+use crate::scheduler::{self, SiteId, TaskId};
+use crate::site::Software;
+use crate::software::{self, Conda, CondaDefinition};
+
+/// How long the start of a run waits to hear what the sites' nodes have.
+const NODES_PATIENCE: Duration = Duration::from_secs(30);
+/// How many waiting tasks a lone node is shown, so that it can fill its gaps.
+const LOOKAHEAD: usize = 1000;
+/// Where a task finds its container's image.
+const IMAGE: &str = "_image.sif";
+/// The options with which an app leaves the nodes that its site has reported.
+const QUEUE_OPTIONS: [&str; 2] = ["jobQueue", "queue"];
+
+impl Engine<'_> {
+    /// The sites that can run a task, and what it gets on each. The second list is empty for a task
+    /// that asks for nothing.
+    pub(super) fn provide(
+        &mut self,
+        task: &Task,
+    ) -> Result<(Rc<[SiteId]>, Vec<Provision>), TaskError> {
+        let able = self.sites_for(task)?;
+        let config = self.config.clone();
+        let is_configured = config.sites.iter().any(|site| !site.requirements.is_empty());
+        if commands_of(task).is_empty() || (task.profile.is_empty() && !is_configured) {
+            return Ok((able, Vec::new()));
+        }
+        let programs: Vec<&str> = commands_of(task).iter().map(|it| it.program.as_str()).collect();
+        let mut sites = Vec::new();
+        let mut provisions = Vec::new();
+        for (site, requirements) in
+            self.suitable(&task.procedure, &programs, &task.profile, &able)?
+        {
+            self.provisions.has_gpu_tasks |= requirements.gpus.is_some_and(|gpus| gpus > 0);
+            sites.push(site);
+            provisions.push(self.provision(requirements, &config.sites[site.0])?);
+        }
+        Ok((sites.into(), provisions))
+    }
+
+    /// Those of `sites` that an app is pinned to, and whose nodes are not known to be too small.
+    fn suitable(
+        &self,
+        app: &str,
+        programs: &[&str],
+        profile: &[(String, String)],
+        sites: &[SiteId],
+    ) -> Result<Vec<(SiteId, Requirements)>, TaskError> {
+        let mut suitable = Vec::new();
+        let mut pins = Vec::new();
+        let mut too_small = Vec::new();
+        let mut request = Resources::default();
+        for &id in sites {
+            let site = &self.config.sites[id.0];
+            let wanted =
+                Requirements::of_app(app, programs.iter().copied(), profile, &site.requirements)?;
+            if !wanted.allows(&site.name) {
+                pins = wanted.sites;
+                continue;
+            }
+            request = wanted.request(0).or(Resources::default());
+            let nodes = self
+                .provisions
+                .nodes
+                .get(&id)
+                .filter(|_| needs_one_usual_node(site, programs, profile));
+            match nodes
+                .filter(|nodes| !nodes.iter().any(|node| node.holds(request)))
+                .and_then(|it| it.iter().max())
+            {
+                Some(largest) => too_small.push((site.name.clone(), *largest)),
+                None => suitable.push((id, wanted)),
+            }
+        }
+        if !suitable.is_empty() {
+            Ok(suitable)
+        } else if too_small.is_empty() {
+            Err(TaskError::PinnedElsewhere { app: app.into(), sites: pins })
+        } else {
+            Err(TaskError::TooLarge { app: app.into(), request, largest: too_small })
+        }
+    }
+
+    /// Refuses a run in which an app that will be called asks for what no site has. A resumed run
+    /// may have done those calls elsewhere, and a `-target` may not need them.
+    pub(super) fn check_profiles(&mut self, apps: &[AppProfile], inbox: &Receiver<Message>) {
+        let config = self.config.clone();
+        let configured = config.sites.iter().flat_map(|site| site.requirements.values().flatten());
+        let written =
+            apps.iter().flat_map(|app| &app.lines).filter_map(|(key, _)| profile_key(key));
+        let keys: Vec<String> = configured.map(|(key, _)| key.clone()).chain(written).collect();
+        self.provisions.has_gpu_tasks = keys.iter().any(|key| key == "gpus");
+        if keys.iter().any(|key| ["cores", "memory", "gpus"].contains(&key.as_str())) {
+            self.provisions.has_requests = true;
+            self.await_nodes(inbox);
+        }
+        if self.is_resumed || !self.selection.targets.is_empty() || self.stop.is_some() {
+            return;
+        }
+        let all: Vec<SiteId> = (0..config.sites.len()).map(SiteId).collect();
+        for app in apps {
+            let Some(call) = app.certain_call else { continue };
+            let Err(error) = self.suitable(app.app, &app.programs, &known_lines(app), &all) else {
+                continue;
+            };
+            let RequestError { message, notes } = error.into();
+            self.fail(&Diagnostic { notes, ..Diagnostic::at(call, message) }, true);
+        }
+    }
+
+    /// Waits until every site has said what its nodes have, or is down.
+    fn await_nodes(&mut self, inbox: &Receiver<Message>) {
+        let deadline = Instant::now() + NODES_PATIENCE;
+        for site in (0..self.sites.open.len()).map(SiteId) {
+            while self.stop.is_none()
+                && !self.provisions.nodes.contains_key(&site)
+                && !self.sites.down.contains_key(&site)
+            {
+                let Ok(message) =
+                    inbox.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+                else {
+                    return;
+                };
+                self.receive(message);
+            }
+        }
+    }
+
+    /// Notes what a site's nodes have.
+    pub(super) fn on_nodes(&mut self, site: SiteId, nodes: Vec<Resources>) {
+        let cores = nodes.first().map_or(1, |node| node.cores as usize);
+        self.provisions.nodes.insert(site, nodes);
+        let config = &self.config.sites[site.0];
+        if self.provisions.has_requests
+            && is_one_node(config)
+            && config.max_parallel.or(config.initial_parallel).is_none()
+        {
+            // Among several sites, a task that waits at one could have run at another.
+            let spare = if self.config.sites.len() == 1 { LOOKAHEAD } else { cores };
+            self.provisions.widened.insert(site);
+            self.schedule(scheduler::Event::Room(site, cores.saturating_add(spare)));
+        }
+    }
+
+    fn provision(
+        &mut self,
+        requirements: Requirements,
+        site: &SiteConfig,
+    ) -> Result<Provision, TaskError> {
+        if requirements.conda.is_some() && requirements.container.is_some() {
+            return Err(TaskError::CondaInContainer);
+        }
+        let mut provision = Provision {
+            software: Software::default(),
+            image: None,
+            software_hash: None,
+            requirements,
+        };
+        let mut digest = Digest::default();
+        if let Some(name) = &provision.requirements.conda {
+            let (conda, contents) = self.conda(name, site)?;
+            provision.software.conda = Some(conda);
+            digest = digest.text("conda").number(contents);
+        }
+        if let Some(name) = &provision.requirements.container {
+            let image = self.resolver.resolve(Path::new(name));
+            if name.contains("://") || is_only_on_site(name, site) {
+                provision.software.container = Some(name.clone());
+            } else {
+                fs::metadata(&image.path)
+                    .map_err(TaskError::io("read the container image", name))?;
+                provision.software.container = Some(IMAGE.into());
+                provision.image = Some(image);
+            }
+            digest = digest.text("container").text(name);
+        }
+        if let Some(setup) = &provision.requirements.setup {
+            provision.software.setup = Some(setup.clone());
+            digest = digest.text("setup").text(setup);
+        }
+        provision.software_hash = (digest != Digest::default()).then(|| digest.short());
+        Ok(provision)
+    }
+
+    /// The environment that `name` stands for, and a hash of what it holds.
+    fn conda(&mut self, name: &str, site: &SiteConfig) -> Result<(Conda, u64), TaskError> {
+        if let Some(known) = self.provisions.environments.get(name) {
+            return Ok(known.clone());
+        }
+        if is_only_on_site(name, site) {
+            return Ok((
+                Conda { prefix: name.into(), definition: None },
+                Digest::default().text(name).short(),
+            ));
+        }
+        let real = self.resolver.resolve(Path::new(name));
+        self.protect(&real);
+        let found = read_environment(real.path)
+            .map_err(TaskError::io("read the conda environment", name))?;
+        self.provisions.environments.insert(name.into(), found.clone());
+        Ok(found)
+    }
+
+    /// Hands a task to the scheduler, once this host has built its conda environments. Compute
+    /// nodes often cannot download, and a build should not use up a task's time.
+    pub(super) fn offer_when_built(&mut self, id: TaskId, task: &AdmittedTask) {
+        let here = task
+            .sites
+            .iter()
+            .zip(&task.provisions)
+            .filter(|(site, _)| self.config.sites[site.0].login.is_none());
+        let mut environments = here.filter_map(|(_, provision)| provision.software.conda.as_ref());
+        let unbuilt =
+            environments.find(|conda| conda.definition.is_some() && !conda.prefix.exists());
+        let (Some(Conda { prefix, definition: Some(definition) }), Some(files)) =
+            (unbuilt.cloned(), &self.files)
+        else {
+            return self.offer(id, task);
+        };
+        if let Some(error) = self.provisions.failed_builds.get(&prefix) {
+            return self.conclude(id, Err(error.clone()));
+        }
+        let waiters = self.provisions.builds.entry(prefix.clone()).or_default();
+        waiters.push(id);
+        if waiters.len() > 1 {
+            return;
+        }
+        let name = self.resolver.shown(&definition.path);
+        let mark = mark_of_run(&files.run);
+        self.console.say(&format!("Building the conda environment of {name}."));
+        let build = move || {
+            software::build(&definition, &mark).map_err(|cause| TaskError::Conda { name, cause })
+        };
+        self.in_background(build, move |engine, result| engine.on_built(prefix, result.map(drop)));
+    }
+
+    fn on_built(&mut self, prefix: PathBuf, result: Result<(), TaskError>) {
+        let waiters = self.provisions.builds.remove(&prefix).unwrap_or_default();
+        if let Err(error) = result {
+            self.provisions.failed_builds.insert(prefix, error.into());
+        }
+        for id in waiters {
+            if let Some(task) = self.tasks.get(&id).map(|active| active.admitted.clone()) {
+                self.offer_when_built(id, &task);
+            }
+        }
+    }
+}
+
+/// An app's `profile` lines, as far as they limit it whatever its arguments are.
+fn known_lines(app: &AppProfile) -> Vec<(String, String)> {
+    let mut lines = Vec::new();
+    for (key, value) in &app.lines {
+        let Some(key) = profile_key(key) else { continue };
+        let least = match key.as_str() {
+            "cores" | "memory" => "1",
+            "gpus" => "0",
+            _ => "",
+        };
+        lines.push((key, value.clone().unwrap_or_else(|| least.into())));
+    }
+    lines
+}
+
+/// Whether a site is a single node with no batch system.
+fn is_one_node(site: &SiteConfig) -> bool {
+    site.provider == Provider::Local && site.coasters.is_none()
+}
+
+/// Whether an app has to fit on one of the nodes that its site has reported.
+fn needs_one_usual_node(
+    site: &SiteConfig,
+    programs: &[&str],
+    profile: &[(String, String)],
+) -> bool {
+    let options =
+        programs.iter().filter_map(|program| site.app(program)).flat_map(|app| app.options.keys());
+    let mut keys = options.chain(profile.iter().map(|(key, _)| key)).map(String::as_str);
+    is_one_node(site)
+        || !keys.any(|key| QUEUE_OPTIONS.contains(&key) || RANK_OPTIONS.contains(&key))
+}
+
+/// Whether `name` is an absolute path that this host lacks, and that `site` may have.
+fn is_only_on_site(name: &str, site: &SiteConfig) -> bool {
+    let path = Path::new(name);
+    !site.is_local() && path.is_absolute() && !path.exists()
+}
+
+/// The environment in a folder or described by a file, and a hash of its packages or its text.
+fn read_environment(path: PathBuf) -> io::Result<(Conda, u64)> {
+    if path.is_dir() {
+        let entries = fs::read_dir(path.join("conda-meta"))?.flatten();
+        let mut packages: Vec<String> =
+            entries.map(|entry| entry.file_name().to_string_lossy().into()).collect();
+        packages.sort_unstable();
+        let digest = packages.iter().fold(Digest::default(), |digest, name| digest.text(name));
+        return Ok((Conda { prefix: path, definition: None }, digest.short()));
+    }
+    let definition = CondaDefinition { text: fs::read_to_string(&path)?, path };
+    let hash = Digest::default().text(&definition.text).short();
+    let prefix = software::environments_folder().join(definition.environment_name());
+    Ok((Conda { prefix, definition: Some(definition) }, hash))
+}

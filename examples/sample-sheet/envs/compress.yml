@@ -1,0 +1,2 @@
+channels: [conda-forge]
+dependencies: [zstd=1.5]
