@@ -12,5 +12,5 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    Ok(regatta_flow::run(&args.words).into())
+    Ok(regatta_flow::run(&args.words, crate::report::after_run).into())
 }

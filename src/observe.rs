@@ -23,18 +23,23 @@ pub(crate) struct Flags {
     /// Spare this run the search for libraries and Python modules, changing no file
     #[arg(long)]
     bind: bool,
+    /// Print no report, since the job is a task of a flow that reports on it
+    #[arg(long, hide = true)]
+    for_task: bool,
 }
 
 impl Flags {
     pub(crate) fn options(&self) -> Options {
         let Self { report, trace, profile, bind, .. } = *self;
-        Options { report, trace, profile, otlp: self.otlp.clone(), bind, ..Options::default() }
+        let otlp = self.otlp.clone();
+        let is_for_task = self.for_task;
+        Options { report, trace, profile, otlp, bind, is_for_task, ..Options::default() }
     }
 }
 
 /// Tells the user what was found, once the record is published.
 pub(crate) fn after_run(options: &Options, home: &Home, run: &RunId) {
-    if options.report || options.profile {
+    if (options.report || options.profile) && !options.is_for_task {
         crate::report::after_run(home, run);
     }
     if let Some(collector) = &options.otlp {

@@ -1,4 +1,4 @@
-//! `regatta stacks`: where the ranks of a run are.
+//! `regatta stacks`: where the ranks or tasks of a run are.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -7,14 +7,14 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use regatta_launch::session::{Notice, Request};
 use regatta_node::terminal::say;
-use regatta_record::{Home, RunId};
+use regatta_record::{Home, Kind, RunId, State};
 use regatta_run::{Error, live};
-use regatta_stacks::{Capture, Deaths, Occasion, Stacks};
+use regatta_stacks::{Capture, Deaths, Occasion, Stacks, TaskStacks};
 
 /// Longer than the launcher itself waits for its nodes.
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 
-/// Show where every rank of a live run is, or was when an ended run hung or crashed
+/// Show where every rank or task of a live run is, or was when an ended run hung or crashed
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   regatta stacks
@@ -31,6 +31,13 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let home = Home::from_env();
     let run = live::find(&home, &args.run)?;
+    if home.header(&run).is_ok_and(|header| header.kind == Kind::Flow) {
+        let stacks = of_flow(&home, &run)?;
+        let text =
+            if args.json { format!("{:#}", stacks.to_json()) } else { stacks.lines().join("\n") };
+        writeln!(io::stdout(), "{text}")?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let capture = match ask_launcher(&home, &run) {
         Ok(Some(capture)) => capture,
         Ok(None) => recorded(&home, &run)?,
@@ -41,6 +48,25 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         if args.json { format!("{:#}", capture.to_json()) } else { capture.lines().join("\n") };
     writeln!(io::stdout(), "{text}")?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// The stacks of a live flow's tasks, or those that an ended flow has recorded.
+fn of_flow(home: &Home, run: &RunId) -> anyhow::Result<TaskStacks> {
+    if home.header(run)?.state() == State::Live
+        && let Some(stacks) = regatta_flow::live::ask_for_stacks(&home.dir(run))
+            .with_context(|| format!("the flow {run} does not answer"))?
+    {
+        if stacks.groups.is_empty() {
+            say(&format!("no task of run {run} is running; `regatta ps` says what they wait for"));
+        }
+        return Ok(stacks);
+    }
+    let stacks = home.open(run)?.get::<TaskStacks>()?.filter(|stacks| !stacks.groups.is_empty());
+    let stacks = stacks.with_context(|| {
+        format!("run {run} has no tasks running, and no stacks were captured while it had")
+    })?;
+    say(&format!("run {run} is not running; this is its last capture"));
+    Ok(stacks)
 }
 
 /// The stacks of a run's ranks, unless it has ended.

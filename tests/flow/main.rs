@@ -6,6 +6,7 @@ mod configuration;
 mod examples;
 mod findings;
 mod manual;
+mod observed;
 mod provenance;
 mod random_edits;
 mod remote;

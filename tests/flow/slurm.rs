@@ -168,6 +168,57 @@ fn mpi_apps_run_inside_pilots_on_one_node_or_several() {
     assert_eq!(["n1\n", "n2\n"].map(|name| nodes.matches(name).count()), [2, 2], "{nodes}");
 }
 
+/// What each job that Slurm has had asked of a node, as `CORES MEMORY GRES`, sorted.
+fn requests(slurm: &Slurm, scratch: &Scratch) -> Vec<String> {
+    let listed = slurm.command(scratch, "squeue").args(["-h", "-t", "all", "-o", "%C %m %b"]).ok();
+    listed.sorted_lines().into_iter().map(String::from).collect()
+}
+
+#[test]
+fn jobs_and_pilots_ask_slurm_for_what_their_tasks_need() {
+    need!(root, "sbatch");
+    let scratch = project(
+        r#"app (file o) work(int cores, int gpus) {
+            profile "cores" = cores; profile "memory" = "300 MB"; profile "gpus" = gpus;
+            sh "-c" "echo $REGATTA_CORES $REGATTA_MEMORY_BYTES ${#CUDA_VISIBLE_DEVICES}" stdout=@o;
+        }
+        file wide <"wide"> = work(2, 0); file gpu <"gpu"> = work(1, 1);"#,
+    );
+    scratch.write("swift.conf", "site.jobs.execution.type: slurm");
+    for site in ["jobs", "slurm"] {
+        let slurm = Slurm::with_gpus(2, 2);
+        on(&slurm, &scratch, &format!("-sites {site} main.swift")).ok();
+        let told = [scratch.read("wide"), scratch.read("gpu")];
+        assert_eq!(told, ["2 314572800 0\n", "1 314572800 1\n"], "{site}");
+        assert_eq!(requests(&slurm, &scratch), ["1 300M gres:gpu:1", "2 300M N/A"], "{site}");
+    }
+}
+
+#[test]
+#[ignore = "downloads two conda environments"]
+fn the_sample_sheet_example_gives_the_same_files_here_as_jobs_and_in_pilots() {
+    need!(root, "sbatch", "micromamba");
+    let scratch = super::examples::example("sample-sheet");
+    let conf = "site.jobs.execution.type: slurm, site.local.gpus: 1, app.measure.gpus: 1";
+    scratch.write("swift.conf", conf);
+    let results = |site: &str| {
+        let slurm = Slurm::with_gpus(2, 1);
+        // The builder finds its channels' settings in the real home.
+        let mut command = scratch.regatta(&format!("flow -sites {site} samples.swift"));
+        command.env("SLURM_CONF", slurm.conf()).ok();
+        let sums = shell(&scratch, "cksum table.tsv archives/*; rm -r table.tsv archives").ok();
+        (sums.stdout, requests(&slurm, &scratch))
+    };
+    let (expected, _) = results("local");
+    for site in ["jobs", "slurm"] {
+        let (sums, requests) = results(site);
+        assert_eq!(sums, expected, "{site}");
+        for request in ["2 200M N/A", "1 100M gres:gpu:1"] {
+            assert!(requests.iter().any(|it| it == request), "{site}: {requests:?}");
+        }
+    }
+}
+
 #[test]
 fn the_commands_of_the_sites_page_work() {
     need!(root, "sbatch");

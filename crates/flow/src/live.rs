@@ -1,11 +1,13 @@
-//! A flow that is running, as other processes see it: through two files in its run's folder.
+//! A flow that is running, as other processes see it: through files in its run's folder.
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::{fs, io};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
 
 use regatta_host::whole_file;
 use regatta_record::Header;
+use regatta_stacks::TaskStacks;
 use rustix::process::{Pid, Signal, getpid, kill_process};
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +15,11 @@ use serde::{Deserialize, Serialize};
 const STATUS_FILE: &str = "status.json";
 /// Holds the number of a signal that another host wants the flow to get.
 const SIGNAL_FILE: &str = "signal";
+/// Exists from when the tasks' stacks are asked for until they are in [`STACKS_FILE`].
+const STACKS_WANTED_FILE: &str = "stacks-wanted";
+const STACKS_FILE: &str = "stacks.json";
+/// Longer than the engine waits for its sites.
+const STACKS_PATIENCE: Duration = Duration::from_secs(20);
 
 /// What a flow is doing. It is at most a second old.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -75,9 +82,11 @@ impl Status {
         whole_file::write(&folder.join(STATUS_FILE), &serde_json::to_vec(self)?)
     }
 
-    /// Removes the status of a flow that has ended.
+    /// Removes the status of a flow that has ended, and its exchange with `regatta stacks`.
     pub(crate) fn remove(folder: &Path) {
-        let _ = fs::remove_file(folder.join(STATUS_FILE));
+        for name in [STATUS_FILE, STACKS_FILE, STACKS_WANTED_FILE] {
+            let _ = fs::remove_file(folder.join(name));
+        }
     }
 }
 
@@ -101,5 +110,38 @@ pub(crate) fn receive_signal(folder: &Path) {
         && let Some(signal) = text.parse().ok().and_then(Signal::from_named_raw)
     {
         let _ = kill_process(getpid(), signal);
+    }
+}
+
+/// Asks the live flow of a run's `folder` where its tasks are. Gives nothing if it ends meanwhile.
+pub fn ask_for_stacks(folder: &Path) -> io::Result<Option<TaskStacks>> {
+    let request = folder.join(STACKS_WANTED_FILE);
+    let deadline = Instant::now() + STACKS_PATIENCE;
+    fs::File::create(&request)?;
+    // Opening a file asks an NFS server about it, where a stat may be answered from a cache.
+    while fs::File::open(&request).is_ok() {
+        if Instant::now() >= deadline {
+            fs::remove_file(&request)?;
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        thread::sleep(Duration::from_millis(50));
+    }
+    match fs::read(folder.join(STACKS_FILE)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        answer => Ok(Some(serde_json::from_slice(&answer?)?)),
+    }
+}
+
+/// Whether someone waits in [`ask_for_stacks`].
+pub(crate) fn wants_stacks(folder: &Path) -> bool {
+    folder.join(STACKS_WANTED_FILE).exists()
+}
+
+/// Answers [`ask_for_stacks`].
+pub(crate) fn give_stacks(folder: &Path, stacks: &TaskStacks) {
+    let answer = serde_json::to_vec(stacks).unwrap_or_default();
+    let written = whole_file::write(&folder.join(STACKS_FILE), &answer);
+    if let Err(error) = written.and_then(|()| fs::remove_file(folder.join(STACKS_WANTED_FILE))) {
+        tracing::warn!("cannot hand over the tasks' stacks: {error}");
     }
 }

@@ -25,6 +25,9 @@ Flags:
   -target FILE      Run only what this file needs
   -dryrun           Run no app; with -resume, list what would run and why
   -typecheck        Only check the script
+  -report           Say where each app's time went and what to fix, and leave a page
+  -profile          Sample the tasks' CPU stacks, and put a flame graph in the report
+  -bind             Spare the tasks the search for libraries and Python modules
   -detach           Go on in the background, also after logout
   -e SOURCE         Run this text instead of a file
   -verbose          Print each command as it is submitted
@@ -43,7 +46,10 @@ Example:
   regatta flow -sites slurm sweep.swift -steps=1000
 ";
 
-const OWN_FLAGS: [&str; 15] = [
+const OWN_FLAGS: [&str; 18] = [
+    "report",
+    "profile",
+    "bind",
     "config",
     "force",
     "target",
@@ -89,6 +95,21 @@ pub(crate) enum Mode {
     Version,
 }
 
+/// The flags that ask for observers.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Observe {
+    pub(crate) report: bool,
+    pub(crate) profile: bool,
+    pub(crate) bind: bool,
+}
+
+impl Observe {
+    pub(crate) fn options(self) -> regatta_observe::Options {
+        let Self { report, profile, bind } = self;
+        regatta_observe::Options { report, profile, bind, is_for_task: true, ..Default::default() }
+    }
+}
+
 /// A parsed command line.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -96,6 +117,7 @@ pub struct Options {
     pub(crate) config: config::Request,
     pub(crate) resume: Option<String>,
     pub(crate) selection: Selection,
+    pub(crate) observe: Observe,
     pub(crate) detaches: bool,
     pub(crate) is_verbose: bool,
     pub(crate) hides_progress: bool,
@@ -198,6 +220,9 @@ impl Options {
                 self.mode = Mode::ListConfig;
                 is_taken = matches!(next, Some("files" | "full"));
             }
+            "report" => self.observe.report = true,
+            "profile" => self.observe.profile = true,
+            "bind" => self.observe.bind = true,
             "detach" => self.detaches = true,
             "verbose" | "v" | "debug" | "d" => self.is_verbose = true,
             "resume" => self.resume = Some(value()?),

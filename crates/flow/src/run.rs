@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::{env, fs, io};
 
 use regatta_node::{Guard, Leftover, background};
-use regatta_record::{Header, Home, Kind};
+use regatta_record::{Header, Home, Kind, RunId};
 use regatta_swift::{Diagnostic, Digest, Import, Naming, Program, Settings, Sources};
 
 use crate::config::{self, Config, read_text};
@@ -41,10 +41,13 @@ struct Invocation {
     console: Console,
     regatta: PathBuf,
     home: Home,
+    /// Shows the report of a run that has ended.
+    show_report: fn(&Home, &RunId),
 }
 
-/// Does what `words`, the arguments of `regatta flow`, ask for, and gives the exit status.
-pub fn run(words: &[String]) -> u8 {
+/// Does what `words`, the arguments of `regatta flow`, ask for, and gives the exit status. Under
+/// `-report` or `-profile`, `show_report` is called once the run has ended.
+pub fn run(words: &[String], show_report: fn(&Home, &RunId)) -> u8 {
     if let Some(result) = assist(words) {
         return result.map_or_else(
             |cause| {
@@ -60,6 +63,7 @@ pub fn run(words: &[String]) -> u8 {
         console: Console::new(),
         regatta,
         home: Home::from_env(),
+        show_report,
     };
     let status = invocation.dispatch(words).unwrap_or_else(|refused| {
         for error in &refused.errors {
@@ -281,6 +285,7 @@ impl Invocation {
             settings: settings_of(options, &config, &author, &folder),
             config,
             selection: options.selection.clone(),
+            observe: options.observe.options(),
             regatta: self.regatta.clone(),
             folder,
             home: self.home.clone(),
@@ -288,6 +293,10 @@ impl Invocation {
             resumed: earlier.map(|earlier| earlier.entries),
         };
         let ending = engine::run(setup, &mut self.console);
+        if options.mode == Mode::Run && (options.observe.report || options.observe.profile) {
+            self.console.flush();
+            (self.show_report)(&self.home, &author.header.run);
+        }
         if let Some(name) = ending.resume_name {
             let targets = options.selection.targets.iter().flat_map(|target| ["-target", target]);
             let words = ["regatta", "flow", "-resume", &name].into_iter().chain(targets);

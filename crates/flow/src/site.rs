@@ -7,6 +7,7 @@ use std::time::Duration;
 use std::{fmt, fs, io};
 
 use regatta_record::flow::Stamp;
+use regatta_stacks::Capture;
 use regatta_swift::Digest;
 pub use regatta_swift::{Command, Glob};
 use serde::{Deserialize, Serialize};
@@ -35,6 +36,9 @@ pub trait Site {
 
     /// Stops an attempt, queued or running. One that has already ended is ignored.
     fn cancel(&mut self, attempt: AttemptId);
+
+    /// Asks where running attempts are, which it reports as [`Event::Stacks`].
+    fn capture_stacks(&mut self, attempts: Vec<AttemptId>);
 
     /// Stops everything it still has and leaves nothing behind. Nobody listens to events any more.
     fn close(self: Box<Self>);
@@ -85,6 +89,8 @@ pub struct Attempt {
     pub hosts: Vec<String>,
     /// The app's `options` and `profile` settings, such as `jobQueue`.
     pub options: BTreeMap<String, String>,
+    /// The observers that watch it, as [`regatta_observe::Options::encode`] gives them.
+    pub observers: String,
 }
 
 /// The software that an attempt's commands run with.
@@ -153,6 +159,15 @@ pub enum Event {
         /// The slot or pilot that runs it, for timelines.
         worker: String,
     },
+    /// A command of an attempt that has observers has ended.
+    Observed {
+        /// Which attempt.
+        attempt: AttemptId,
+        /// What they saw, as [`regatta_observe::CommandResult::encode`] gives it.
+        result: String,
+    },
+    /// Where some attempts are. Their ids stand in the place of ranks.
+    Stacks(Capture),
     /// An attempt is over.
     Ended {
         /// Which one.
@@ -215,6 +230,8 @@ pub struct Failure {
     pub kind: FailureKind,
     /// A clause that follows the app's name: "exited with status 3".
     pub cause: String,
+    /// Whether the batch system ended it for running out of time.
+    pub is_out_of_time: bool,
     /// Which of the commands failed.
     pub command: usize,
     /// The end of its standard error, or of its output if that is all there is.
@@ -255,6 +272,7 @@ impl Failure {
         Self {
             kind,
             cause: cause.into(),
+            is_out_of_time: false,
             command: 0,
             log: String::new(),
             directory: None,

@@ -51,7 +51,8 @@ pub struct Setup {
 }
 
 impl Setup {
-    fn apply_to(&self, program: &mut Program) {
+    /// Gives a program the variables, and its stand-in if it has one.
+    pub fn apply_to(&self, program: &mut Program) {
         for (name, value) in &self.env {
             let present = program.env.entry(name.clone()).or_default();
             if LISTS.iter().any(|list| name == list) && !present.is_empty() {

@@ -27,23 +27,28 @@ enum NotBound {
 
 impl Observer for Binder {
     fn prepare(&mut self, workload: &Workload<'_>) -> Setup {
-        let mut setup = Setup::default();
-        let is_indexed = index_python(workload, &mut setup);
-        let environment = Environment::from_vars(workload.env);
-        for (position, program) in workload.programs.iter().enumerate() {
-            let scratch = workload.dir.join(format!("bound{position}"));
-            if let Err(cause) = bind(program, &scratch, &environment, &mut setup)
-                && !is_indexed
-            {
-                setup.warnings.push(format!("--bind saves nothing: {cause}"));
-            }
-        }
-        setup
+        bind_workload(workload)
     }
 
     fn finish(self: Box<Self>) -> serde_json::Value {
         serde_json::Value::Null
     }
+}
+
+/// Binds copies of a workload's programs in its folder, and gives what makes processes use them.
+pub fn bind_workload(workload: &Workload<'_>) -> Setup {
+    let mut setup = Setup::default();
+    let is_indexed = index_python(workload, &mut setup);
+    let environment = Environment::from_vars(workload.env);
+    for (position, program) in workload.programs.iter().enumerate() {
+        let scratch = workload.dir.join(format!("bound{position}"));
+        if let Err(cause) = bind(program, &scratch, &environment, &mut setup)
+            && !is_indexed
+        {
+            setup.warnings.push(format!("--bind saves nothing: {cause}"));
+        }
+    }
+    setup
 }
 
 /// Puts a bound copy in the place of `program`, or says why there is none.

@@ -22,18 +22,21 @@ mod rank;
 mod results;
 mod searches;
 mod spans;
+mod tasks;
 mod threads;
 mod trace;
 
 use regatta_node::Observer;
 
+pub use bind::bind_workload;
 pub use options::Options;
 pub use results::{Progress, Results};
+pub use tasks::{CommandResult, TaskResults};
 pub use trace::has_trace;
 
 /// Makes one node's observers from what [`Options::encode`] gave.
 pub fn make(encoded: &str) -> Vec<Box<dyn Observer>> {
-    let options: Options = serde_json::from_str(encoded).unwrap_or_default();
+    let options = Options::decode(encoded);
     let mut observers: Vec<Box<dyn Observer>> = Vec::new();
     if options.bind {
         observers.push(Box::new(bind::Binder));

@@ -19,6 +19,8 @@ pub struct Options {
     pub bind: bool,
     /// Whether the user asked for a number of cores for each rank, so that unused ones are wasted.
     pub has_asked_for_cores: bool,
+    /// Whether the workload is a task, whose flow reports on it.
+    pub is_for_task: bool,
 }
 
 impl Options {
@@ -27,12 +29,18 @@ impl Options {
         if self.bind || self.needs_recorder() { json!(self).to_string() } else { String::new() }
     }
 
-    pub(crate) fn needs_recorder(&self) -> bool {
-        self.needs_probe() || self.trace
+    /// Reads what [`Self::encode`] gave.
+    pub fn decode(encoded: &str) -> Self {
+        serde_json::from_str(encoded).unwrap_or_default()
     }
 
-    /// Whether to count I/O in the kernel where that is allowed.
+    pub(crate) fn needs_recorder(&self) -> bool {
+        self.report || self.profile || self.otlp.is_some() || self.trace
+    }
+
+    /// Whether to count I/O in the kernel where that is allowed. Opening the probe takes longer than
+    /// many a task does.
     pub(crate) fn needs_probe(&self) -> bool {
-        self.report || self.profile || self.otlp.is_some()
+        !self.is_for_task && (self.report || self.profile || self.otlp.is_some())
     }
 }

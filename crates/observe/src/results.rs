@@ -16,7 +16,7 @@ use crate::options::Options;
 use crate::{searches, trace};
 
 /// Stacks that a record keeps of all nodes together.
-const MOST_STACKS: usize = 10_000;
+pub(crate) const MOST_STACKS: usize = 10_000;
 /// Warnings that the user is shown.
 const MOST_WARNINGS: usize = 5;
 
@@ -30,7 +30,7 @@ pub struct Results {
     /// The sampled stacks, if any were asked for and taken.
     pub profile: Option<Profile>,
     trace: Option<Summary>,
-    warnings: BTreeSet<String>,
+    pub(crate) warnings: BTreeSet<String>,
     /// How many results were added, and how many of them had an I/O account.
     nodes: usize,
     nodes_with_account: usize,

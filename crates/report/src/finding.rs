@@ -136,6 +136,9 @@ pub struct Finding {
     /// The ranks that it concerns, if they are known.
     #[serde(serialize_with = "as_list")]
     pub ranks: NumberSet,
+    /// The app that it concerns, in a flow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub app: Option<String>,
     /// The user's own code that is to blame, if it is known.
     pub at: Option<Location>,
     /// The most wall time that the fix could save, if that can be told.
@@ -161,7 +164,7 @@ impl Finding {
     /// A finding with no evidence, ranks, place or saving. Add those with `..Finding::new(...)`.
     pub fn new(kind: FindingKind, text: String, fix: Fix) -> Self {
         let ranks = NumberSet::default();
-        Self { kind, text, fix, evidence: Vec::new(), ranks, at: None, saves_s: None }
+        Self { kind, text, fix, evidence: Vec::new(), ranks, app: None, at: None, saves_s: None }
     }
 
     /// The place and the ranks, as `save at output.c:31, in ranks 0-7`.

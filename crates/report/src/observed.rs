@@ -49,7 +49,7 @@ pub(crate) struct ObservedRank<'a> {
 
 impl TimeSplit {
     /// Several threads can be in file calls at once, so each part gets at most what is left.
-    fn of(used: &RankUsage, wall_s: f64) -> Self {
+    pub(crate) fn of(used: &RankUsage, wall_s: f64) -> Self {
         let startup_s = used.startup_s.min(wall_s);
         let mpi_s = used.mpi_s.min(wall_s - startup_s);
         let io_s = used.io_s.min(wall_s - startup_s - mpi_s);

@@ -5,6 +5,7 @@
 //! | Name an offset in a program or library | [`Symbols`], or [`Binary`] and [`Mappings`] |
 //! | Read the stacks of a node's ranks | [`Capturer`] |
 //! | Merge those of many nodes | [`Capture`] |
+//! | Merge those of a flow's tasks | [`TaskStacks`] |
 //! | Say whether a job is hung, and whom to blame | [`Stacks::diagnose`] |
 //! | Learn why ranks died | [`DeathObserver`], [`Deaths`] |
 //! | Profile ranks | [`Sampler`] |
@@ -36,6 +37,7 @@ mod pause;
 mod python;
 mod registers;
 mod sampler;
+mod tasks;
 mod text;
 mod thread;
 mod unwind;
@@ -50,4 +52,5 @@ pub use frame::Frame;
 pub use last_lines::LastLines;
 pub use mappings::{FileId, Mapping, Mappings};
 pub use sampler::{NoProfile, Sampler};
+pub use tasks::{TaskGroup, TaskStacks};
 pub use text::{name_ranks, stack_lines};

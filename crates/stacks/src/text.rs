@@ -12,13 +12,18 @@ const LONGEST_LIST: usize = 60;
 
 /// `rank 3`, `ranks 0-2,4-63`, or the beginning of a long list and its size.
 pub fn name_ranks(ranks: &NumberSet) -> String {
-    let list = ranks.to_string();
-    if ranks.len() == 1 {
-        return format!("rank {list}");
+    name_numbers("rank", ranks)
+}
+
+/// Names ranks or tasks, as `noun` says.
+pub(crate) fn name_numbers(noun: &str, numbers: &NumberSet) -> String {
+    let list = numbers.to_string();
+    if numbers.len() == 1 {
+        return format!("{noun} {list}");
     }
     match list.get(..LONGEST_LIST).and_then(|start| start.rsplit_once(',')) {
-        Some((start, _)) => format!("{} ranks ({start}, …)", ranks.len()),
-        None => format!("ranks {list}"),
+        Some((start, _)) => format!("{} {noun}s ({start}, …)", numbers.len()),
+        None => format!("{noun}s {list}"),
     }
 }
 

@@ -68,6 +68,11 @@ pub struct Slurm {
 impl Slurm {
     /// Starts a cluster of so many nodes.
     pub fn up(nodes: u16) -> Self {
+        Self::with_gpus(nodes, 0)
+    }
+
+    /// Starts a cluster whose nodes each have so many made-up GPUs.
+    pub fn with_gpus(nodes: u16, gpus: u16) -> Self {
         // Below the ephemeral range, so that no connection takes one of them meanwhile.
         let block = |serial: u16| 20_000 + (std::process::id() as u16 % 90 + serial) % 100 * 100;
         let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
@@ -78,6 +83,7 @@ impl Slurm {
         let slurm = Self { dir: TempDir::with_prefix_in("slurm", "/tmp").expect("a folder") };
         let mut up = Command::new(rig("slurm-local"));
         up.arg("up").arg(slurm.dir.path()).arg(nodes.to_string());
+        up.env("SLURM_LOCAL_GPUS", gpus.to_string());
         up.env("SLURM_LOCAL_PORT", port.to_string()).ok();
         slurm
     }

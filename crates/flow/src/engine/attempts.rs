@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use regatta_record::flow::{self as record, Outcome, PilotTimes, Transfer};
+use regatta_stacks::stack_lines;
 use regatta_swift::{Diagnostic, RequestError, Task};
 
 use super::active_task::{AdmittedTask, Execution, FailedTry, Provision};
@@ -22,10 +23,14 @@ use crate::site::{
     Usage,
 };
 
+/// The frames that an error shows of a task that ran out of time.
+const FRAMES_SHOWN: usize = 12;
+
 /// What the user is told of a failed attempt, which was the task's `attempts`th.
 fn explain(active: &ActiveAttempt, failure: &Failure, attempts: u32) -> RequestError {
     let row = &active.row;
-    let cause = match active.walltime.filter(|_| row.outcome == Outcome::Expired) {
+    let was_stopped = row.outcome == Outcome::Expired && !failure.is_out_of_time;
+    let cause = match active.walltime.filter(|_| was_stopped) {
         Some(limit) => format!("was stopped after twice its maxWallTime of {} s", limit.as_secs()),
         None => failure.cause.clone(),
     };
@@ -39,6 +44,13 @@ fn explain(active: &ActiveAttempt, failure: &Failure, attempts: u32) -> RequestE
     error = error.note(format!("site: {}{host}{tries}", row.site));
     if !failure.log.is_empty() {
         error = error.note(format!("stderr: {}", failure.log.replace('\n', "\n        ")));
+    }
+    if let Some(place) = active.place.as_ref().filter(|_| row.outcome == Outcome::Expired) {
+        let mut frames = stack_lines(&place.frames);
+        frames.truncate(FRAMES_SHOWN);
+        if !frames.is_empty() {
+            error = error.note(format!("it was in: {}", frames.join("\n           ")));
+        }
     }
     if failure.kind == FailureKind::Memory {
         error = error.note(format!("help: ask for more, as with `app.{}.memory` in swift.conf; a list of sizes is tried in turn", row.app));
@@ -123,18 +135,18 @@ impl Engine<'_> {
             match action {
                 Action::Submit(attempt, task, site) => self.submit(attempt, task, site),
                 Action::Withdraw(attempt, site) => self.cancel(attempt, site),
-                Action::Expire(attempt, site) => {
+                Action::Expire(attempt, _) => {
                     if let Some(active) = self.sites.attempts.get_mut(&attempt) {
                         active.row.outcome = Outcome::Expired;
                     }
-                    self.cancel(attempt, site);
+                    self.ask_for_stacks(&[attempt]);
                 }
                 Action::GiveUp(task) => self.give_up(task),
             }
         }
     }
 
-    fn cancel(&mut self, attempt: AttemptId, site: SiteId) {
+    pub(super) fn cancel(&mut self, attempt: AttemptId, site: SiteId) {
         if let Some(site) = self.sites.open.get_mut(site.0) {
             site.cancel(attempt);
         }
@@ -181,6 +193,7 @@ impl Engine<'_> {
             commands: Vec::new(),
             walltime: None,
             request: Resources::default(),
+            place: None,
             row,
         };
         match describe(id, task, config, task.admitted.provision_on(site)) {
@@ -194,6 +207,7 @@ impl Engine<'_> {
                 }
                 active.commands = attempt.commands.iter().map(command_line).collect();
                 active.walltime = attempt.walltime;
+                attempt.observers.clone_from(&self.observing.encoded);
                 for line in &active.commands {
                     self.console.detail(|| format!("[{}] {line}", config.name));
                 }
@@ -232,6 +246,8 @@ impl Engine<'_> {
                 let walltime = active.walltime;
                 self.schedule(scheduler::Event::Started(attempt, walltime));
             }
+            Event::Observed { attempt, result } => self.on_observed(attempt, &result),
+            Event::Stacks(capture) => self.on_stacks(capture),
             Event::Ended { attempt, result, usage } => self.on_ended(attempt, result, usage),
             Event::Pilot { name, cores, state } => {
                 let Some(files) = &mut self.files else { return };
@@ -273,6 +289,7 @@ impl Engine<'_> {
 
     fn on_ended(&mut self, id: AttemptId, result: Result<Landing, Failure>, usage: Usage) {
         let Some(mut active) = self.sites.attempts.remove(&id) else { return };
+        self.forget_stack(id);
         self.sites.running -= u64::from(active.row.started.is_some());
         active.row = record::Attempt {
             ended: self.now().as_secs_f64(),
@@ -324,14 +341,17 @@ impl Engine<'_> {
 
     fn on_failure(&mut self, mut active: ActiveAttempt, failure: Failure) {
         let directory = self.directory_of(&failure, active.site);
-        let Some(task) = self.tasks.get_mut(&active.task) else { return };
-        if active.row.outcome != Outcome::Expired {
+        if failure.is_out_of_time || active.row.outcome == Outcome::Expired {
+            active.row.outcome = Outcome::Expired;
+            self.record_last_place(&active);
+        } else {
             active.row.outcome = match failure.kind {
                 FailureKind::App => Outcome::Failed,
                 FailureKind::Memory => Outcome::OutOfMemory,
                 _ => Outcome::Lost,
             };
         }
+        let Some(task) = self.tasks.get_mut(&active.task) else { return };
         task.failures += 1;
         let is_out_of_memory = failure.kind == FailureKind::Memory;
         task.times_out_of_memory += usize::from(is_out_of_memory);

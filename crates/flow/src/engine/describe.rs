@@ -43,6 +43,7 @@ pub(super) fn describe(
         ranks: None,
         hosts: Vec::new(),
         options: BTreeMap::new(),
+        observers: String::new(),
         request: provision
             .map(|it| it.requirements.request(active.times_out_of_memory))
             .unwrap_or_default(),

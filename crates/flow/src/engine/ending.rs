@@ -36,6 +36,7 @@ impl Engine<'_> {
         self.stop_helpers();
         self.log_files();
         self.update_summary();
+        self.record_observed();
         let status = self.stop.unwrap_or(FAILED);
         self.summarise();
         let Some(files) = self.files.take() else {

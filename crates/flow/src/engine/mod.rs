@@ -20,6 +20,7 @@ mod ending;
 mod error;
 mod failed_try;
 mod input_watch;
+mod observing;
 mod on_demand;
 mod overview;
 mod ownership;

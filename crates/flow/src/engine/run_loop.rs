@@ -96,6 +96,7 @@ impl Engine<'_> {
             if now >= next_status {
                 next_status = now + STATUS_PERIOD;
                 self.publish_status();
+                self.tend_observing(now);
             }
             if let Some(files) = self.files.as_mut().filter(|_| now >= next_heartbeat) {
                 next_heartbeat = now + HEARTBEAT;

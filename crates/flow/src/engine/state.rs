@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use regatta_record::Home;
 use regatta_record::flow::{self as record, ContentHash, Reason, Reruns};
+use regatta_stacks::Place;
 use regatta_swift::{
     Diagnostic, Digest, Evaluator, Naming, Program, Reply, Request, RequestError, RequestId,
     Settings, Sources,
@@ -17,6 +18,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::active_task::{ActiveTask, AdmittedTask};
 use super::claims::FileClaims;
+use super::observing::Observing;
 use super::products::{Product, ProductId};
 use crate::config::Config;
 use crate::console::{Console, Tally};
@@ -54,6 +56,8 @@ pub(crate) struct Setup<'a> {
     pub(crate) settings: Settings,
     pub(crate) config: Arc<Config>,
     pub(crate) selection: Selection,
+    /// The observers that watch every task.
+    pub(crate) observe: regatta_observe::Options,
     /// The `regatta` binary.
     pub(crate) regatta: PathBuf,
     /// The real path of the folder where the flow runs.
@@ -84,6 +88,8 @@ pub(super) struct ActiveAttempt {
     pub(super) walltime: Option<Duration>,
     /// All that it takes of its site.
     pub(super) request: Resources,
+    /// Where it was last seen, once it has passed its `maxWallTime`.
+    pub(super) place: Option<Box<Place>>,
     /// Its row in the record, as far as that is known.
     pub(super) row: record::Attempt,
 }
@@ -186,6 +192,7 @@ pub(super) struct Engine<'a> {
     pub(super) sender: Sender<Message>,
     pub(super) sites: Sites,
     pub(super) provisions: Provisions,
+    pub(super) observing: Observing,
     pub(super) helpers: Helpers,
 
     pub(super) tasks: FxHashMap<TaskId, ActiveTask>,
@@ -272,6 +279,7 @@ impl<'a> Engine<'a> {
             ended_by_app: FxHashMap::default(),
             published: Status::default(),
             provisions: Provisions::default(),
+            observing: Observing::new(setup.observe),
             reasons: BTreeMap::new(),
             errors: 0,
             first_error: None,

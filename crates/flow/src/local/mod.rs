@@ -3,6 +3,7 @@
 mod failed;
 mod memory;
 mod node;
+mod observers;
 mod programs;
 mod runner;
 mod sandbox;

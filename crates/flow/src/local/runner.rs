@@ -6,13 +6,14 @@ use std::io::{self, Seek};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use regatta_host::{find_program, is_runnable};
-use regatta_node::{Environment, Exit, Observation, Program, Spawn, signals, terminal};
+use regatta_node::{Child, Environment, Exit, Observation, Program, Spawn, signals, terminal};
 
 use super::failed::STREAM_FILES;
 use super::memory::Watched;
+use super::observers::{Observers, launcher_flags};
 use super::programs::{Programs, mark_of_run};
 use super::sandbox::{self, OutputError};
 use crate::files::{self, with_parents};
@@ -23,6 +24,8 @@ use crate::software::{self, Activations, CondaError, SETUP_FAILED_FILE};
 /// A command that SIGKILL ends while it holds this share of its memory is taken to have met the
 /// batch system's own limit.
 const NEARLY_FULL: f64 = 0.8;
+/// How long a program that is open for writing is waited for.
+const BUSY_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Why an attempt failed. As text, it follows the app's name.
 #[derive(Debug, thiserror::Error)]
@@ -83,6 +86,7 @@ pub(super) struct Runner {
     /// This process's variables, which every app inherits.
     environment: Environment,
     activations: Arc<Activations>,
+    observers: Arc<Observers>,
 }
 
 impl Runner {
@@ -90,6 +94,7 @@ impl Runner {
     pub(super) fn new(
         context: &Context,
         activations: Arc<Activations>,
+        observers: Arc<Observers>,
         spool_directory: &Path,
     ) -> io::Result<Self> {
         Ok(Self {
@@ -102,6 +107,7 @@ impl Runner {
             programs: Programs::default(),
             environment: std::env::vars_os().collect(),
             activations,
+            observers,
         })
     }
 
@@ -141,7 +147,7 @@ impl Runner {
         if let Some(home) = &home {
             env.insert("REGATTA_HOME".into(), home.path().into());
         }
-        let program = self.program(work, command, env)?;
+        let mut program = self.program(work, command, env)?;
         let streams = self.streams(command, directory)?;
         let spawn = Spawn {
             streams: streams.each_ref().map(|file| Some(file.as_fd())),
@@ -149,10 +155,19 @@ impl Runner {
             leads_a_group: true,
             ..Spawn::default()
         };
-        let mut observation = Observation::default();
-        let ended = watched.stopper.run(&mark, || observation.start(0, program, spawn));
+        let mut observers = self.observers.prepare(attempt, &mut program);
+        let began = Instant::now();
+        let ended = watched.stopper.run(&mark, || {
+            if attempt.observers.is_empty() {
+                spawn.start(&program)
+            } else {
+                start_observed(&mut observers.observation, &program, spawn)
+            }
+        });
         let ended =
             ended.map_err(|cause| RunError::Start { program: command.program.clone(), cause })?;
+        let job_home = home.as_ref().map(|home| home.path());
+        self.observers.report(attempt, observers, job_home, directory, began.elapsed());
         let mut peak = 0;
         if let Some(ended) = &ended {
             let counters = ended.usage.io.unwrap_or_default();
@@ -297,6 +312,27 @@ impl Runner {
     }
 }
 
+/// Starts a program under its observers. A bound copy that has just been written is busy for as
+/// long as a child of another thread, which inherited the open file, has not executed.
+fn start_observed(
+    observation: &mut Observation,
+    program: &Program,
+    spawn: Spawn<'_>,
+) -> io::Result<Child> {
+    let deadline = Instant::now() + BUSY_PATIENCE;
+    loop {
+        match observation.start(0, program.clone(), spawn) {
+            Err(error)
+                if error.kind() == io::ErrorKind::ExecutableFileBusy
+                    && Instant::now() < deadline =>
+            {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            started => return started,
+        }
+    }
+}
+
 /// Whether a command has succeeded, given how it ended unless it was stopped.
 fn judge(work: &Assignment, exit: Option<Exit>) -> Result<(), RunError> {
     let peak = work.watched.peak();
@@ -336,6 +372,7 @@ pub(crate) fn command_words(
         let mut launcher = vec![regatta.into()];
         launcher.extend(["run", "--oversubscribe", "--bind-to", "none", "-n"].map(OsString::from));
         launcher.push(ranks.to_string().into());
+        launcher.extend(launcher_flags(attempt));
         if !attempt.hosts.is_empty() {
             launcher.extend(["--hosts".into(), attempt.hosts.join(",").into()]);
         }

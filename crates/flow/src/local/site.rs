@@ -9,11 +9,13 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use regatta_host::Process;
+use regatta_stacks::{Capturer, LocalRank};
 use rustc_hash::FxHashMap;
 
 use super::failed::saved_streams;
 use super::memory::Watched;
 use super::node::Room;
+use super::observers::Observers;
 use super::runner::{Assignment, Runner};
 use crate::config::SiteConfig;
 use crate::files;
@@ -52,6 +54,7 @@ struct Shared {
     host: String,
     room: Room,
     activations: Arc<Activations>,
+    observers: Arc<Observers>,
     state: Mutex<State>,
 }
 
@@ -63,6 +66,7 @@ struct State {
     slots: Vec<Slot>,
     /// The positions of the slots that run nothing.
     idle: Vec<usize>,
+    capturer: Capturer,
 }
 
 /// An attempt that has a slot.
@@ -124,6 +128,7 @@ impl LocalSite {
         context.reporter.report(Event::Nodes(vec![room.capacity]));
         let shared = Arc::new(Shared {
             is_elsewhere: device(&context.landing_root).is_some_and(|it| Some(it) != device(&root)),
+            observers: Arc::new(Observers::new(context.clone(), root.clone())),
             context,
             root,
             keeps_directories,
@@ -210,7 +215,12 @@ impl Shared {
 
     fn add_slot(self: &Arc<Self>, state: &mut State) -> io::Result<usize> {
         let position = state.slots.len();
-        let runner = Runner::new(&self.context, self.activations.clone(), &self.root)?;
+        let runner = Runner::new(
+            &self.context,
+            self.activations.clone(),
+            self.observers.clone(),
+            &self.root,
+        )?;
         let (inbox, starts) = mpsc::channel();
         let site = self.clone();
         let work = move || site.serve_slot(position, runner, &starts);
@@ -329,6 +339,19 @@ impl Site for LocalSite {
         }
     }
 
+    fn capture_stacks(&mut self, attempts: Vec<AttemptId>) {
+        let mut state = self.0.state();
+        let process_of = |id: AttemptId| LocalRank {
+            rank: id.0 as u32,
+            pid: state.running.get(&id).and_then(|running| running.watched.stopper.leader()),
+        };
+        let processes = attempts.into_iter().map(process_of).collect();
+        let reporter = self.0.context.reporter.clone();
+        state.capturer.capture(processes, false, move |capture| {
+            reporter.report(Event::Stacks(capture));
+        });
+    }
+
     fn close(self: Box<Self>) {
         let mut state = self.0.state();
         state.packer.take_waiting();
@@ -340,6 +363,7 @@ impl Site for LocalSite {
         for thread in threads {
             let _ = thread.join();
         }
+        self.0.observers.remove_bound_copies();
         // The engine removes its own directory, once it has taken the outputs that lie there.
         let is_engines =
             fs::canonicalize(&self.0.context.landing_root).is_ok_and(|it| it == self.0.root);

@@ -86,6 +86,14 @@ impl Client {
         self.wire.send(Order::Cancel(attempt));
     }
 
+    /// Asks the host where those of `attempts` are that it has.
+    pub(super) fn capture_stacks(&self, attempts: &[AttemptId]) {
+        let own = Vec::from_iter(attempts.iter().copied().filter(|id| self.sent.contains_key(id)));
+        if !own.is_empty() {
+            self.wire.send(Order::CaptureStacks(own));
+        }
+    }
+
     /// Tells the host to leave.
     pub(super) fn dismiss(self) {
         self.wire.send(Order::Close);

@@ -85,6 +85,7 @@ pub(super) fn serve(
             Message::FromClient(Received::Message(order, files)) => match order {
                 Order::Run(attempt, programs) => host.admit(attempt, programs),
                 Order::Cancel(attempt) => host.cancel(attempt),
+                Order::CaptureStacks(attempts) => host.site.capture_stacks(attempts),
                 Order::File(key) => host.store(key, files.unwrap_or(Err(TransferError::Withdrawn))),
                 Order::Open(_) | Order::Close => break,
             },

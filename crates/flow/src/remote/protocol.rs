@@ -20,6 +20,8 @@ pub(super) enum Order {
     /// Runs an attempt. For each of its commands, the client's own copy of the program is offered.
     Run(Box<Attempt>, Vec<Option<Input>>),
     Cancel(AttemptId),
+    /// Asks where these running attempts are.
+    CaptureStacks(Vec<AttemptId>),
     /// Answers [`Report::Fetch`], and comes with the file.
     File(FileKey),
     /// Stops all attempts, clears up and leaves.

@@ -155,6 +155,11 @@ impl RemoteSite {
                     service.client.cancel(id);
                 }
             }
+            Message::FromEngine(Call::CaptureStacks(attempts)) => {
+                if let Some(service) = &self.service {
+                    service.client.capture_stacks(&attempts);
+                }
+            }
             Message::FromEngine(Call::Close) => return ControlFlow::Break(()),
             Message::FromService(Received::Message(report, files)) => {
                 let Some(service) = &mut self.service else { return ControlFlow::Continue(()) };

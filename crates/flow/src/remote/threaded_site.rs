@@ -9,6 +9,7 @@ use crate::site::{Attempt, AttemptId, Site};
 pub(super) enum Call {
     Submit(Box<Attempt>),
     Cancel(AttemptId),
+    CaptureStacks(Vec<AttemptId>),
     Close,
 }
 
@@ -37,6 +38,10 @@ impl<M: From<Call>> Site for ThreadedSite<M> {
 
     fn cancel(&mut self, attempt: AttemptId) {
         self.send(Call::Cancel(attempt));
+    }
+
+    fn capture_stacks(&mut self, attempts: Vec<AttemptId>) {
+        self.send(Call::CaptureStacks(attempts));
     }
 
     fn close(self: Box<Self>) {

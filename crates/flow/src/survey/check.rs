@@ -161,6 +161,7 @@ fn probe_for(site: &SiteConfig, source: &Path) -> io::Result<Attempt> {
         ranks: None,
         hosts: Vec::new(),
         options: all.options,
+        observers: String::new(),
         request: Stated::default(),
         software: Software::default(),
     })

@@ -1,11 +1,13 @@
 //! What `regatta flow` records: its attempts, its sites' loads, and how each file was made.
 
 mod catalogue;
+mod observed;
 mod provenance;
 mod recorder;
 mod rows;
 mod stamp;
 
+pub use observed::{ObservedApp, ObservedCommand, ObservedTasks};
 pub use provenance::{Dependent, History, Origin, Step, dependents_of_site, runs_to_keep};
 pub use recorder::Recorder;
 pub use rows::{

@@ -52,6 +52,11 @@ impl Recorder {
         Self { writer, journal, journal_bytes: 0, rows: Vec::new(), keys: Vec::new() }
     }
 
+    /// The writer of the record, for further sections.
+    pub fn writer(&self) -> &Writer {
+        &self.writer
+    }
+
     /// Notes how a task made its files.
     pub fn made(&mut self, made: &Made) {
         let Ok(mut json) = serde_json::to_string(made) else { return };

@@ -33,9 +33,9 @@ pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
     let mut findings = death_findings(&deaths, &job);
     findings.extend(stacks.as_ref().and_then(hang_finding));
     report.findings.splice(..0, findings);
-    report
-        .json
-        .insert("stacks".into(), stacks.as_ref().map(|stacks| stacks.capture.to_json()).into());
+    let document = stacks.as_ref().map(|stacks| stacks.capture.to_json());
+    // A flow has put its tasks' stacks there.
+    report.json.entry("stacks").or_insert(document.into());
 
     let crashed =
         deaths.crashes.iter().map(|crash| Branch { ranks: &crash.ranks, frames: &crash.frames });
@@ -50,7 +50,7 @@ pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
     Ok(())
 }
 
-fn location(frame: &Frame) -> Location {
+pub(super) fn location(frame: &Frame) -> Location {
     Location { function: frame.function.clone(), file: frame.file.clone(), line: frame.line }
 }
 
@@ -90,7 +90,7 @@ pub fn hang_finding(stacks: &Stacks) -> Option<Finding> {
     })
 }
 
-fn shown_frames(frames: &[Frame]) -> Vec<String> {
+pub(super) fn shown_frames(frames: &[Frame]) -> Vec<String> {
     stack_lines(frames).into_iter().take(FRAMES_SHOWN).collect()
 }
 

@@ -193,6 +193,11 @@ impl Driver {
             Message::FromEngine(Call::Cancel(id)) => {
                 self.tell_planner(planning::Event::Unwanted(id))
             }
+            Message::FromEngine(Call::CaptureStacks(attempts)) => {
+                for worker in self.jobs.values().flat_map(|job| job.workers.values()) {
+                    worker.client.capture_stacks(&attempts);
+                }
+            }
             Message::FromEngine(Call::Close) => return ControlFlow::Break(()),
             Message::WorkerJoined(hello, wire) => self.on_worker_joined(hello, wire),
             Message::FromWorker { job, node, received } => self.on_report(job, node, received),
@@ -419,7 +424,10 @@ impl Driver {
         for attempt in attempts {
             self.waiting_attempts.remove(&attempt);
             let cause = format!("did not finish, because its {name} {clause}");
-            let result = Err(Failure { log: log.clone(), ..Failure::new(blame, cause) });
+            // Running out of time is the only end of a job that counts as the app's own failure.
+            let is_out_of_time = blame == FailureKind::App;
+            let failure = Failure::new(blame, cause);
+            let result = Err(Failure { log: log.clone(), is_out_of_time, ..failure });
             self.report(Event::Ended { attempt, result, usage: Usage::default() });
         }
     }

@@ -68,7 +68,7 @@ fn short_tasks(app: &str, sums: &Sums, totals: &Totals) -> Option<Finding> {
     );
     let advice =
         format!("Give each call of `{app}` more to do, such as a range of inputs instead of one.");
-    Some(finding(FindingKind::ShortTasks, text, advice))
+    Some(Finding { app: Some(app.into()), ..finding(FindingKind::ShortTasks, text, advice) })
 }
 
 fn clock(seconds: f64) -> String {
@@ -82,7 +82,7 @@ fn walltime(app: &str, sums: &Sums, is_queued: bool) -> Option<Finding> {
     let (text, better) = if sums.expired > 0 {
         (
             format!(
-                "`{app}` was stopped at twice its maxWallTime of {} in {} of {} attempts.",
+                "`{app}` was stopped for running past its maxWallTime of {} in {} of {} attempts.",
                 seconds(limit),
                 sums.expired,
                 sums.attempts
@@ -112,11 +112,8 @@ fn walltime(app: &str, sums: &Sums, is_queued: bool) -> Option<Finding> {
     } else {
         return None;
     };
-    Some(finding(
-        FindingKind::Walltime,
-        text,
-        format!("Set the app's `maxWallTime` to \"{}\".", clock(better)),
-    ))
+    let advice = format!("Set the app's `maxWallTime` to \"{}\".", clock(better));
+    Some(Finding { app: Some(app.into()), ..finding(FindingKind::Walltime, text, advice) })
 }
 
 /// An app that fails everywhere is no site's fault.

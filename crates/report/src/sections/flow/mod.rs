@@ -1,7 +1,9 @@
 //! A workflow: its tasks over time, its apps, its sites and its failures.
 
 mod findings;
+mod observed;
 mod resources;
+mod stacks;
 mod totals;
 
 use maud::{Markup, Render, html};
@@ -76,6 +78,12 @@ pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
     let remark = note("Reads and writes count every descriptor, pipes included.");
     report.panel("Apps", html! { (apps(&totals)) (durations(&totals)) (remark) });
     report.panel("Asked and used", resources::table(&uses));
+    if let Some(tasks) = record.get()? {
+        observed::add(tasks, report);
+    }
+    if let Some(stacks) = record.get()? {
+        stacks::add(stacks, report);
+    }
     let loads = record.query(|db| {
         charted_sites(&totals)
             .map(|(name, _)| load(db, name, totals.span_s))
@@ -299,6 +307,7 @@ fn load(db: &Connection, site: &str, span_s: f64) -> rusqlite::Result<Markup> {
         .flat_map(|pair| [pair[0].at, pair[1].at].map(|at| (at, pair[0].permitted)));
     Ok(plot.series("permitted", Mark::Dashed, steps).render())
 }
+
 fn workers(totals: &Totals) -> Markup {
     let timelines =
         charted_sites(totals).filter(|(_, site)| !site.lanes.is_empty()).map(|(name, site)| {

@@ -95,6 +95,10 @@ impl AppUse {
         format!("`app.{}.memory: \"{size}\"`", self.name)
     }
 
+    fn finding(&self, kind: FindingKind, text: String, advice: String) -> Finding {
+        Finding { app: Some(self.name.clone()), ..Finding::new(kind, text, Fix::Advice(advice)) }
+    }
+
     fn ran_out_of_memory(&self) -> Option<Finding> {
         let limit = self.too_little_memory?;
         let text = format!(
@@ -105,7 +109,7 @@ impl AppUse {
         );
         let enough = (2.0 * limit).max(MARGIN * self.peak_memory?);
         let advice = format!("Put {} in swift.conf.", self.memory_setting(enough));
-        Some(Finding::new(FindingKind::OutOfMemory, text, Fix::Advice(advice)))
+        Some(self.finding(FindingKind::OutOfMemory, text, advice))
     }
 
     fn oversized(&self) -> Option<Finding> {
@@ -138,7 +142,7 @@ impl AppUse {
             facts.join(", and ")
         );
         let advice = format!("Put {} in swift.conf.", settings.join(" and "));
-        Some(Finding::new(FindingKind::OversizedRequest, text, Fix::Advice(advice)))
+        Some(self.finding(FindingKind::OversizedRequest, text, advice))
     }
 }
 
