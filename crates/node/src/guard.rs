@@ -103,9 +103,13 @@ impl GuardedFolder {
         Path::new("/dev/shm").join(self.0.file_name().unwrap_or_default()).with_extension("shm")
     }
 
-    fn remove_with_leftovers(&self) {
+    fn leftovers(&self) -> Vec<Leftover> {
         let list = fs::read(self.0.join(LEFTOVERS_FILE)).unwrap_or_default();
-        for leftover in list.split(|&byte| byte == 0).filter_map(Leftover::decode) {
+        list.split(|&byte| byte == 0).filter_map(Leftover::decode).collect()
+    }
+
+    fn remove_with_leftovers(&self) {
+        for leftover in self.leftovers() {
             leftover.remove();
         }
         self.remove();
@@ -328,6 +332,8 @@ fn relay_signals(guarded: u32, on_call: impl Fn()) -> Exit {
 /// copy of it stays just long enough to clean up.
 fn die_and_clean_up(folder: &GuardedFolder, mark: &Mark) -> ! {
     let status = Exit::Signal(libc::SIGKILL).code();
+    // The copy holds no lock on the folder, so a run that starts meanwhile may sweep it up.
+    let leftovers = folder.leftovers();
     match sys::fork() {
         Ok(Forked::Parent { .. }) => sys::exit_at_once(status),
         // Its locks and links must end with the original.
@@ -335,6 +341,9 @@ fn die_and_clean_up(folder: &GuardedFolder, mark: &Mark) -> ! {
         Err(_) => {}
     }
     trees::kill(Search::WholeHost, |process| mark.is_on(process));
-    folder.remove_with_leftovers();
+    for leftover in leftovers {
+        leftover.remove();
+    }
+    folder.remove();
     sys::exit_at_once(status)
 }
