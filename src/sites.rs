@@ -51,8 +51,11 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         Action::Check { sites, config, timeout } => {
             let overrides = (!sites.is_empty()).then(|| ("sites".into(), sites.join(",")));
-            let request =
-                Request { file: config, search_path: None, overrides: Vec::from_iter(overrides) };
+            let request = Request {
+                file: config,
+                overrides: Vec::from_iter(overrides),
+                ..Request::default()
+            };
             let verdicts = survey::check(&request, timeout)?;
             for survey::Verdict { site, result } in &verdicts {
                 let (word, text) = match result {

@@ -168,3 +168,23 @@ fn a_live_flow_is_listed_and_can_be_signalled() {
     running.wait().exits(143);
     assert_eq!(scratch.regatta("ps --json").ok().json(), serde_json::json!([]));
 }
+
+#[test]
+fn every_setting_works_under_an_apps_own_name_and_a_misspelt_name_is_pointed_out() {
+    let scratch = with_profile(
+        r#"profile "maxWallTime" = "01:00:00";"#,
+        r#"file a <"a"> = work("sleep ${WORD#*-}; echo $WORD > $1", 1);
+        file b <"b"> = sh("echo $WORD > $1");"#,
+    );
+    let run = |settings: &str| {
+        let site = "sites: [own], site.own.maxParallelTasks: 2, app.ALL.env.WORD: all";
+        scratch.write("swift.conf", format!("{site}\n{settings}"));
+        flow(&scratch, "-resume auto main.swift").run()
+    };
+    for word in ["one-0", "two-0"] {
+        run(&format!("app.work.env.WORD: {word}")).exits(0);
+        assert_eq!([scratch.read("a"), scratch.read("b")], [format!("{word}\n"), "all\n".into()]);
+    }
+    run("app.work { env.WORD: x-600, maxWallTime: 1s }").exits(2).says("its maxWallTime of 1 s");
+    run("app.work.env.WORD: x-0, app.wrok.cores: 1").exits(0).says("did you mean `work`?");
+}

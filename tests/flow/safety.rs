@@ -219,3 +219,49 @@ fn an_argument_list_that_is_too_long_says_how_to_pass_a_list() {
     flow(&scratch, "main.swift").ok();
     assert_eq!(scratch.read("o"), "a\nb\n");
 }
+
+#[test]
+fn links_within_an_output_folder_outlive_the_tasks_directory() {
+    let scratch = project(
+        r#"app (file o) link_with(file script, file i, file made) { sh @script @o @made; }
+        file script <"link.sh">; file i <"in">; file o <"out">;
+        o = link_with(script, i, sh("echo unmapped > $1"));"#,
+    );
+    scratch.write("in", "input\n");
+    scratch.write(
+        "link.sh",
+        "mkdir -p out/sub; echo own > out/own; echo stray > stray; cd out/sub
+        ln -s $OLDPWD/in a; ln -s ../../in b; ln -s $OLDPWD/out/own c; ln -s ../own d
+        ln -s ../../stray e; ln -s ../../$2 f",
+    );
+    flow(&scratch, "main.swift").ok();
+    std::fs::remove_dir_all(scratch.path("_concurrent")).unwrap();
+    let held = ["a", "b", "c", "d", "e", "f"].map(|name| scratch.read(&format!("out/sub/{name}")));
+    assert_eq!(held.concat(), "input\ninput\nown\nown\nstray\nunmapped\n");
+    assert!(["a", "b", "c", "d"].iter().all(|it| scratch.path("out/sub").join(it).is_symlink()));
+}
+
+#[test]
+fn a_file_that_stdin_names_by_its_absolute_path_is_watched_and_never_replaced() {
+    let scratch = project(
+        r#"app (file o) copy() { cat stdin=(arg("home") + "/in") stdout=@o; }
+        file o <single_file_mapper; file=arg("to")>; o = copy();"#,
+    );
+    let run = |to: &str| {
+        let home = format!("-home={}", scratch.dir().display());
+        flow(&scratch, &format!("-resume auto main.swift -to={to}")).arg(home).run()
+    };
+    for text in ["first", "second"] {
+        scratch.write("in", text);
+        run("out").exits(0);
+        assert_eq!(scratch.read("out"), text);
+    }
+    run("in").exits(2).says("would replace an input");
+}
+
+#[test]
+fn a_log_is_not_added_to_a_script() {
+    let scratch = project("");
+    flow(&scratch, "-logfile main.swift").run().exits(1).says("would write to a script");
+    assert_eq!(scratch.read("main.swift"), SHELL);
+}

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::{FileExt, symlink};
+use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use regatta_host::whole_file::{folder_of, move_into_place};
@@ -73,7 +73,25 @@ pub(crate) fn files_below(root: &Path) -> io::Result<Vec<PathBuf>> {
 
 /// Removes a file, or a folder with all that it holds.
 pub(crate) fn remove(path: &Path) -> io::Result<()> {
-    fs::remove_file(path).or_else(|_| fs::remove_dir_all(path))
+    match fs::remove_file(path).or_else(|_| fs::remove_dir_all(path)) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            unlock_folders(path)?;
+            fs::remove_dir_all(path)
+        }
+        result => result,
+    }
+}
+
+/// Lets their owner empty `root` and the folders below it, which an app may have made read-only.
+fn unlock_folders(root: &Path) -> io::Result<()> {
+    let mut pending = vec![root.to_owned()];
+    while let Some(path) = pending.pop() {
+        if path.symlink_metadata()?.is_dir() {
+            fs::set_permissions(&path, fs::Permissions::from_mode(0o700))?;
+            pending.extend(fs::read_dir(&path)?.flatten().map(|entry| entry.path()));
+        }
+    }
+    Ok(())
 }
 
 /// A file's contents, unless there are more than `limit` bytes of them.
@@ -156,7 +174,10 @@ pub(crate) fn place(from: &Path, to: &Path, replaces_folder: bool) -> io::Result
         let aside = beside()?;
         let old = aside.path().join("old");
         move_into_place(to, &old)?;
-        move_new().inspect_err(|_| drop(move_into_place(&old, to)))
+        move_new().inspect_err(|_| drop(move_into_place(&old, to)))?;
+        // The output is in place, whatever becomes of the old one.
+        let _ = remove(&old);
+        Ok(())
     };
     match replace(from) {
         Err(error) if error.kind() == ErrorKind::CrossesDevices => {

@@ -9,7 +9,7 @@ use regatta_node::{Guard, Leftover, background};
 use regatta_record::{Header, Home, Kind, RunId};
 use regatta_swift::{Diagnostic, Digest, Import, Naming, Program, Settings, Sources};
 
-use crate::config::{self, Config, read_text};
+use crate::config::{self, Config, ScriptNames, read_text};
 use crate::console::Console;
 use crate::engine::{self, Setup};
 use crate::options::{HELP, Mode, Options};
@@ -174,7 +174,7 @@ impl Invocation {
                 self.console.print(concat!("regatta ", env!("CARGO_PKG_VERSION"), "\n"))
             }
             Mode::ListConfig | Mode::ListSites => {
-                let config = self.configure(&options)?;
+                let config = self.configure(&options.config)?;
                 let lists_sites = options.mode == Mode::ListSites;
                 for line in if lists_sites { config.defined_sites } else { config.listing } {
                     self.console.print(&format!("{line}\n"));
@@ -200,8 +200,8 @@ impl Invocation {
         EarlierRun::find(&self.home, name, script).map_err(|error| Refused::new(USAGE, error))
     }
 
-    fn configure(&mut self, options: &Options) -> Result<Config, Refused> {
-        let (config, warnings) = config::load(&options.config, &mut self.sources)
+    fn configure(&mut self, request: &config::Request) -> Result<Config, Refused> {
+        let (config, warnings) = config::load(request, &mut self.sources)
             .map_err(|errors| Refused { status: USAGE, errors })?;
         for warning in &warnings {
             self.console.report(warning, &self.sources);
@@ -248,6 +248,10 @@ impl Invocation {
         self.console.is_verbose = options.is_verbose;
         self.console.shows_progress = !options.hides_progress;
         if let Some(path) = &options.log_file {
+            if path.extension().is_some_and(|extension| extension == "swift") {
+                let cause = format!("`-logfile {}` would write to a script", path.display());
+                return Err(Refused::new(USAGE, cause));
+            }
             let file = fs::File::options().append(true).create(true).open(path);
             let refuse =
                 |cause| Refused::new(USAGE, format!("cannot write {}: {cause}", path.display()));
@@ -269,7 +273,9 @@ impl Invocation {
         if options.mode == Mode::Check {
             return Ok(0);
         }
-        let config = Arc::new(self.configure(options)?);
+        let script = ScriptNames::of(&program);
+        let request = config::Request { script, ..options.config.clone() };
+        let config = Arc::new(self.configure(&request)?);
         let folder = env::current_dir().map_err(|cause| {
             Refused::new(FAILED, format!("cannot find the current directory: {cause}"))
         })?;

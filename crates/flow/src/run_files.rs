@@ -10,7 +10,7 @@ use regatta_record::{Header, Home, Writer};
 use regatta_swift::Digest;
 
 use crate::config::{Config, Provider, SiteConfig};
-use crate::files::PRIVATE;
+use crate::files::{self, PRIVATE};
 use crate::restart::{Author, EarlierRun, Entries, RestartLog, ResumeError, is_running};
 
 /// Why a run cannot start.
@@ -140,7 +140,7 @@ fn prepare_resume(
         earlier.hand_over(log)?;
     }
     let left_behind = private_name(&earlier.author.header);
-    let _ = fs::remove_dir_all(Path::new(&author.header.cwd).join(left_behind));
+    let _ = files::remove(&Path::new(&author.header.cwd).join(left_behind));
     let directory = make_private_directory(&author.header)?;
     let reservation = reserve_names(&directory, author);
     if let Some(rival) = rival(author) {

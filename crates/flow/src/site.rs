@@ -12,6 +12,7 @@ use regatta_swift::Digest;
 pub use regatta_swift::{Command, Glob};
 use serde::{Deserialize, Serialize};
 
+use crate::files;
 use crate::resources::{Resources, Stated};
 use crate::software::Conda;
 
@@ -332,7 +333,7 @@ impl Drop for Landing {
     fn drop(&mut self) {
         // What cannot be removed now goes with the run's whole directory.
         if !self.is_kept && fs::remove_dir(&self.directory).is_err() {
-            let _ = fs::remove_dir_all(&self.directory);
+            let _ = files::remove(&self.directory);
         }
     }
 }

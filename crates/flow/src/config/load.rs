@@ -1,8 +1,9 @@
 //! Which files are read, and in what order.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use regatta_swift::{Diagnostic, Sources, decode};
+use regatta_swift::{Diagnostic, Program, Sources, decode};
 
 use super::settings::Config;
 use super::text::add_file;
@@ -18,6 +19,26 @@ pub struct Request {
     pub search_path: Option<Vec<PathBuf>>,
     /// Top-level keys and their values, which override every file. `-sites` is the key `sites`.
     pub overrides: Vec<(String, String)>,
+    /// What `app.NAME` can stand for. It is empty where there is no script.
+    pub script: ScriptNames,
+}
+
+/// The names of a script's apps, and of the programs that they run.
+#[derive(Clone, Debug, Default)]
+pub struct ScriptNames {
+    pub(crate) apps: BTreeSet<String>,
+    pub(crate) programs: BTreeSet<String>,
+}
+
+impl ScriptNames {
+    pub(crate) fn of(script: &Program) -> Self {
+        let mut names = Self::default();
+        for profile in script.profiles() {
+            names.apps.insert(profile.app.to_string());
+            names.programs.extend(profile.programs.into_iter().map(String::from));
+        }
+        names
+    }
 }
 
 /// A configuration and any warnings, or the errors.
@@ -27,7 +48,7 @@ type Loaded = Result<(Config, Vec<Diagnostic>), Vec<Diagnostic>>;
 pub fn load(request: &Request, sources: &mut Sources) -> Loaded {
     let mut tree = Tree::default();
     let is_legacy = gather(request, sources, &mut tree).map_err(|error| vec![*error])?;
-    reader::read(tree, is_legacy)
+    reader::read(tree, is_legacy, &request.script)
 }
 
 /// Reads one file's text and nothing else. `name` tells its form: `*.xml`, `*.properties`, `tc*`,
@@ -47,7 +68,7 @@ pub fn from_text(name: &str, text: &str, sources: &mut Sources) -> Loaded {
         _ => hocon::read(sources, source, &mut tree),
     };
     read.map_err(|error| vec![*error])?;
-    reader::read(tree, !name.ends_with(".conf"))
+    reader::read(tree, !name.ends_with(".conf"), &ScriptNames::default())
 }
 
 fn usual_files(request: &Request) -> Vec<PathBuf> {

@@ -15,7 +15,7 @@ mod text;
 mod tree;
 mod values;
 
-pub use load::{Request, from_text, load};
+pub use load::{Request, ScriptNames, from_text, load};
 pub(crate) use properties::modern_key;
 pub use settings::{AppConfig, Clustering, Coasters, Config, Provider, SiteConfig, Staging};
 pub(crate) use text::{read_text, variable};

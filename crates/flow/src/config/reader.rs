@@ -6,6 +6,7 @@ use std::time::Duration;
 use regatta_swift::Diagnostic;
 
 use super::keys::BUILT_IN_SITES;
+use super::load::ScriptNames;
 use super::settings::{Clustering, Config, SiteConfig};
 use super::tree::{Tree, path};
 use super::values::Reader;
@@ -16,8 +17,9 @@ use crate::scheduler::Replication;
 pub(super) fn read(
     tree: Tree,
     is_legacy: bool,
+    script: &ScriptNames,
 ) -> Result<(Config, Vec<Diagnostic>), Vec<Diagnostic>> {
-    let mut reader = Reader { tree: &tree, problems: Vec::new() };
+    let mut reader = Reader { tree: &tree, script, problems: Vec::new() };
     let config = reader.config(is_legacy);
     let mut problems = reader.problems;
     problems.dedup();

@@ -106,6 +106,9 @@ pub struct SiteConfig {
     pub options: BTreeMap<String, String>,
     /// By the name in the script, with `ALL` for any other. Inherited settings are filled in.
     pub apps: BTreeMap<String, AppConfig>,
+    /// The settings under the name of an app that is not also a program's, with none inherited.
+    #[serde(skip)]
+    pub procedures: BTreeMap<String, AppConfig>,
     /// The settings of resources, software and sites, by the name of an app or a program, or `ALL`. Later ones win.
     #[serde(skip)]
     pub requirements: BTreeMap<String, Vec<(String, String)>>,

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::keys::BUILT_IN_SITES;
+use super::load::ScriptNames;
 use super::providers::provider_named;
 use super::requirements::{REQUIREMENT_KEYS, Requirements};
 use super::settings::{AppConfig, Coasters, Provider, SiteConfig, Staging};
-use super::tree::path;
+use super::tree::{Entry, path};
 use super::values::Reader;
 use crate::resources::{Stated, parse_memory};
 use crate::scheduler::weight;
@@ -56,6 +57,7 @@ impl Reader<'_> {
             max_submit_rate: self.number(&key("maxSubmitRate")).filter(|rate| *rate >= 1e-6),
             options: self.table(&["site", name, "execution", "options"]),
             apps: self.apps(name, has_catalogue),
+            procedures: self.procedures(name),
             requirements: self.requirements(name),
         }
     }
@@ -74,6 +76,7 @@ impl Reader<'_> {
         let initial = self.count(&["site", name, "initialParallelTasks"]);
         (max, initial.or(score.and_then(|score| allowed(weight(score)))))
     }
+
     /// What the site says that each of its nodes has.
     fn node(&mut self, name: &str) -> Stated {
         let key = |last| ["site", name, last];
@@ -215,32 +218,84 @@ impl Reader<'_> {
                 .iter()
                 .any(|at| self.tree.get(&path(at)).is_some());
         names.remove("ALL");
+        for name in &names {
+            self.check_app_name(site, name);
+        }
         names.retain(|name| !self.only_has_requirements(site, name));
+        names.retain(|name| !self.is_for_procedure(site, name));
         if has_wildcard || (!has_catalogue && (names.is_empty() || BUILT_IN_SITES.contains(&site)))
         {
             names.insert("ALL".into());
         }
         let app = |name: String| {
-            let mut app = AppConfig::default();
-            for place in [
-                &["app", "ALL"][..],
-                &["site", site, "app", "ALL"],
-                &["app", &name],
-                &["site", site, "app", &name],
-            ] {
-                let key = |last| [place, &[last]].concat();
-                self.check_keys(place);
-                self.check_keys(&key("options"));
-                app.executable = self
-                    .text(&key("executable"))
-                    .or(app.executable)
-                    .filter(|executable| executable != "*");
-                app.walltime = self.time(&key("maxWallTime")).or(app.walltime);
-                app.environment.extend(self.table(&key("env")));
-                app.options.extend(self.table(&key("options")));
-            }
+            let for_all = [&["app", "ALL"][..], &["site", site, "app", "ALL"]];
+            let own = [&["app", &name][..], &["site", site, "app", &name]];
+            let app = self.app_settings(&[for_all, own].concat());
             (name, app)
         };
         names.into_iter().map(app).collect()
+    }
+
+    /// The settings of the script's apps that have some under their own names.
+    fn procedures(&mut self, site: &str) -> BTreeMap<String, AppConfig> {
+        let mut all = BTreeMap::new();
+        for name in &self.script.apps {
+            if self.is_for_procedure(site, name) {
+                let settings = self.app_settings(&[&["app", name], &["site", site, "app", name]]);
+                all.insert(name.clone(), settings);
+            }
+        }
+        all.retain(|_, settings| *settings != AppConfig::default());
+        all
+    }
+
+    /// The settings that are at these places, of which the later ones win.
+    fn app_settings(&mut self, places: &[&[&str]]) -> AppConfig {
+        let mut app = AppConfig::default();
+        for &place in places {
+            let key = |last| [place, &[last]].concat();
+            self.check_keys(place);
+            self.check_keys(&key("options"));
+            app.executable = self
+                .text(&key("executable"))
+                .or(app.executable)
+                .filter(|executable| executable != "*");
+            app.walltime = self.time(&key("maxWallTime")).or(app.walltime);
+            app.environment.extend(self.table(&key("env")));
+            app.options.extend(self.table(&key("options")));
+        }
+        app
+    }
+
+    /// The setting `key` under `app.NAME`, the site's own before the global one.
+    fn app_entry(&self, site: &str, name: &str, key: &str) -> Option<&Entry> {
+        let own = self.tree.get(&path(&["site", site, "app", name, key]));
+        own.or_else(|| self.tree.get(&path(&["app", name, key])))
+    }
+
+    /// Whether `app.NAME` is about one of the script's apps, and not about a program.
+    fn is_for_procedure(&self, site: &str, name: &str) -> bool {
+        self.script.apps.contains(name)
+            && !self.script.programs.contains(name)
+            && self.app_entry(site, name, "executable").is_none()
+    }
+
+    /// Warns of an `app.NAME` that seems meant for the script, and applies to nothing in it. One with
+    /// an `executable` is left alone, as a site's catalogue lists the programs of many scripts.
+    fn check_app_name(&mut self, site: &str, name: &str) {
+        let ScriptNames { apps, programs } = self.script;
+        if apps.contains(name)
+            || programs.contains(name)
+            || self.app_entry(site, name, "executable").is_some()
+        {
+            return;
+        }
+        let Some(near) = regatta_text::nearest(name, apps.iter().chain(programs)) else { return };
+        let places = [path(&["site", site, "app", name]), path(&["app", name])];
+        let Some((_, entry)) = places.iter().find_map(|place| self.tree.under(place).next()) else {
+            return;
+        };
+        let warning = entry.error(format!("this script has no app or program `{name}`")).warning();
+        self.problems.push(warning.help(format!("did you mean `{near}`?")));
     }
 }

@@ -7,6 +7,7 @@ use regatta_swift::Diagnostic;
 use regatta_text::{BareNumber, parse_duration_as};
 
 use super::keys::{IGNORED_KEYS, keys_of};
+use super::load::ScriptNames;
 use super::tree::{Entry, Tree, Value, path};
 
 /// Reads a walltime: a number of minutes, `hh:mm`, `hh:mm:ss`, or a time with a unit such as `2h`.
@@ -18,6 +19,7 @@ pub fn parse_time(text: &str) -> Option<Duration> {
 /// the keys that lead to it, and gives nothing if it is absent or wrong.
 pub(super) struct Reader<'t> {
     pub(super) tree: &'t Tree,
+    pub(super) script: &'t ScriptNames,
     pub(super) problems: Vec<Diagnostic>,
 }
 

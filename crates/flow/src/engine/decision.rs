@@ -107,13 +107,12 @@ impl Engine<'_> {
         let inputs = task.inputs.iter().filter(is_there);
         let inputs: Vec<_> =
             inputs.map(|it| InputPath { in_sandbox: &it.in_sandbox, real: &it.real }).collect();
-        let commands = commands_of(&task.task);
         let on_site = |&site: &SiteId| {
             let provision = task.provision_on(site);
             let software = provision.map(|it| &it.software);
             let config = &self.config.sites[site.0];
             let mut files =
-                self.programs.files_of(commands, config, software, &inputs, &mut self.resolver);
+                self.programs.files_of(&task.task, config, software, &inputs, &mut self.resolver);
             files.extend(provision.and_then(|it| it.image.clone()));
             files
         };

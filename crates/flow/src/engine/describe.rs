@@ -15,7 +15,8 @@ use crate::site::{Attempt, AttemptId, Input, version_of};
 /// The options that give an app's number of MPI ranks. Swift's `count` does so only above one.
 pub(super) const RANK_OPTIONS: [&str; 3] = ["ranks", "mpi.processes", "count"];
 
-/// The attempt to give `site`. The script's `profile` overrides the site's settings for the app.
+/// The attempt to give `site`. The script's `profile` overrides the site's settings for its
+/// programs, and the settings under the app's own name override both.
 pub(super) fn describe(
     id: AttemptId,
     active: &ActiveTask,
@@ -73,6 +74,9 @@ pub(super) fn describe(
         }
     }
     attempt.options.extend(task.profile.iter().cloned());
+    let own = site.procedures.get(&*task.procedure).cloned().unwrap_or_default();
+    attempt.environment.extend(own.environment);
+    attempt.options.extend(own.options);
     let option =
         |name: &str| attempt.options.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
     let bad = |key: &String, wanted, value: &String| BadValue {
@@ -84,6 +88,7 @@ pub(super) fn describe(
         let wanted = "a time such as \"01:30:00\"";
         attempt.walltime = Some(parse_time(text).ok_or_else(|| bad(key, wanted, text))?);
     }
+    attempt.walltime = own.walltime.or(attempt.walltime);
     if let Some((key, text)) = RANK_OPTIONS.into_iter().find_map(option) {
         let ranks = text.parse().ok().filter(|ranks| *ranks > 0);
         let ranks = ranks.ok_or_else(|| bad(key, "a number of ranks", text))?;

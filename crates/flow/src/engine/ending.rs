@@ -128,7 +128,7 @@ impl Engine<'_> {
     }
 
     fn close_files(&mut self, mut files: RunFiles, status: u8) {
-        let _ = fs::remove_dir_all(&files.directory);
+        let _ = files::remove(&files.directory);
         let is_log_in_home = files.is_log_in_home();
         if let Some(log) = &mut files.log {
             let _ = log.end();

@@ -82,7 +82,7 @@ impl Engine<'_> {
                 .provisions
                 .nodes
                 .get(&id)
-                .filter(|_| needs_one_usual_node(site, programs, profile));
+                .filter(|_| needs_one_usual_node(site, app, programs, profile));
             match nodes
                 .filter(|nodes| !nodes.iter().any(|node| node.holds(request)))
                 .and_then(|it| it.iter().max())
@@ -289,11 +289,12 @@ fn is_one_node(site: &SiteConfig) -> bool {
 /// Whether an app has to fit on one of the nodes that its site has reported.
 fn needs_one_usual_node(
     site: &SiteConfig,
+    app: &str,
     programs: &[&str],
     profile: &[(String, String)],
 ) -> bool {
-    let options =
-        programs.iter().filter_map(|program| site.app(program)).flat_map(|app| app.options.keys());
+    let of_programs = programs.iter().filter_map(|program| site.app(program));
+    let options = of_programs.chain(site.procedures.get(app)).flat_map(|it| it.options.keys());
     let mut keys = options.chain(profile.iter().map(|(key, _)| key)).map(String::as_str);
     is_one_node(site)
         || !keys.any(|key| QUEUE_OPTIONS.contains(&key) || RANK_OPTIONS.contains(&key))

@@ -70,7 +70,8 @@ pub(crate) fn program_hash(
 /// The [`Fingerprint::environment`] of a task on `site`, given the hash of its software.
 pub(crate) fn environment_hash(task: &Task, site: &SiteConfig, software: Option<u64>) -> u64 {
     let mut digest = software.into_iter().fold(Digest::default(), Digest::number);
-    for app in commands_of(task).iter().filter_map(|command| site.app(&command.program)) {
+    let of_programs = commands_of(task).iter().filter_map(|command| site.app(&command.program));
+    for app in of_programs.chain(site.procedures.get(&*task.procedure)) {
         for (name, value) in &app.environment {
             digest = digest.text(name).text(value);
         }

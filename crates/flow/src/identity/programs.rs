@@ -5,9 +5,10 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::rc::Rc;
 
-use regatta_swift::Command;
+use regatta_swift::{Command, Task};
 use rustc_hash::FxHashMap;
 
+use super::fingerprint::commands_of;
 use super::paths::{PathId, RealPath, Resolver};
 use super::scripts::{has_script_extension, is_interpreter, modules_of, path_like_words};
 use crate::config::SiteConfig;
@@ -29,11 +30,11 @@ pub(crate) struct InputPath<'a> {
 }
 
 impl ProgramFinder {
-    /// The files that `commands` run on `site`, as far as this host can see them. Those that are
+    /// The files that `task` runs on `site`, as far as this host can see them. Those that are
     /// among the `inputs` are left out, but not their modules.
     pub(crate) fn files_of(
         &mut self,
-        commands: &[Command],
+        task: &Task,
         site: &SiteConfig,
         software: Option<&Software>,
         inputs: &[InputPath],
@@ -44,10 +45,11 @@ impl ProgramFinder {
         let input_at = |word: &str| {
             inputs.iter().find(|input| input.in_sandbox == word.trim_start_matches("./"))
         };
-        for command in commands {
+        for command in commands_of(task) {
             let app = site.app(&command.program);
             let program = app.and_then(|app| app.executable.as_ref()).unwrap_or(&command.program);
-            let own_path = app.and_then(|app| app.environment.get("PATH"));
+            let mut settings = site.procedures.get(&*task.procedure).into_iter().chain(app);
+            let own_path = settings.find_map(|it| it.environment.get("PATH"));
             if let Some(input) = input_at(program) {
                 scripts.push(input.real.clone());
             } else if !software.is_some_and(|software| software.provides(program))
@@ -64,6 +66,10 @@ impl ProgramFinder {
                 files.push(script.clone());
                 scripts.push(script);
             }
+            // A `stdin=` with an absolute path is no declared input, and is read all the same.
+            let stdin = command.streams[0].as_deref().map(Path::new);
+            let stdin = stdin.filter(|path| path.is_absolute() && path.is_file());
+            files.extend(stdin.map(|path| resolver.resolve(path)).filter(|it| !it.is_device()));
         }
         let script_inputs = inputs.iter().filter(|input| has_script_extension(&input.real.path));
         scripts.extend(script_inputs.map(|input| input.real.clone()));

@@ -1,6 +1,7 @@
 //! The local site: each attempt is a child process in a directory of its own.
 
 mod failed;
+mod links;
 mod memory;
 mod node;
 mod observers;

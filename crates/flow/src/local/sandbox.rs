@@ -7,6 +7,7 @@ use std::path::Path;
 
 use rustc_hash::FxHashSet;
 
+use super::links;
 use crate::files::{self, with_parents};
 use crate::site::Attempt;
 
@@ -80,20 +81,10 @@ pub(super) fn collect(attempt: &Attempt, directory: &Path) -> Result<Vec<String>
         found.dedup();
     }
     for name in attempt.outputs.iter().chain(&found) {
-        replace_link(&directory.join(name)).map_err(|cause| match cause.kind() {
+        links::settle(&directory.join(name), directory).map_err(|cause| match cause.kind() {
             ErrorKind::NotFound => OutputError::Missing(name.clone()),
             _ => OutputError::Unusable { name: name.clone(), cause },
         })?;
     }
     Ok(found)
-}
-
-/// An output that is a link would dangle once it is moved, so it gives way to what it points at.
-fn replace_link(output: &Path) -> io::Result<()> {
-    if !output.symlink_metadata()?.is_symlink() {
-        return Ok(());
-    }
-    let target = fs::canonicalize(output)?;
-    fs::remove_file(output)?;
-    files::copy(&target, output)
 }

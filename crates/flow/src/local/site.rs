@@ -368,7 +368,7 @@ impl Site for LocalSite {
         let is_engines =
             fs::canonicalize(&self.0.context.landing_root).is_ok_and(|it| it == self.0.root);
         if !self.0.keeps_directories && !is_engines {
-            let _ = fs::remove_dir_all(&self.0.root);
+            let _ = files::remove(&self.0.root);
         }
     }
 }
