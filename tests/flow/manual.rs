@@ -1,4 +1,4 @@
-use regatta_testkit::root_dir;
+use regatta_testkit::{Slurm, need, root_dir};
 
 use super::*;
 
@@ -30,6 +30,52 @@ fn the_commands_in_the_manual_work() {
     assert!(!done.stderr.contains("warning"), "{}", done.stderr);
     assert_eq!(scratch.read("counts.out"), "2\n1\n");
     assert_eq!(report(&scratch)["tasks"]["skipped"], 3);
+}
+
+/// A line of output without what differs from run to run: its numbers, dates and run ids.
+fn without_numbers(line: &str) -> String {
+    let line = line.split_once("+0000").map_or(line, |(_, rest)| rest);
+    let has_no_digit = |word: &&str| !word.contains(|c: char| c.is_ascii_digit());
+    Vec::from_iter(line.split_whitespace().filter(has_no_digit)).join(" ")
+}
+
+#[test]
+fn the_commands_for_many_samples_print_what_their_page_shows() {
+    need!(root, "sbatch");
+    let scratch = scratch!();
+    let slurm = Slurm::up(1);
+    scratch.write("count.swift", &blocks("many-samples.md", "swift")[0]);
+    let mut sheet = "name,reads\n".to_owned();
+    for number in 1..=12 {
+        sheet += &format!("s{number},reads/s{number}.fa\n");
+        scratch.write(&format!("reads/s{number}.fa"), if number == 7 { "" } else { ">r\nAC\n" });
+    }
+    scratch.write("samples.csv", sheet);
+    let commands = blocks("many-samples.md", "sh");
+    let outputs = blocks("many-samples.md", "text");
+    assert_eq!([commands.len(), outputs.len()], [4, 4]);
+    for ((lines, shown), status) in commands.iter().zip(outputs).zip([0, 2, 0, 0]) {
+        let said =
+            shell(&scratch, lines).env("SLURM_CONF", slurm.conf()).run().exits(status).stderr;
+        let printed = Vec::from_iter(said.lines().map(without_numbers));
+        for line in shown.lines() {
+            assert!(printed.contains(&without_numbers(line)), "{line}\nis not in\n{said}");
+        }
+    }
+    assert_eq!(scratch.read("counts.txt").lines().count(), 12);
+}
+
+#[test]
+fn the_procedure_of_the_language_page_works() {
+    let scratch = project(&(blocks("swift-language.md", "swift").concat() + "trace(x, y, u, v);"));
+    flow(&scratch, "main.swift").ok().prints("2, 1, 3, 1");
+}
+
+#[test]
+fn the_pipeline_for_nextflows_users_is_valid() {
+    let scratch = scratch!();
+    scratch.write("main.swift", &blocks("from-nextflow.md", "swift")[0]);
+    flow(&scratch, "-typecheck main.swift").ok();
 }
 
 #[test]

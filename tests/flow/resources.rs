@@ -188,3 +188,25 @@ fn every_setting_works_under_an_apps_own_name_and_a_misspelt_name_is_pointed_out
     run("app.work { env.WORD: x-600, maxWallTime: 1s }").exits(2).says("its maxWallTime of 1 s");
     run("app.work.env.WORD: x-0, app.wrok.cores: 1").exits(0).says("did you mean `work`?");
 }
+
+#[test]
+fn a_container_is_given_the_tasks_files_and_words_and_is_part_of_the_task() {
+    let scratch = project(
+        r#"app (file o) say(file i) {
+            profile "container" = "tools.sif"; profile "gpus" = 1; tool "$(a) b" @i stdout=@o;
+        }
+        file i <"data/in">; file o <"out"> = say(i);"#,
+    );
+    scratch.write("data/in", "");
+    scratch.write("swift.conf", "site.local.gpus: 1");
+    // This stand-in prints its arguments, and then the image.
+    scratch.script("bin/apptainer", "printf '%s\\n' \"$@\"; cat _image.sif");
+    let search_path = format!("{}:/usr/bin:/bin", scratch.path("bin").display());
+    for image in ["first", "second"] {
+        scratch.write("tools.sif", image);
+        flow(&scratch, "-resume auto main.swift").env("PATH", &search_path).ok();
+        let given = scratch.read("out");
+        let end = format!("--nv\n_image.sif\ntool\n$(a) b\ndata/in\n{image}");
+        assert!(given.ends_with(&end) && given.contains("/data\",readonly"), "{given}");
+    }
+}

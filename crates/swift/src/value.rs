@@ -70,7 +70,8 @@ impl Value {
         let word = text.trim();
         let word = word.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')).unwrap_or(word);
         let value = match ty {
-            Type::Int => word.parse().ok().map(Value::Int),
+            // pandas writes whole numbers so, in a column that has ever had a gap.
+            Type::Int => word.strip_suffix(".0").unwrap_or(word).parse().ok().map(Value::Int),
             Type::Float => word.parse().ok().map(Value::Float),
             Type::Bool => word.to_lowercase().parse().ok().map(Value::Bool),
             Type::Text | Type::Unknown => Some(text.into()),

@@ -112,3 +112,10 @@ fn a_table_past_the_limit_is_refused() {
         World::with(&[("t", &"\n".repeat(10_000_001))]).run(r#"int a[] = readData("t");"#).errors;
     assert!(errors.contains("more than 10000000 lines, which is the limit"), "{errors}");
 }
+
+#[test]
+fn a_whole_number_may_be_written_with_a_point() {
+    let run = |list| World::with(&[("t", list)]).run(r#"int n[] = readData("t"); trace(n);"#);
+    assert_eq!(run("3.0\n-4\n").lines(), ["{0 = 3, 1 = -4}"]);
+    assert!(run("3.5\n").errors.contains("line 1: expected `int`, found `3.5`"));
+}
