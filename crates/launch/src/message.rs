@@ -142,6 +142,8 @@ pub(crate) enum Report {
     Lost(NodeId, String),
     /// Some of its children are slow to start. The text says which, and at what step.
     SlowStart(String),
+    /// These children have not connected in the time that a start usually takes.
+    Late(Vec<NodeId>),
     /// Whether the node now has the whole file, or why it cannot take it.
     Cached(Result<bool, String>),
     Traffic(Traffic),

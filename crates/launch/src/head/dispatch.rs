@@ -74,6 +74,7 @@ impl Head {
                 self.tell(ClientId::OWNER, Notice::Warning(text))
             }
             Report::SlowStart(_) => {}
+            Report::Late(nodes) => self.nodes.late.extend(nodes),
             Report::Cached(outcome) => self.piece_cached(node, outcome),
             Report::Traffic(traffic) => self.traffic_counted(node, Some(traffic)),
             Report::Stacks(look, capture) => self.take_stacks(look, capture),

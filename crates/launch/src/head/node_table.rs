@@ -1,6 +1,6 @@
 //! The head's list of nodes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use regatta_batch::hostlist::HostList;
@@ -68,6 +68,8 @@ pub(super) struct NodeTable {
     pub(super) names: Arc<HostList>,
     /// Whether the agents of all initial nodes run.
     pub(super) are_ready: bool,
+    /// The nodes whose agents were slow to connect to their parents.
+    pub(super) late: BTreeSet<NodeId>,
     pub(super) members: BTreeMap<NodeId, Member>,
     pub(super) growths: Vec<Growth>,
     /// The nodes that jobs have given back for a while, and may reclaim.
@@ -86,6 +88,7 @@ impl NodeTable {
             starter: settings.starter.clone(),
             names: settings.hosts.clone(),
             are_ready: false,
+            late: BTreeSet::new(),
             members: members.into_iter().enumerate().map(member).collect(),
             growths: Vec::new(),
             lent: Vec::new(),
@@ -117,6 +120,14 @@ impl NodeTable {
     /// Whether a node is listed, and its agent does not run yet.
     pub(super) fn is_starting(&self, node: NodeId) -> bool {
         self.members.get(&node).is_some_and(|member| member.summary.is_none())
+    }
+
+    /// The names of the nodes that a start waits for. A branch of the tree reports only once all
+    /// of it is ready, so these are all starting nodes until some are known to be late.
+    pub(super) fn awaited(&self) -> Vec<String> {
+        let is_starting = |node: &&NodeId| self.is_starting(**node);
+        let late = self.names_of(self.late.iter().filter(is_starting));
+        if late.is_empty() { self.names_of(self.members.keys().filter(is_starting)) } else { late }
     }
 
     /// The nodes that can take ranks, in order.

@@ -57,12 +57,10 @@ impl Head {
     pub(super) fn status(&self) -> session::Status {
         let node =
             |node: Node| NodeStatus { slots: node.slots(), host: node.host.name, busy: node.busy };
-        let starting_nodes =
-            self.nodes.members.keys().filter(|&&node| self.nodes.is_starting(node));
         let queued = self.sessions.values().filter(|session| session.queued.is_some());
         session::Status {
             nodes: self.nodes.usable().into_iter().map(node).collect(),
-            starting_nodes: self.nodes.names_of(starting_nodes),
+            starting_nodes: self.nodes.awaited(),
             jobs: self.jobs.values().map(TrackedJob::status).collect(),
             starting_runs: self.announced_runs.values().cloned().collect(),
             queued_runs: queued.map(|session| session.run.clone()).collect(),

@@ -69,6 +69,11 @@ impl AgentRuntime {
         /// If the network is down, a line for every host would not help.
         const MAX_LINES: usize = 8;
         let is_awaited = |node| self.starters.awaited.contains_key(&node) && nodes.contains(&node);
+        let late: Vec<_> = nodes.iter().copied().filter(|&node| is_awaited(node)).collect();
+        if late.is_empty() {
+            return;
+        }
+        self.inbox.report(Report::Late(late));
         let lines =
             self.starters.running.values().filter_map(|starter| starter.describe_wait(is_awaited));
         for (position, line) in lines.enumerate() {
