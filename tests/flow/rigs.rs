@@ -23,9 +23,10 @@ impl Logins {
             "HostKey {inside}/host\nAuthorizedKeysFile {inside}/user.pub\n\
              StrictModes no\nUsePAM no\nLogLevel ERROR\n{settings}\n"
         );
+        // Any other host hangs up once it has read the client's greeting.
         let client = format!(
             "Host far\nUser {user}\nProxyCommand {dir}/proxy\nIdentityFile {dir}/user\n\
-             UserKnownHostsFile {dir}/known\nHost *\nProxyCommand false\n"
+             UserKnownHostsFile {dir}/known\nHost *\nProxyCommand sed -n q\n"
         );
         keys.write("sshd_config", server);
         keys.write("ssh_config", client);

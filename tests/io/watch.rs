@@ -311,7 +311,10 @@ fn a_user_gets_a_full_account_and_sees_no_other_users_file_names() {
         .prints("bob-lost")
         .prints("\"job_id\": \"ann\"");
     assert!(!seen.stdout.contains("ann-secret"));
-    ask(&ann, "run -n 1 --report true")
+    // The recorder cannot see a static program, so only `watch` could list its files.
+    scratch.write("static.c", "int main(void) { return 0; }");
+    scratch.command("cc").args(["-static", "-o", "static", "static.c"]).ok();
+    ask(&ann, "run -n 1 --report ./static")
         .says("outside the cgroups that it watches")
         .says("inside a job");
 }
