@@ -99,6 +99,22 @@ fn every_library_runs_on_one_host_and_on_two() {
 }
 
 #[test]
+#[ignore = "takes many minutes, and needs MPI4PY_TESTS to name the folder `test` of mpi4py's source"]
+fn mpi4pys_own_tests_end_as_under_each_librarys_launcher() {
+    let Some(tests) = std::env::var_os("MPI4PY_TESTS") else {
+        return regatta_testkit::skip("needs MPI4PY_TESTS");
+    };
+    let scratch = scratch!();
+    for environment in ["conda-mpich-5", "openmpi5"] {
+        let mut suite =
+            scratch.command(regatta_testkit::root_dir().join("tests/rigs/mpi4py-suite"));
+        suite.args([scratch.binary(), &tool("python/bin/python"), &tool(environment)]).arg(&tests);
+        // It takes longer than the watchdog allows.
+        assert!(suite.status().unwrap().success(), "{environment}");
+    }
+}
+
+#[test]
 fn ranks_get_the_variables_of_torchrun_unless_the_user_has_set_them() {
     let scratch = scratch!();
     let show = "echo $RANK $WORLD_SIZE $LOCAL_RANK $LOCAL_WORLD_SIZE $GROUP_RANK $MASTER_ADDR:$MASTER_PORT";

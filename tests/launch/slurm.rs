@@ -115,3 +115,18 @@ fn ranks_that_mpirun_starts_are_accounted_for() {
         assert_eq!(written(scratch.regatta("report --json")), (2, 2000));
     }
 }
+
+#[test]
+fn a_heterogeneous_job_gets_ranks_on_every_component() {
+    need!(root, "slurmctld");
+    let scratch = scratch!();
+    let slurm = Slurm::up(2);
+    let output = batch(
+        &scratch,
+        &slurm,
+        "-N 1 -n 1 : -N 1 -n 2",
+        "regatta run printenv SLURMD_NODENAME | sort | uniq -c | sort",
+    );
+    let counts: Vec<_> = output.lines().filter_map(|line| line.split_whitespace().next()).collect();
+    assert_eq!(counts, ["1", "2"], "{output}");
+}

@@ -129,6 +129,39 @@ fn each_rank_gets_the_nearest_gpu() {
 }
 
 #[test]
+fn no_gpu_of_a_real_node_is_idle_while_another_is_shared() {
+    // The cores and the GPUs' NUMA nodes are those of LLNL's Lassen, Corona and Tioga, and of a DGX A100.
+    let node = |cores, threads, cores_per_numa, gpus| Shape {
+        cores,
+        threads,
+        cores_per_numa,
+        cores_per_l3: 1,
+        gpus,
+    };
+    let lassen = node(40, 4, 20, &[0, 0, 1, 1]);
+    let corona = node(48, 2, 6, &[1, 2, 5, 7]);
+    let tioga = node(64, 2, 16, &[3, 3, 1, 1, 0, 0, 2, 2]);
+    let dgx = node(128, 2, 16, &[3, 3, 1, 1, 7, 7, 5, 5]);
+    for shape in [lassen, corona, tioga, dgx] {
+        let topology = shape.read(&format!("0-{}", shape.cores * shape.threads - 1));
+        for map in ["numa", "package", "core"] {
+            for count in 1..=17 {
+                let bindings = bind(&topology, &map_by(map), &ranks(count), count).unwrap();
+                let mut users = vec![0; shape.gpus.len()];
+                for gpu in nearest_gpus(&topology, &bindings) {
+                    users[gpu.unwrap()] += 1;
+                }
+                let spread = users.iter().max().unwrap() - users.iter().min().unwrap();
+                assert!(spread <= 1, "{:?}, {count} ranks by {map}: {users:?}", shape.gpus);
+            }
+        }
+    }
+    let tioga = node(64, 2, 16, &[3, 3, 1, 1, 0, 0, 2, 2]).read("0-127");
+    let bindings = bind(&tioga, &map_by("ppr:2:numa:PE=8"), &ranks(8), 8).unwrap();
+    assert_eq!(nearest_gpus(&tioga, &bindings), [4, 5, 2, 3, 6, 7, 0, 1].map(Some));
+}
+
+#[test]
 fn hwloc_reads_our_topologies() {
     regatta_testkit::need!("hwloc-calc");
     let cases = [(EPYC, "0-255", [2, 8, 16, 128, 256]), (XEON, "10-59", [2, 5, 2, 50, 50])];
