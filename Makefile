@@ -1,26 +1,30 @@
-# `demo`, `test` and `bench` first install what they need: see scripts/setup.
+# Each target first installs what it needs: see scripts/setup. `build` and `demo` need no root.
 REGATTA_TOOLS ?= $(HOME)/.cache/regatta-tools
 PYTHON_BIN := $(REGATTA_TOOLS)/python/bin
 export REGATTA_TOOLS
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: build demo test test-long lint bench second-kernel fuzz dist test-install studies
+CARGO := scripts/with-build-tools cargo
+PREFIX ?= $(HOME)/.local
+
+.PHONY: build install demo test test-long lint bench second-kernel fuzz dist test-install studies
 
 build:
-	scripts/setup build
-	cargo build --release --locked
+	scripts/setup --if-admin build
+	$(CARGO) build --release --locked
 
-demo:
-	scripts/setup build demo
-	cargo build --release --locked
-	mkdir -p target/demo
-	cp /usr/share/lammps/examples/melt/in.melt target/demo/
-	cd target/demo && ../release/regatta run -n 2 --oversubscribe --report lmp -in in.melt
+install: build
+	install -D target/release/regatta "$(PREFIX)/bin/regatta"
+	"$(PREFIX)/bin/regatta" manuals "$(PREFIX)/share"
+
+demo: build
+	scripts/setup --if-admin demo
+	scripts/demo target/release/regatta target/demo
 
 test:
 	scripts/setup build demo test
-	$(MAKE) lint
-	cargo test --workspace --locked --no-fail-fast
+	scripts/with-build-tools $(MAKE) lint
+	$(CARGO) test --workspace --locked --no-fail-fast
 
 lint:
 	cargo fmt --all --check
@@ -32,7 +36,7 @@ lint:
 	$(PYTHON_BIN)/mypy --strict benches examples crates/bind/src/python
 	$(PYTHON_BIN)/mypy --strict --scripts-are-modules scripts/import-circles scripts/unused-dependencies
 	grep -rlE --exclude-dir=target --exclude-dir=.git --exclude='*.rs' --exclude='*.md' \
-		'^#!.*\b(ba)?sh$$' . | xargs shellcheck
+		'^#!.*\b(ba)?sh$$' . | xargs shellcheck --external-sources
 
 # The counting tests of `watch`, with both hook sets, on Debian's 5.10 and 6.1 under qemu.
 second-kernel:
@@ -56,14 +60,14 @@ fuzz:
 	scripts/setup build fuzz
 	fuzz/run $(FUZZ_SECONDS) $(ONLY)
 
-# A tarball and a .deb in target/dist.
+# A tarball, a wheel and a .deb in target/dist.
 dist:
 	scripts/setup build dist
 	scripts/dist
 
 # Installs in each way of docs/install.md, and uses each result with no checkout in sight.
 test-install: dist
-	scripts/setup demo
+	scripts/setup demo test-install
 	tests/rigs/install-each-way
 
 # Redraws the plots of docs/studies.md.

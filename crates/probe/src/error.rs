@@ -9,6 +9,9 @@ pub enum Error {
     /// This process may not load eBPF programs.
     #[error("eBPF needs root, or CAP_BPF and CAP_PERFMON")]
     Privilege,
+    /// The build left the programs out.
+    #[error("this regatta was built without clang, so it has no eBPF programs")]
+    NotBuilt,
     /// The kernel does not describe its own types.
     #[error("this kernel has no BTF (/sys/kernel/btf/vmlinux), which eBPF programs need")]
     NoBtf,

@@ -57,6 +57,9 @@ pub(crate) fn check_privilege() -> Result<(), Error> {
 
 /// Loads and attaches the first of the hook sets that works.
 pub(crate) fn load(options: &Options, roots: &[Root], kernel: &Kernel) -> Result<Loaded, Error> {
+    if FAST.0.is_empty() {
+        return Err(Error::NotBuilt);
+    }
     if std::env::var_os("REGATTA_BPF_LOG").is_some() {
         libbpf_rs::set_print(Some((PrintLevel::Info, |_, text| eprint!("{text}"))));
     } else {

@@ -40,6 +40,7 @@ impl Unavailable {
             (Error::Privilege, None) => {
                 "run as root, or ask an administrator to run `regatta watch` on the node"
             }
+            (Error::NotBuilt, _) => "build it again with clang 14 or later",
             (Error::NoBtf, _) => "use a kernel built with CONFIG_DEBUG_INFO_BTF",
             _ => {
                 "use Linux 5.10, RHEL 8.10 or later, outside a container that forbids bpf(2); REGATTA_BPF_LOG=1 shows more"

@@ -1,0 +1,3 @@
+repo:
+  namespace: regatta
+  api: v2.0
