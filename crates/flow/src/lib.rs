@@ -28,5 +28,7 @@ pub mod survey;
 mod threads;
 
 pub use options::{HELP, Options};
+#[doc(hidden)]
+pub use remote::exercise;
 pub use run::run;
 pub use software::{Conda, CondaDefinition};

@@ -27,6 +27,7 @@ mod demangle;
 mod diagnosis;
 mod elf;
 mod frame;
+mod fuzzing;
 mod inspector;
 mod last_lines;
 mod mappings;
@@ -49,6 +50,8 @@ pub use deaths::{Crash, DeathObserver, Deaths, OutOfMemory};
 pub use diagnosis::{Diagnosis, Occasion, Stacks, Verdict};
 pub use elf::{BinaryError, open_regular};
 pub use frame::Frame;
+#[doc(hidden)]
+pub use fuzzing::exercise;
 pub use last_lines::LastLines;
 pub use mappings::{FileId, Mapping, Mappings};
 pub use sampler::{NoProfile, Sampler};

@@ -17,7 +17,12 @@ pub(crate) struct Memory(Arc<File>);
 
 impl Memory {
     pub(crate) fn of(pid: u32) -> io::Result<Self> {
-        File::open(format!("/proc/{pid}/mem")).map(|file| Self(file.into()))
+        File::open(format!("/proc/{pid}/mem")).map(Self::in_file)
+    }
+
+    /// The memory whose addresses are the offsets of a file.
+    pub(crate) fn in_file(file: File) -> Self {
+        Self(file.into())
     }
 
     /// As many as can be read of `length` bytes.

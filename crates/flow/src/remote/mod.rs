@@ -17,6 +17,7 @@ mod client;
 mod connection;
 mod copies;
 mod error;
+mod fuzzing;
 mod host;
 mod host_directory;
 mod protocol;
@@ -28,6 +29,7 @@ mod wire;
 mod worker;
 
 pub(crate) use error::Error;
+pub use fuzzing::exercise;
 pub(crate) use remote_site::open;
 pub(crate) use service::serve;
 pub(crate) use worker::work;
