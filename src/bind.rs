@@ -16,6 +16,7 @@ use regatta_bind::python::SearchPath;
 use regatta_bind::{Binding, Check, Environment, Error, Options, Targets};
 use regatta_node::terminal::say;
 use regatta_record::Home;
+use regatta_text::PrintableWriter;
 use serde_json::json;
 
 /// Binding mostly waits for the file system, so more threads than processors pay.
@@ -173,7 +174,7 @@ fn bind(args: Args) -> Result<bool> {
 }
 
 fn print_plan(binding: &Binding) -> io::Result<()> {
-    let mut out = io::stdout().lock();
+    let mut out = PrintableWriter(io::stdout().lock());
     writeln!(out, "{}", binding.path.display())?;
     if let Some(soname) = binding.soname() {
         writeln!(out, "  soname => {}", soname.display())?;
@@ -215,6 +216,7 @@ fn check(args: &Args) -> Result<bool> {
         if args.json {
             writeln!(out, "{:#}", to_json(check))?;
         } else {
+            let mut out = PrintableWriter(&mut out);
             writeln!(out, "{}", target.path.display())?;
             print_tree(&mut out, check, None, "")?;
             print_verdict(&mut out, check)?;

@@ -11,6 +11,7 @@ use regatta_node::terminal::say;
 use regatta_record::{Home, Kind};
 use regatta_report::Unit;
 use regatta_sim::machine::{MachineFile, Setting};
+use regatta_text::printable_lines;
 
 use crate::predict::text;
 
@@ -51,7 +52,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let shown = if args.json {
         serde_json::to_string_pretty(&study)?
     } else {
-        summary(&study, &args).join("\n")
+        printable_lines(&summary(&study, &args).join("\n"))
     };
     writeln!(io::stdout(), "{shown}")?;
     Ok(ExitCode::SUCCESS)

@@ -10,7 +10,7 @@ use regatta_launch::session::Request;
 use regatta_node::terminal::say;
 use regatta_record::Home;
 use regatta_run::{current_allocation, live, pool};
-use regatta_text::parse_duration;
+use regatta_text::{parse_duration, printable};
 use serde_json::json;
 
 use crate::cluster::{HostList, NodeFlags, host_list};
@@ -130,7 +130,7 @@ fn status(home: &Home, name: &str, json: bool) -> anyhow::Result<()> {
         status.queued_runs.len()
     )?;
     for node in &status.nodes {
-        writeln!(out, "  {}: {} of {} slots busy", node.host, node.busy, node.slots)?;
+        writeln!(out, "  {}: {} of {} slots busy", printable(&node.host), node.busy, node.slots)?;
     }
     Ok(())
 }

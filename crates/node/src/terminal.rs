@@ -7,21 +7,22 @@ use std::os::fd::BorrowedFd;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
-/// Writes a line to standard error. Unlike `eprintln!`, it survives a closed pipe.
+/// Writes a line to standard error. Unlike `eprintln!`, it survives a closed pipe, and nothing in
+/// the text can steer the user's terminal.
 pub fn say(line: &str) {
+    let line = regatta_text::printable_lines(line);
     // There is nowhere else to complain.
     let _ = write_all(rustix::stdio::stderr(), format!("{line}\n").as_bytes());
 }
 
-/// Warns the user on standard error. Nothing in the text can steer her terminal.
+/// Warns the user on standard error.
 pub fn warn(text: &str) {
-    say(&format!("warning: {}", regatta_text::printable_lines(text)));
+    say(&format!("warning: {text}"));
 }
 
-/// Tells the user on standard error why a command has failed. Nothing in the text can steer her
-/// terminal.
+/// Tells the user on standard error why a command has failed.
 pub fn say_error(text: &str) {
-    say(&format!("error: {}", regatta_text::printable_lines(text)));
+    say(&format!("error: {text}"));
 }
 
 /// Writes all of `bytes`, also to a descriptor that someone else has made non-blocking.

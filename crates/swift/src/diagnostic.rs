@@ -73,6 +73,13 @@ impl Diagnostic {
 
     /// The text to show, with terminal colours if asked.
     pub fn render(&self, sources: &Sources, colour: bool) -> String {
+        let plain = self.lay_out(sources, false);
+        let printable = regatta_text::printable_lines(&plain);
+        // Among the escapes of the colours, those of a script could not be told apart.
+        if colour && printable == plain { self.lay_out(sources, true) } else { printable }
+    }
+
+    fn lay_out(&self, sources: &Sources, colour: bool) -> String {
         let mut shown = if self.is_warning {
             report::Diagnostic::warning()
         } else {

@@ -1,6 +1,7 @@
 //! Text from files, hosts and programs, made safe to show.
 
 use std::borrow::Cow;
+use std::io::{self, Write};
 
 /// Stands in for a character that a terminal would obey.
 const REPLACEMENT: char = '\u{fffd}';
@@ -24,6 +25,20 @@ pub fn printable_lines(text: &str) -> String {
         _ => character,
     };
     text.chars().map(show).collect()
+}
+
+/// Passes on what `write!` gives it, as [`printable_lines`] would show it.
+pub struct PrintableWriter<W>(pub W);
+
+impl<W: Write> Write for PrintableWriter<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write_all(printable_lines(&String::from_utf8_lossy(bytes)).as_bytes())?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 /// The text as a CSV cell that a spreadsheet shows and does not run. A number stays a number.

@@ -8,5 +8,5 @@ mod inert;
 mod spelling;
 
 pub use duration::{BadDuration, BareNumber, parse_duration, parse_duration_as};
-pub use inert::{printable, printable_lines, spreadsheet_cell};
+pub use inert::{PrintableWriter, printable, printable_lines, spreadsheet_cell};
 pub use spelling::nearest;
