@@ -3,6 +3,7 @@
 mod deploy;
 mod in_flight;
 mod job_reports;
+mod manual;
 mod metadata;
 mod otlp;
 mod page;

@@ -2,6 +2,7 @@
 
 mod client;
 mod endings;
+mod escapes;
 mod flags;
 mod libpmix;
 mod libraries;
@@ -16,3 +17,4 @@ mod programs;
 mod records;
 mod slurm;
 mod streams;
+mod troubles;

@@ -4,11 +4,13 @@
 //! Internal to regatta, and never published.
 
 mod needs;
+mod page;
 mod process;
 mod rigs;
 mod scratch;
 
 pub use needs::{have, have_root, root_dir, skip, tool, which};
+pub use page::Page;
 pub use process::{Finished, Run, Running, eventually, is_alive};
 pub use rigs::{Slurm, TwoHosts};
 pub use scratch::Scratch;
