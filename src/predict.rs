@@ -17,7 +17,7 @@ use regatta_node::terminal::say;
 use regatta_record::{Home, RunId};
 use regatta_scaling::{Advice, Model, Study};
 use regatta_sim::sweep::Sweep;
-use regatta_sim::{Machine, Options, Time, Trust, collective, replay};
+use regatta_sim::{Machine, Options, Time, Uncertainty, collective, replay};
 use regatta_trace::perfetto::{self, Slice};
 use regatta_trace::{CallTotal, Trace, native, simgrid};
 use serde_json::json;
@@ -57,7 +57,7 @@ pub(crate) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         }
         return Ok(ExitCode::SUCCESS);
     };
-    let run_folder = run_folder.filter(|_| !args.json);
+    let run_folder = if args.json { None } else { run_folder };
     let as_recorded = (is_recorded(&trace) && !args.json).then(|| text::recorded(&trace));
     trace.steady();
     let mut shown = match sweep {
@@ -94,7 +94,7 @@ fn study_scaling(args: &Args) -> anyhow::Result<ExitCode> {
     for name in names {
         let (trace, folder) = open(&name)?;
         recordings.push((name, trace));
-        run_folder = folder.filter(|_| !args.json);
+        run_folder = if args.json { None } else { folder };
     }
     let model = Model::new(recordings, args.problem)?;
     if let Some(folder) = &args.simgrid {
@@ -120,7 +120,7 @@ fn single(args: &Args, trace: &Trace, machine: &Machine, paged: bool) -> anyhow:
     if let Some(path) = &args.perfetto {
         write_timeline(path, trace, prediction.slices(trace))?;
     }
-    let range = Trust::new(trace, machine, prediction.nodes).range(&prediction);
+    let range = Uncertainty::new(trace, machine, prediction.nodes).range(&prediction);
     let mut document = serde_json::to_value(&prediction)?;
     document["low_s"] = json!(range.low);
     document["high_s"] = json!(range.high);

@@ -72,7 +72,9 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         Forms { json: both.to_json(), summary: both.summary(), page: both.page(), page_path },
         &args,
     )?;
-    if let Some(command) = report.command_to_trace().filter(|_| !args.json) {
+    if !args.json
+        && let Some(command) = report.command_to_trace()
+    {
         say(&format!("to predict it on another machine, try: {command}"));
     }
     Ok(code)

@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use anyhow::bail;
 use regatta_node::terminal::say;
-use regatta_record::flow::{Condition, History, Origin, Step, dependents_of_site};
+use regatta_record::flow::{Condition, History, HistoryTask, Origin, dependents_of_site};
 use regatta_record::{Error, Home};
 use regatta_text::printable;
 use serde_json::json;
@@ -98,7 +98,7 @@ fn described(file: &Origin) -> String {
     format!("{}{remark}", shown(&file.stamp.path))
 }
 
-fn call(step: &Step) -> String {
+fn call(step: &HistoryTask) -> String {
     let arguments: Vec<_> =
         step.made.arguments.iter().map(|(name, value)| format!("{name} = {value}")).collect();
     printable(&format!("{}({})", step.made.procedure, arguments.join(", ")))
@@ -163,7 +163,7 @@ fn tell(out: &mut impl Write, history: &History) -> io::Result<()> {
 
 fn document(history: &History) -> serde_json::Value {
     let file = |Origin { stamp, condition, step }: &Origin| json!({"path": stamp.path, "bytes": stamp.bytes, "condition": condition, "task": step});
-    let task = |Step { run, made, inputs }: &Step| {
+    let task = |HistoryTask { run, made, inputs }: &HistoryTask| {
         let arguments: serde_json::Map<_, _> =
             made.arguments.iter().map(|(name, value)| (name.clone(), json!(value))).collect();
         json!({

@@ -14,7 +14,7 @@ use regatta_launch::{AppSpec, JobSpec, OutputFiles, OutputOptions, Tag};
 use regatta_node::{Environment, terminal};
 use regatta_observe::Options;
 use regatta_run::{
-    NodeChoice, PlannedRun, Preload, Target, current_allocation, read_text_file, site_switches,
+    JobTarget, NodeChoice, PlannedRun, Preload, current_allocation, read_text_file, site_switches,
 };
 
 use super::args::{Args, Program};
@@ -68,13 +68,17 @@ pub(super) fn plan(args: &Args) -> anyhow::Result<PlannedRun> {
 }
 
 /// Where the job runs. What the nodes imply for its placement is put in `spec`.
-fn target(args: &Args, settings: &LauncherSettings, spec: &mut JobSpec) -> anyhow::Result<Target> {
+fn target(
+    args: &Args,
+    settings: &LauncherSettings,
+    spec: &mut JobSpec,
+) -> anyhow::Result<JobTarget> {
     let mut nodes = node_choice(args, settings)?;
     if let Some(name) = &args.pool {
         for app in spec.apps.iter_mut().filter(|app| app.hosts.is_empty()) {
             app.hosts = nodes.hosts.clone();
         }
-        return Ok(Target::Pool(name.clone()));
+        return Ok(JobTarget::Pool(name.clone()));
     }
     if nodes.hosts.is_empty() {
         nodes.hosts = hosts_named_by_programs(spec);
@@ -86,13 +90,15 @@ fn target(args: &Args, settings: &LauncherSettings, spec: &mut JobSpec) -> anyho
             host.slots.get_or_insert(1);
         }
     }
-    if let Some(path) = settings.hostfile.as_ref().filter(|_| nodes.hosts.is_empty()) {
+    if nodes.hosts.is_empty()
+        && let Some(path) = settings.hostfile.as_ref()
+    {
         nodes.hosts = read_text_file(path, parse_hostfile)?;
     }
     let allocation = current_allocation()?;
     spec.placement.cpus_per_task =
         allocation.as_ref().and_then(|allocation| allocation.cpus_per_task);
-    Ok(Target::Cluster(nodes.cluster(allocation.as_ref())?))
+    Ok(JobTarget::Cluster(nodes.cluster(allocation.as_ref())?))
 }
 
 fn node_choice(args: &Args, settings: &LauncherSettings) -> anyhow::Result<NodeChoice> {

@@ -58,22 +58,29 @@ impl Level {
         Self { lines: vec![u64::MAX; lines as usize], ways: ways as usize, cycles }
     }
 
-    /// Whether `line` was there. If it was not, it is brought in if `fill`.
-    fn touch(&mut self, line: u64, fill: bool) -> bool {
+    /// Accesses one line, and returns whether it hit.
+    fn touch(&mut self, line: u64, on_miss: OnMiss) -> bool {
         let first = (line % (self.lines.len() / self.ways) as u64) as usize * self.ways;
         let set = &mut self.lines[first..first + self.ways];
         let found = set.iter().position(|&held| held == line);
-        if let Some(last) = found.or(fill.then_some(self.ways - 1)) {
+        if let Some(last) = found.or((on_miss == OnMiss::Fill).then_some(self.ways - 1)) {
             set.copy_within(..last, 1);
             set[0] = line;
         }
         found.is_some()
     }
 
-    /// The same for an access that may straddle lines, which misses if any of them does.
-    fn access(&mut self, lines: (u64, u64), fill: bool) -> bool {
-        (lines.0..=lines.1).filter(|&line| !self.touch(line, fill)).count() == 0
+    /// Accesses a range of lines, and returns whether all of them hit.
+    fn access(&mut self, lines: (u64, u64), on_miss: OnMiss) -> bool {
+        (lines.0..=lines.1).filter(|&line| !self.touch(line, on_miss)).count() == 0
     }
+}
+
+/// Whether a line that misses is brought into the cache.
+#[derive(Clone, Copy, PartialEq)]
+enum OnMiss {
+    Fill,
+    Skip,
 }
 
 /// When instructions issue.
@@ -125,18 +132,19 @@ pub(crate) fn simulate(accesses: &Accesses, cache: &Cache, policy: &Policy) -> O
         if kind == Kind::Instruction {
             pc = address;
             for level in instructions.iter_mut().chain(&mut levels[1..]) {
-                if level.access(lines, true) {
+                if level.access(lines, OnMiss::Fill) {
                     break;
                 }
             }
             continue;
         }
         let round = bypass.goes_round(pc, address);
-        let streamed = stream.access(lines, false);
+        let streamed = stream.access(lines, OnMiss::Skip);
         let hit = if streamed {
             Some(0)
         } else {
-            levels.iter_mut().position(|level| level.access(lines, !round))
+            let on_miss = if round { OnMiss::Skip } else { OnMiss::Fill };
+            levels.iter_mut().position(|level| level.access(lines, on_miss))
         };
         for misses in outcome.misses.iter_mut().take(hit.unwrap_or(usize::MAX)) {
             *misses += 1;
@@ -147,7 +155,7 @@ pub(crate) fn simulate(accesses: &Accesses, cache: &Cache, policy: &Policy) -> O
             Some(level) => core.miss(levels[level].cycles, load),
             None if round => {
                 outcome.bypassed += 1;
-                stream.access(lines, true);
+                stream.access(lines, OnMiss::Fill);
                 core.miss(cache.uncached_cycles.into(), load);
             }
             None => core.miss(cache.memory_cycles.into(), load),
@@ -155,8 +163,13 @@ pub(crate) fn simulate(accesses: &Accesses, cache: &Cache, policy: &Policy) -> O
         bypass.learn(pc, address, lines.0, hit.is_none());
         let used = outcome.uses.entry(pc).or_default();
         used.accesses += 1;
-        used.moves += u64::from(std::mem::replace(&mut used.line, lines.0) != lines.0);
-        used.misses += u64::from(hit.is_none());
+        if used.line != lines.0 {
+            used.line = lines.0;
+            used.moves += 1;
+        }
+        if hit.is_none() {
+            used.misses += 1;
+        }
     }
     outcome.cycles = core.slots.into_iter().fold(core.cycle, u64::max);
     outcome

@@ -26,7 +26,7 @@ const FLAGS: [&str; 6] = [
     "-v",
 ];
 
-/// Runs `command` in `folder`, and gives its addresses and how it ended. Its own output goes to
+/// Runs `command` in `folder`, and returns its addresses and how it ended. Its own output goes to
 /// standard error.
 pub fn run(command: &[OsString], folder: &Path) -> Result<(Accesses, ExitStatus), Error> {
     let failed = |cause| Error::NoValgrind { folder: folder.to_owned(), cause };

@@ -162,7 +162,7 @@ fn fullest_rings<'a>(rings: &[&'a Table], cores: u32, draft: &mut Draft) -> Vec<
         let ranks = ring.ranks.unwrap_or(0);
         (cores.saturating_sub(ranks), ranks.saturating_sub(cores))
     };
-    let nearest = rings.iter().map(|ring| distance(ring)).min().filter(|_| cores > 1);
+    let nearest = if cores > 1 { rings.iter().map(|ring| distance(ring)).min() } else { None };
     let (fullest, others): (Vec<_>, Vec<_>) =
         rings.iter().partition(|ring| Some(distance(ring)) == nearest);
     for ring in others {

@@ -143,8 +143,8 @@ fn latency(draft: &mut Draft, ping_pongs: &[&Table], bandwidth: f64, gap: f64) {
 fn duplex(draft: &mut Draft, both_ways: &[&Table], bandwidth: f64) {
     let ports: f64 = draft.given("network.ports").unwrap_or(1.0);
     // One pair of ranks may use only one of several ports.
-    if let Some(peak) =
-        median(both_ways.iter().map(|table| table.peak_rate())).filter(|_| ports == 1.0)
+    if ports == 1.0
+        && let Some(peak) = median(both_ways.iter().map(|table| table.peak_rate()))
     {
         draft.take(&names(both_ways), [("network.duplex", Value::LinkRate(peak))]);
     }

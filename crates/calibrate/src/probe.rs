@@ -48,8 +48,8 @@ impl Probe {
         self.folder.path().join("regatta-calibrate")
     }
 
-    /// Runs the microbenchmarks as the last words of `launcher`, and makes a machine of their times.
-    /// With `storage`, they also time writes to files in that folder.
+    /// Runs the microbenchmarks as the last words of `launcher`, and makes a machine of their
+    /// times. With `storage`, they also time writes to files in that folder.
     pub fn measure(
         &self,
         mut launcher: Command,
@@ -72,7 +72,7 @@ impl Probe {
     }
 }
 
-/// Runs a command that the user's Ctrl-C reaches and whose errors she sees, and gives its output.
+/// Runs a command that the user's Ctrl-C reaches and whose errors she sees, and returns its output.
 fn run_in_foreground(command: &Command) -> io::Result<(ExitStatus, Vec<u8>)> {
     let null = terminal::null_device()?;
     let (mut reader, writer) = io::pipe()?;

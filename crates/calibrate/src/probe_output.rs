@@ -11,7 +11,8 @@ use crate::{assumed, memory, network, storage, tuning};
 const TCP_FRAMING: f64 = 1538.0 / 1448.0;
 /// A measurement is disturbed if a rank spent more than this share of it waiting for a core.
 const MOST_WAITING: f64 = 0.1;
-/// It is also disturbed if a usual empty trip took this many times as long as the fastest.
+/// A measurement is also disturbed if a usual empty trip took this many times as long as the
+/// fastest.
 const MOST_SPREAD: f64 = 5.0;
 /// The most of an empty message's time that is put down to its calls. The rest is latency.
 const MOST_OVERHEAD: f64 = 0.9;

@@ -107,7 +107,7 @@ impl Draft {
         Ok(self.file)
     }
 
-    /// Gives the draft's temporary name, after making one if it had none.
+    /// Returns the draft's temporary name, after making one if it had none.
     fn take_name(&mut self) -> io::Result<TempPath> {
         if let Some(name) = self.name.take() {
             return Ok(name);

@@ -1,4 +1,5 @@
-//! What agents say to each other. An [`Order`] goes down from the launcher, and a [`Report`] goes up.
+//! What agents say to each other. An [`Order`] goes down from the launcher, and a [`Report`] goes
+//! up.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -53,7 +54,7 @@ pub(crate) struct TreeSettings {
     pub ports: Option<PortRange>,
 }
 
-/// Lets the members of a completed collective go on.
+/// The message that lets the members of a completed collective go on.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Release {
     pub collective: Collective,
@@ -92,19 +93,20 @@ pub(crate) enum Order {
     ToolOutput(ForwardedOutput),
     /// Put a piece of a file in the node's cache, and answer with [`Report::Cached`].
     Cache(FilePiece),
-    /// Answer with [`Report::Stacks`]. A look that `compares` tells what has changed since the last that did.
-    Stacks { job: JobId, look: LookId, compares: bool },
+    /// Answer with [`Report::Stacks`]. A snapshot that `compares` tells what has changed since the
+    /// last that did.
+    Stacks { job: JobId, snapshot: SnapshotId, compares: bool },
     /// Answer with as many of those stacks as have been gathered.
-    StacksDue(LookId),
+    StacksDue(SnapshotId),
     /// Answer with [`Report::Traffic`].
     CountTraffic,
     /// End every process, and exit.
     Exit,
 }
 
-/// Names one *look*, which is one capture of the stacks of all of a job's ranks.
+/// Names one *snapshot*, which is one capture of the stacks of all of a job's ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct LookId(pub u32);
+pub(crate) struct SnapshotId(pub u32);
 
 /// A piece of a file for the nodes' caches. With no bytes, it only asks who has the file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -148,7 +150,7 @@ pub(crate) enum Report {
     Cached(Result<bool, String>),
     Traffic(Traffic),
     /// The stacks of the ranks at and below this node, merged.
-    Stacks(LookId, Capture),
+    Stacks(SnapshotId, Capture),
     /// An entry of the agent's log.
     Logged(String),
 }
@@ -161,7 +163,7 @@ pub(crate) enum JobReport {
         pids: Vec<u32>,
         programs: Vec<String>,
     },
-    /// It is empty when the rank's stream has ended.
+    /// Bytes that a rank has printed. No bytes means that its stream has ended.
     Output {
         rank: Rank,
         stream: Stream,

@@ -84,7 +84,7 @@ pub struct Origin {
 /// One output stream of one rank of a session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Source {
-    /// It is 1 for the session's first job, and counts on for those that are spawned.
+    /// The job's number in its session: 1 for the first, and higher for those that are spawned.
     pub(crate) job_number: u32,
     pub(crate) rank: Rank,
     pub(crate) stream: Stream,

@@ -28,7 +28,7 @@ pub struct Output {
 }
 
 impl From<Error> for io::Error {
-    /// Gives what the system said, for a caller that names the command itself.
+    /// Returns what the system said, for a caller that names the command itself.
     fn from(error: Error) -> Self {
         match error {
             Error::NotRun { cause, .. } => cause,

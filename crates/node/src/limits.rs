@@ -52,7 +52,7 @@ fn present(resource: u32) -> Option<libc::rlimit> {
     (result == 0).then_some(limit)
 }
 
-/// Lets this process open as many descriptors as its hard limit allows, and gives that number.
+/// Lets this process open as many descriptors as its hard limit allows, and returns that number.
 pub fn raise_descriptor_limit() -> u64 {
     let maximum = getrlimit(Resource::Nofile).maximum;
     // If this fails, opening a descriptor will, and says why.

@@ -287,7 +287,7 @@ pub struct Sender {
 }
 
 impl Sender {
-    /// Sends a message, and gives the number of bytes that it took.
+    /// Sends a message, and returns the number of bytes that it took.
     pub async fn send(&mut self, message: &impl Serialize) -> io::Result<usize> {
         let Encoded { bytes, is_compressed } = encode(message)?;
         let mut rest = &bytes[..];
@@ -335,8 +335,10 @@ impl Receiver {
                 self.cipher.read_message(self.nonce, &record, &mut plain).map_err(refused)?;
             self.nonce += 1;
             self.received += 2 + record.len() as u64;
-            let piece = plain[..length].split_first().filter(|_| bytes.len() < MAX_MESSAGE);
-            let (first, piece) = piece.ok_or(io::ErrorKind::InvalidData)?;
+            if bytes.len() >= MAX_MESSAGE {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
+            let (first, piece) = plain[..length].split_first().ok_or(io::ErrorKind::InvalidData)?;
             flags = *first;
             bytes.extend_from_slice(piece);
         }

@@ -76,10 +76,11 @@ pub trait Observer: Send {
     /// Called once, before any process starts.
     fn prepare(&mut self, workload: &Workload<'_>) -> Setup;
 
-    /// Called after `prepare` if someone wants to hear, every few seconds, what has been seen so far.
+    /// Called after `prepare` if someone wants to hear, every few seconds, what has been seen so
+    /// far.
     fn report_progress_to(&mut self, _sink: ProgressSink) {}
 
-    /// Called for each rank just before it starts. Gives the variables that it alone must have.
+    /// Called for each rank just before it starts. Returns the variables that it alone must have.
     fn variables_of(&mut self, _rank: u32) -> Vec<(OsString, OsString)> {
         Vec::new()
     }
@@ -160,7 +161,7 @@ impl Observation {
         Ok(child)
     }
 
-    /// Gives each observer's result as JSON, once every process is gone. It may block.
+    /// Returns each observer's result as JSON, once every process is gone. It may block.
     pub fn finish(self) -> Vec<String> {
         drop(self.setups);
         self.observers.into_iter().map(|observer| observer.finish().to_string()).collect()

@@ -85,7 +85,7 @@ impl Stopper {
     }
 
     /// Calls `start` for a process that leads a group and has `mark` in its environment, and waits
-    /// for it. Gives nothing if it was stopped.
+    /// for it. Returns `None` if it was stopped.
     pub fn run(
         &self,
         mark: &Mark,

@@ -113,7 +113,7 @@ pub(crate) fn ended_child(pid: Option<u32>, options: i32) -> io::Result<Option<u
     }
 }
 
-/// Collects a child if it has ended, and gives its wait status and what it used.
+/// Collects a child if it has ended, and returns its wait status and what it used.
 pub(crate) fn collect(pid: u32) -> Option<(i32, libc::rusage)> {
     let mut status = 0;
     // SAFETY: both pointers are to our own memory, and zeroes are a valid `rusage`.
@@ -147,8 +147,10 @@ pub(crate) fn interface_addresses() -> Vec<IpAddr> {
             return addresses;
         }
         for entry in std::iter::successors(list.as_ref(), |entry| entry.ifa_next.as_ref()) {
+            if entry.ifa_flags & libc::IFF_UP as u32 == 0 {
+                continue;
+            }
             match entry.ifa_addr.as_ref().map(|address| i32::from(address.sa_family)) {
-                _ if entry.ifa_flags & libc::IFF_UP as u32 == 0 => {}
                 Some(libc::AF_INET) => {
                     let address = entry.ifa_addr.cast::<libc::sockaddr_in>().read_unaligned();
                     addresses.push(Ipv4Addr::from(u32::from_be(address.sin_addr.s_addr)).into());

@@ -59,7 +59,7 @@ pub fn kill(search: Search, is_root: impl Fn(&Process) -> bool) {
 }
 
 /// Signals the processes that `is_root` accepts, with their descendants in a search of the whole
-/// host, and gives those that it signalled.
+/// host, and returns those that it signalled.
 pub fn signal(search: Search, signal: i32, is_root: impl Fn(&Process) -> bool) -> Vec<Process> {
     let found = match search {
         Search::OwnChildren => own_children().into_iter().filter(is_root).collect(),

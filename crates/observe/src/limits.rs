@@ -26,7 +26,8 @@ pub(crate) fn batch_cpus(env: &[(OsString, OsString)]) -> NumberSet {
     // Not every site confines a job to the processors that it was given.
     let count = ["SLURM_CPUS_ON_NODE", "NCPUS", "PBS_NUM_PPN"].into_iter().find_map(number);
     let is_batch_job = env.iter().any(|(key, _)| key == "SLURM_JOB_ID" || key == "PBS_JOBID");
-    allowed_cpus(0).iter().take(count.filter(|_| is_batch_job).unwrap_or(0)).collect()
+    let granted = if is_batch_job { count.unwrap_or(0) } else { 0 };
+    allowed_cpus(0).iter().take(granted).collect()
 }
 
 /// The cores that some processors belong to, each named by its first processor.

@@ -27,7 +27,7 @@ const FIRST_LOOK: Duration = Duration::from_millis(20);
 /// Looks are an eighth of the job's age apart, within these limits.
 const SHORTEST_LOOK_INTERVAL: Duration = Duration::from_millis(100);
 const LONGEST_LOOK_INTERVAL: Duration = Duration::from_secs(2);
-/// They are further apart if they would take more than one part in so many of one processor.
+/// Looks are further apart if they would take more than one part in so many of one processor.
 const LOOK_SHARE: u32 = 200;
 const FIRST_PROGRESS: Duration = Duration::from_secs(1);
 /// With the two seconds between a record's snapshots, a kill loses less than ten.

@@ -30,7 +30,8 @@ type Waiting = Mutex<Option<HashMap<u32, mpsc::Sender<Vec<u8>>>>>;
 
 /// A connection to a PMIx server, as a rank or as a tool.
 ///
-/// Each call blocks until it is answered. Threads may share the client and call it at the same time.
+/// Each call blocks until it is answered. Threads may share the client and call it at the same
+/// time.
 pub struct Client {
     me: Proc,
     /// The number that the server knows this connection by.
@@ -221,7 +222,7 @@ impl Client {
         self.perform(request_with_keys(command::UNPUBLISH, keys).list::<Info>(&[]))
     }
 
-    /// Starts a job, and gives its name.
+    /// Starts a job, and returns its name.
     pub fn spawn(&self, apps: &[App], directives: &[Info]) -> Result<Proc> {
         self.call(request(command::SPAWN).list(directives).list(apps), |reader| {
             let nspace: String = reader.field()?;
@@ -339,7 +340,7 @@ fn request_with_keys(command: u8, keys: &[&str]) -> Writer {
     writer
 }
 
-/// Gives our name, which a tool learns only now, and the index that the server knows us by.
+/// Returns our name, which a tool learns only now, and the index that the server knows us by.
 fn greet(stream: &mut TcpStream, name: Option<Proc>) -> Result<(Proc, u32)> {
     let hello = Hello {
         is_tool: name.is_none(),

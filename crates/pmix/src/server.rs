@@ -47,7 +47,7 @@ pub trait Host: Send + Sync + 'static {
         Err(Status::NOT_SUPPORTED)
     }
 
-    /// Registers and starts a job, and gives its namespace.
+    /// Registers and starts a job, and returns its namespace.
     fn spawn(&self, from: &Proc, apps: &[App], directives: &[Info]) -> Result<String, Status> {
         Err(Status::NOT_SUPPORTED)
     }

@@ -18,7 +18,7 @@ pub struct MountName {
 }
 
 impl MountName {
-    /// Stands for a mount that could not be found.
+    /// The placeholder for a mount that could not be found.
     pub(crate) fn unknown() -> Self {
         Self { point: "(unknown)".into(), ..Self::default() }
     }

@@ -41,7 +41,7 @@ pub struct Options {
 }
 
 impl Default for Options {
-    /// For accounts alone, and quick to load.
+    /// The options that keep only accounts, with which the probe loads quickly.
     fn default() -> Self {
         Self {
             hooks: vec![Hooks::Syscalls],

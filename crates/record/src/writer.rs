@@ -166,7 +166,7 @@ impl Writer {
         }));
     }
 
-    /// Waits until all that was sent is done, and gives the first error.
+    /// Waits until all that was sent is done, and returns the first error.
     pub fn wait(self) -> Result<(), Error> {
         let published = self.call(|record| {
             record.write_log();

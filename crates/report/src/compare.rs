@@ -28,8 +28,10 @@ struct Row<'a> {
 
 impl Row<'_> {
     fn change(&self) -> String {
+        if self.run == self.against {
+            return "same".into();
+        }
         match self.run / self.against {
-            _ if self.run == self.against => "same".into(),
             ratio if !ratio.is_finite() => "–".into(),
             ratio @ 2.0.. => format!("{}×", Unit::Number.format(ratio)),
             ratio => format!("{:+.1}%", (ratio - 1.0) * 100.0),

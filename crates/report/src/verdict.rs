@@ -146,7 +146,7 @@ impl Verdict {
         }
     }
 
-    /// For a job that ran without observers.
+    /// The verdict on a job that ran without observers.
     pub(crate) fn unmeasured() -> Self {
         let sentence =
             "The run succeeded, but I/O was not measured, nor time in MPI: run with --report."
@@ -154,7 +154,7 @@ impl Verdict {
         Self { tone: "open", sentence, next: None }
     }
 
-    /// For a job that no observer could follow.
+    /// The verdict on a job that no observer could follow.
     pub(crate) fn unobserved() -> Self {
         let sentence = "The run succeeded, but its time and files could not be observed.".into();
         Self {

@@ -38,7 +38,9 @@ impl Diagnosis {
         }
         self.is_shown =
             is_hung && matches!(stacks.occasion, Occasion::Stall | Occasion::BatchLimit);
-        if let Some(finding) = hang_finding(&stacks).filter(|_| self.is_shown) {
+        if self.is_shown
+            && let Some(finding) = hang_finding(&stacks)
+        {
             show("warning: ", &finding);
         }
         self.stacks = Some(stacks);
@@ -57,8 +59,8 @@ impl Diagnosis {
             show("", &finding);
         }
         writer.put(deaths);
-        if let Some(finding) =
-            self.stacks.as_ref().filter(|_| !self.is_shown).and_then(hang_finding)
+        if !self.is_shown
+            && let Some(finding) = self.stacks.as_ref().and_then(hang_finding)
         {
             show("", &finding);
         }
@@ -71,8 +73,9 @@ fn show(prefix: &str, finding: &Finding) {
     say(&lines.join("\n"));
 }
 
-/// Has the launcher look at the run shortly before its batch job's time limit, if it has one.
-pub(crate) fn look_before_batch_limit(contact: Contact, run: String) {
+/// Has the launcher take a snapshot of the run's stacks shortly before its batch job's time limit,
+/// if it has one.
+pub(crate) fn snapshot_before_batch_limit(contact: Contact, run: String) {
     regatta_batch::time_limit::shortly_before(move || {
         let request = Request::Stacks { run, occasion: Occasion::BatchLimit };
         let _ = regatta_launch::ask(&contact, &request, Some(Duration::from_secs(10)));

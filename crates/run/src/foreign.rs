@@ -25,7 +25,7 @@ const FLAGS_WITH_A_VALUE: &str = "A account p partition J job-name q qos C const
 const FLAGS_WITH_TWO_VALUES: &str = "mca gmca prtemca pmixmca env genv";
 
 /// If the job is another launcher's command line, makes it one plain process. With observers, it
-/// gives the folder in which the ranks will leave their accounts.
+/// returns the folder in which the ranks will leave their accounts.
 pub(crate) fn adapt(spec: &mut JobSpec, writer: &Writer) -> Option<PathBuf> {
     let [app] = &mut spec.apps[..] else { return None };
     let name = Path::new(&app.argv[0]).file_stem()?.to_str()?;
@@ -77,8 +77,10 @@ fn count_values(flag: &str, next: Option<&OsString>) -> usize {
     let is_assignment = next.is_some_and(|word| word.as_encoded_bytes().contains(&b'='));
     if is_among(FLAGS_WITH_TWO_VALUES) {
         if is_assignment { 1 } else { 2 }
+    } else if is_among(FLAGS_WITH_A_VALUE) {
+        1
     } else {
-        usize::from(is_among(FLAGS_WITH_A_VALUE))
+        0
     }
 }
 

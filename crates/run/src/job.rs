@@ -17,7 +17,7 @@ use crate::record::Recording;
 use crate::{diagnosis, foreign, pool};
 
 /// Where a job runs.
-pub enum Target {
+pub enum JobTarget {
     /// On these nodes, whose agents are started for it.
     Cluster(Cluster),
     /// In the pool of this name.
@@ -29,7 +29,7 @@ pub struct PlannedRun {
     /// The job.
     pub spec: JobSpec,
     /// Where it runs.
-    pub target: Target,
+    pub target: JobTarget,
     /// What is sent to its nodes first.
     pub preload: Preload,
     /// What becomes of its ranks' output.
@@ -82,10 +82,10 @@ impl PlannedRun {
         let guard_call = guard.call_handle();
         let files = preload.files_to_send(&mut spec, guard.folder())?;
         let launcher = match target {
-            Target::Pool(name) => {
+            JobTarget::Pool(name) => {
                 LauncherOfRun::OfPool { contact: pool::contact(home, &name)?, _guard: guard }
             }
-            Target::Cluster(cluster) => LauncherOfRun::Own(
+            JobTarget::Cluster(cluster) => LauncherOfRun::Own(
                 Launcher::new(guard, cluster)
                     .map_err(Error::in_step("opening the launcher's port"))?,
             ),
@@ -97,7 +97,7 @@ impl PlannedRun {
         // Another launcher's ranks are not our children.
         spec.diagnoses = !spec.foreign_launcher;
         if spec.diagnoses {
-            diagnosis::look_before_batch_limit(launcher.contact().clone(), spec.run.clone());
+            diagnosis::snapshot_before_batch_limit(launcher.contact().clone(), spec.run.clone());
         }
         let sink = recording.clone();
         let client = move |channel| {
@@ -131,7 +131,7 @@ pub struct EndedRun {
 }
 
 impl EndedRun {
-    /// Completes the record, and gives the run's id if it has ranks to report on. If the record
+    /// Completes the record, and returns the run's id if it has ranks to report on. If the record
     /// cannot be written, the run gets one warning and keeps its status.
     pub fn finish_record(self) -> Option<RunId> {
         let id = self.recording.writer.id().clone();

@@ -17,7 +17,7 @@ mod prune;
 mod record;
 
 pub use error::Error;
-pub use job::{EndedRun, PlannedRun, Target};
+pub use job::{EndedRun, JobTarget, PlannedRun};
 pub use nodes::{NodeChoice, current_allocation, read_text_file, site_switches};
 pub use preload::Preload;
 pub use prune::prunable_runs;

@@ -102,7 +102,7 @@ pub fn status(contact: &Contact) -> Result<Status, Error> {
     }
 }
 
-/// Has a launcher carry out a request, and gives its line for the user.
+/// Has a launcher carry out a request, and returns its line for the user.
 pub fn command(contact: &Contact, request: &Request) -> Result<String, Error> {
     match regatta_launch::ask(contact, request, None).map_err(Error::NoAnswer)? {
         Notice::Done(outcome) => outcome.map_err(Error::Refused),

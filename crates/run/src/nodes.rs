@@ -62,7 +62,7 @@ impl NodeChoice {
             starter.is_slurm() && allocation.is_some_and(|job| needs_step_here(job, hosts.len()));
         let program = std::env::current_exe().map_err(Error::in_step("finding this program"))?;
         Ok(Cluster {
-            here: here.filter(|_| !needs_step),
+            here: if needs_step { None } else { here },
             hosts,
             starter,
             agent_command: vec![program.to_string_lossy().into_owned(), "agent".to_owned()],

@@ -36,7 +36,7 @@ pub(crate) struct RankAccount {
 }
 
 /// Runs a program with our own streams and environment, leaves its account in `run_folder`, and
-/// gives its exit status. `observers` is what they are made from.
+/// returns its exit status. `observers` is what they are made from.
 pub fn run(argv: &[OsString], run_folder: &Path, observers: &str) -> Result<i32, Error> {
     let scratch = tempfile::Builder::new().prefix("regatta-").tempdir();
     let scratch = scratch.map_err(Error::in_file(&std::env::temp_dir()))?;

@@ -27,7 +27,7 @@ pub(crate) struct Recording {
     pub(crate) writer: Writer,
     /// What ranks have given to `PMIx_Log`. It is taken when the record ends.
     log: Option<Vec<LogEntry>>,
-    /// It is absent until an observer has told what it has seen so far.
+    /// What the observers have seen so far, or `None` until one has reported.
     progress: Option<Progress>,
     diagnosis: Diagnosis,
 }

@@ -82,7 +82,8 @@ impl GridFit {
         let is_used = |axis: usize| extents[axis] == 1 || spans.iter().any(|axes| axes[axis]);
         // Rows alone show a grid of two dimensions, though nothing goes along its columns.
         let unused = (0..AXES).filter(|&axis| !is_used(axis)).count();
-        if unused > usize::from(!recording.partial_comms.is_empty()) {
+        let most_unused = if recording.partial_comms.is_empty() { 0 } else { 1 };
+        if unused > most_unused {
             return None;
         }
         let mut others = 0;

@@ -88,7 +88,8 @@ impl Laws<'_> {
     fn workers(&self, ranks: u32) -> f64 {
         let has_master =
             matches!(self.template.pattern, Pattern::Star) && self.root_has_own_duties();
-        f64::from((ranks - u32::from(has_master)).max(1))
+        let workers = if has_master { ranks - 1 } else { ranks };
+        f64::from(workers.max(1))
     }
 
     /// How many times more workers `ranks` ranks have than the template.
@@ -217,7 +218,7 @@ impl Laws<'_> {
         let changed = previous.is_some_and(|previous| {
             !(1.0 / SAME_COUNT..=SAME_COUNT).contains(&(count(self.template) / count(previous)))
         });
-        let exponent = self.exponent_of(count).filter(|_| changed).unwrap_or(0.0);
+        let exponent = if changed { self.exponent_of(count).unwrap_or(0.0) } else { 0.0 };
         self.growth_to(ranks).powf(exponent.clamp(-1.0, 1.0))
     }
 
@@ -296,9 +297,12 @@ impl Laws<'_> {
                 let now = of_kind(self.template, kind);
                 let on_average = size_exponent(mean(&before), mean(&now), growth);
                 for (index, call) in now.iter().enumerate() {
-                    let exponent = match before.get(index).filter(|_| before.len() == now.len()) {
-                        Some(same_call) => size_exponent(volume(same_call), volume(call), growth),
-                        None => on_average.filter(|_| call.bytes > CONTROL_BYTES),
+                    let exponent = match before.get(index) {
+                        Some(same_call) if before.len() == now.len() => {
+                            size_exponent(volume(same_call), volume(call), growth)
+                        }
+                        _ if call.bytes > CONTROL_BYTES => on_average,
+                        _ => None,
                     };
                     exponents.extend(exponent.map(|exponent| ((kind as u8, call.bytes), exponent)));
                 }

@@ -13,27 +13,35 @@ use crate::pattern::Pattern;
 /// Where the other end of a message is, in terms that hold at any size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Relation {
-    /// It is the rank itself.
+    /// The peer is the rank itself.
     Own,
-    /// It is a neighbour in the grid.
+    /// The peer is a neighbour in the grid.
     Neighbour(Offset),
-    /// It is rank 0.
+    /// The peer is rank 0.
     Root,
-    /// For rank 0, it is each rank that copies this recorded one.
+    /// Rank 0's peer is each rank that copies this recorded one.
     CopiesOf(u32),
     Parent,
-    /// It is the child with this index. The `last` recorded child also stands for any after it.
+    /// The peer is the child with this index. The `last` recorded child also stands for any after
+    /// it.
     Child {
         index: u32,
         last: bool,
     },
-    /// Its number differs in this bit. The highest recorded bit also stands for those above.
+    /// The peer's number differs in this bit. The highest recorded bit also stands for those above.
     Bit(u32),
-    /// It is so many ranks further on, or `behind`, in a job where all pairs talk.
+    /// The peer is so many ranks further on, or `behind`, in a job where all pairs talk.
     Distance {
         ranks: u32,
         behind: bool,
     },
+}
+
+/// Whether a rank sends a message or receives it.
+#[derive(PartialEq)]
+enum Direction {
+    Sends,
+    Receives,
 }
 
 /// A kind of message whose size follows a law of its own.
@@ -129,9 +137,9 @@ impl<'a> Mapping<'a> {
                 through_root(rank, peer)
             }
             Op::Send { peer, .. } | Op::Put { peer, .. } | Op::Get { peer, .. } => {
-                self.relation(rank, peer, false)
+                self.relation(rank, peer, Direction::Sends)
             }
-            Op::Recv { peer, .. } => self.relation(rank, peer, true),
+            Op::Recv { peer, .. } => self.relation(rank, peer, Direction::Receives),
             _ => None,
         };
         let mut relations: Vec<_> = events.iter().map(relation).collect();
@@ -141,9 +149,12 @@ impl<'a> Mapping<'a> {
         relations
     }
 
-    fn relation(&self, rank: u32, peer: u32, receives: bool) -> Option<Relation> {
+    fn relation(&self, rank: u32, peer: u32, direction: Direction) -> Option<Relation> {
+        if peer == rank {
+            return Some(Relation::Own);
+        }
+        let receives = direction == Direction::Receives;
         match self.pattern {
-            _ if peer == rank => Some(Relation::Own),
             Pattern::Grid(fit) => {
                 let sent = if receives { fit.offset(peer, rank) } else { fit.offset(rank, peer) };
                 sent.and(fit.grid.offset(rank, peer))

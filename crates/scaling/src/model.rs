@@ -117,7 +117,7 @@ impl Model {
     }
 
     pub(crate) fn laws(&self) -> Laws<'_> {
-        let previous = self.samples.iter().rev().nth(1).filter(|_| self.uses_previous);
+        let previous = if self.uses_previous { self.samples.iter().rev().nth(1) } else { None };
         Laws { template: self.template(), previous, problem: self.problem }
     }
 

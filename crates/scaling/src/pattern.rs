@@ -50,7 +50,10 @@ impl Pattern {
         let follows =
             |tree: &Tree| all(&|from, to| tree.parent(from.max(to)) == Some(from.min(to)));
         let spans_all = recording.traffic.len() + 1 >= ranks as usize;
-        if let Some(tree) = Tree::ALL.into_iter().find(follows).filter(|_| ranks > 3 && spans_all) {
+        if ranks > 3
+            && spans_all
+            && let Some(tree) = Tree::ALL.into_iter().find(follows)
+        {
             return Self::Tree(tree);
         }
         let is_hypercube =

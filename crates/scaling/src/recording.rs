@@ -164,7 +164,8 @@ impl ExchangeTotals {
     fn as_collective(&self, members: usize) -> Option<(Collective, u32)> {
         let others = members.saturating_sub(1) as f64;
         let messages = self.messages as f64;
-        let only = |ranks: &BTreeSet<u32>| ranks.first().copied().filter(|_| ranks.len() == 1);
+        let only =
+            |ranks: &BTreeSet<u32>| if ranks.len() == 1 { ranks.first().copied() } else { None };
         if messages >= DENSE * others * members as f64 {
             Some((Collective::Alltoall, ANY))
         } else if messages < DENSE * others {

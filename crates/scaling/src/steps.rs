@@ -18,9 +18,9 @@ const MOST_STRETCHES: f64 = 16.0;
 /// A stretch has about so many messages a rank at the least, so that ranks can drift apart in it.
 const SHORTEST_STRETCH: f64 = 24.0;
 
-/// What one step holds, for the mean rank.
+/// What the mean rank communicates in one step of the program.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Step {
+pub(crate) struct StepTraffic {
     pub(crate) messages: f64,
     pub(crate) collectives: f64,
     pub(crate) bytes: f64,
@@ -28,7 +28,7 @@ pub(crate) struct Step {
 
 /// A recording's steps.
 pub(crate) struct Steps {
-    pub(crate) steps: Vec<Step>,
+    pub(crate) steps: Vec<StepTraffic>,
     /// For each rank, the index of the event that starts each step, and the number of its events.
     starts: Vec<Vec<usize>>,
 }
@@ -76,7 +76,7 @@ impl Steps {
             common.retain(|progress| points.contains_key(progress));
         }
         common.sort_unstable();
-        let mut steps = vec![Step::default(); common.len() + 1];
+        let mut steps = vec![StepTraffic::default(); common.len() + 1];
         let mut starts = Vec::new();
         let of_mean_rank = 1.0 / programs.len() as f64;
         for program in programs {
@@ -123,7 +123,7 @@ impl Steps {
     }
 }
 
-impl Step {
+impl StepTraffic {
     fn add(&mut self, op: &Op, share: f64) {
         let (count, bytes) = match *op {
             Op::Send { bytes, .. } | Op::Put { bytes, .. } | Op::Get { bytes, .. } => {
@@ -152,11 +152,11 @@ impl Selection {
     pub(crate) fn within(
         budget: f64,
         order: Vec<usize>,
-        steps: &[Step],
-        messages: impl Fn(&Step) -> f64,
+        steps: &[StepTraffic],
+        messages: impl Fn(&StepTraffic) -> f64,
     ) -> Self {
-        let weight = |step: &Step| messages(step) + step.bytes / BYTES_PER_MESSAGE;
-        let sum = |order: &[usize], of: &dyn Fn(&Step) -> f64| {
+        let weight = |step: &StepTraffic| messages(step) + step.bytes / BYTES_PER_MESSAGE;
+        let sum = |order: &[usize], of: &dyn Fn(&StepTraffic) -> f64| {
             order.iter().map(|&at| of(&steps[at])).sum::<f64>()
         };
         let all_messages = sum(&order, &messages);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use regatta_sim::{Activity, Factors, Machine, Options, Trust};
+use regatta_sim::{Activity, Factors, Machine, Options, Uncertainty};
 use serde::Serialize;
 
 use crate::error::Error;
@@ -223,7 +223,7 @@ struct Forecast {
     /// The rest of the time, with the doubt that extending it adds.
     communication: Estimate,
     /// The doubt that the recording and the machine add.
-    trust: Trust,
+    uncertainty: Uncertainty,
     messages: u64,
     bytes: u64,
     /// The mean rank's seconds in each call.
@@ -236,8 +236,8 @@ impl Forecast {
         let Replayed { extension, prediction } = model.replay(ranks, machine, options)?;
         let laws = model.laws();
         let traces = model.traces();
-        let trust = Trust::new(&traces[traces.len() - 1], machine, prediction.nodes);
-        let mut caveats = trust.reasons.clone();
+        let uncertainty = Uncertainty::new(&traces[traces.len() - 1], machine, prediction.nodes);
+        let mut caveats = uncertainty.reasons.clone();
         let node = machine.nodes.iter().find(|node| node.cores > 0).unwrap_or(&machine.nodes[0]);
         let units_a_second = node.speed * if extension.trace.in_flops { node.flops.0 } else { 1e9 };
         let sampled_compute = prediction.split.of(Activity::Compute).seconds();
@@ -276,7 +276,7 @@ impl Forecast {
             mean_compute,
             compute,
             communication: Estimate::among(communication, []).widened(doubt),
-            trust,
+            uncertainty,
             messages: whole(prediction.messages),
             bytes: whole(prediction.bytes),
             calls: prediction.calls.into_iter().map(in_call).collect(),
@@ -340,7 +340,7 @@ impl<'a> Anchor<'a> {
     fn combined(&self, forecast: &Forecast, of_compute: Factors) -> Estimate {
         let compute = forecast.compute.times(self.compute);
         let rest = forecast.communication.times(self.communication);
-        let of_rest = forecast.trust.communication;
+        let of_rest = forecast.uncertainty.communication;
         let time = Estimate {
             low: compute.low * of_compute.low + rest.low * of_rest.low,
             likely: compute.likely + rest.likely,
@@ -351,7 +351,7 @@ impl<'a> Anchor<'a> {
 
     fn time(&self, forecast: &Forecast) -> Estimate {
         if self.measured.0.is_empty() {
-            return self.combined(forecast, forecast.trust.compute);
+            return self.combined(forecast, forecast.uncertainty.compute);
         }
         let time = self.combined(forecast, Factors { low: 1.0, high: 1.0 });
         let distance =

@@ -10,7 +10,7 @@ use crate::laws::{BlockLaw, Laws, scaled};
 use crate::mapping::{Class, Mapping, Relation};
 use crate::pattern::Pattern;
 use crate::recording::{CONTROL_BYTES, CollectiveCall, Recording};
-use crate::steps::{Selection, Step, Steps};
+use crate::steps::{Selection, StepTraffic, Steps};
 
 /// Copies do not fit together if more than this share of their messages have no other end.
 const MOST_UNMATCHED: f64 = 0.1;
@@ -21,7 +21,7 @@ const MOST_OVER_BUDGET: f64 = 4.0;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Detail {
     Everything,
-    /// For programs whose tags hold ranks' numbers.
+    /// Tags are dropped. This is for programs whose tags hold ranks' numbers.
     NoTags,
     /// Also, no send waits for its receive. This is for programs whose ranks order their calls by
     /// their place in the job, so that copies would wait for each other.
@@ -56,7 +56,7 @@ pub(crate) fn extend(
     let fan_out =
         if matches!(mapping.pattern, Pattern::AllPairs) { laws.growth_to(ranks) } else { 1.0 };
     let messages =
-        |step: &Step| step.messages * fan_out + step.collectives * f64::from(ranks).log2();
+        |step: &StepTraffic| step.messages * fan_out + step.collectives * f64::from(ranks).log2();
     let budget = budget / f64::from(ranks);
     let selection = Selection::within(budget, order.clone(), &steps.steps, messages);
     if selection.messages > MOST_OVER_BUDGET * budget {

@@ -3,15 +3,15 @@
 mod by_node;
 mod communicator;
 mod exchanges;
-mod plan;
 mod rounds;
 mod rules;
+mod step_writer;
 mod steps;
 mod trees;
 
 pub(crate) use communicator::Communicator;
-pub(crate) use plan::{Shifts, Step};
 pub(crate) use rounds::RoundModel;
-pub(crate) use rules::Choices;
+pub(crate) use rules::AlgorithmChoices;
+pub(crate) use step_writer::{ExchangeRounds, Step};
 pub use steps::expand;
 pub(crate) use steps::steps;

@@ -44,7 +44,7 @@ impl<'a> Costs<'a> {
 
     /// The network, if it lies between these ranks.
     pub(crate) fn network_between(&self, a: u32, b: u32) -> Option<&'a Network> {
-        self.machine.network.as_ref().filter(|_| self.node_of(a) != self.node_of(b))
+        if self.node_of(a) == self.node_of(b) { None } else { self.machine.network.as_ref() }
     }
 
     /// The way that a message takes. A node's ranks use its ports in turn.
@@ -108,7 +108,7 @@ impl<'a> Costs<'a> {
         rate.map_or(Time::ZERO, |rate| rate.time(bytes).max(self.miss_time(rank, bytes, crowding)))
     }
 
-    /// For how long a message within a node keeps its receiver busy, as bytes at its usual rate.
+    /// How long a message within a node keeps its receiver busy, as bytes at its usual rate.
     fn memory_load(&self, to: u32, bytes: u64, crowding: Crowding) -> u64 {
         let memory = &self.machine.memory;
         if memory.cache.is_none()

@@ -3,22 +3,22 @@
 use crate::machine::Fpga;
 use crate::units::Time;
 
-/// A configured kernel.
+/// A kernel that has been configured onto a fabric.
 #[derive(Clone, Copy)]
-struct Unit {
+struct LoadedKernel {
     kernel: usize,
     area: f64,
     /// When it has done all the runs that it was given.
     free: Time,
 }
 
-/// One fabric. Requests must reach it in order of time.
+/// One FPGA's configurable area, with the kernels on it. Requests must reach it in order of time.
 #[derive(Clone, Default)]
 pub(crate) struct FpgaFabric {
     pub(crate) node: u32,
     /// How many ranks have chosen it and are still sending their input.
     pub(crate) expected: u32,
-    units: Vec<Unit>,
+    units: Vec<LoadedKernel>,
     manager_free: Time,
     /// When the configuration port, which loads one unit at a time, is next free.
     port_free: Time,
@@ -67,7 +67,8 @@ impl FpgaFabric {
             return unit.free;
         }
         self.port_free = configured;
-        let unit = Unit { kernel: work.kernel, area: work.area, free: configured + work.length };
+        let unit =
+            LoadedKernel { kernel: work.kernel, area: work.area, free: configured + work.length };
         self.units.splice(..displaced, [unit]);
         unit.free
     }

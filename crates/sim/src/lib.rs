@@ -3,7 +3,7 @@
 //! [`replay`] is a deterministic discrete-event simulation with no clock or process of its own.
 //! Ranks run their events in `replay`, collectives become messages in `collective`, `cost` says
 //! what one message takes, and messages cross the links of `net`, as flows or as packets.
-//! [`Trust`] says how far to believe the result, and [`sweep`] repeats it on many machines.
+//! [`Uncertainty`] says how far to believe the result, and [`sweep`] repeats it on many machines.
 //!
 //! Internal to regatta: this API may change in any release.
 
@@ -19,7 +19,7 @@ mod queue;
 mod replay;
 mod slab;
 pub mod sweep;
-mod trust;
+mod uncertainty;
 pub mod units;
 
 pub use error::{Error, Unfit};
@@ -28,5 +28,5 @@ pub use prediction::{
     Activity, Blocked, CriticalPath, LinkLoad, PacketCounts, Prediction, Span, Split,
 };
 pub use replay::{Fidelity, Options, replay};
-pub use trust::{Factors, Range, Trust};
+pub use uncertainty::{Factors, Range, Uncertainty};
 pub use units::Time;

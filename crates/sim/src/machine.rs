@@ -20,5 +20,5 @@ pub use description::{Calibration, JobLayout, Machine, Placement};
 pub use devices::{Fpga, Kernel, Storage};
 pub use file::{Error, MachineFile, Setting, SettingError};
 pub use mpi::{Algorithm, AlgorithmRule, AlgorithmRules, Library, Mpi, Progress};
-pub use network::{Network, Protocol, Topology};
+pub use network::{Framing, Network, Protocol, Topology};
 pub use node::{Memory, Node, Noise};

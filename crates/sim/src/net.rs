@@ -1,6 +1,6 @@
 //! Everything that carries bytes: the network, memory, buses and disks.
 //!
-//! A model takes [`Transfer`]s, says when it next has something to do, and gives [`Notice`]s.
+//! A model takes [`Transfer`]s, says when it next has something to do, and returns [`Notice`]s.
 
 mod flow;
 mod links;

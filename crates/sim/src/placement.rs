@@ -43,7 +43,7 @@ impl<'a> Layout<'a> {
 
 /// Every node that the machine counts, and as many more as `ranks` ranks need.
 fn nodes_for(machine: &Machine, ranks: u32) -> Result<Vec<&Node>, Unfit> {
-    let room = machine.network.as_ref().map_or(Some(1), |network| network.room());
+    let room = machine.network.as_ref().map_or(Some(1), |network| network.max_nodes());
     let mut nodes = Vec::new();
     let mut slots = 0u64;
     for kind in &machine.nodes {

@@ -37,7 +37,7 @@ impl Activity {
     }
 }
 
-/// Time by [`Activity`].
+/// A time, divided into how much of it went to each [`Activity`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Split(pub(crate) [Time; 5]);
 

@@ -2,7 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
-/// Stands for no entry.
+/// The index that means "no entry".
 pub(crate) const NONE: u32 = u32::MAX;
 /// Fewer places than this are still in the processor's caches.
 const BURST: usize = 256;

@@ -174,7 +174,13 @@ impl FromStr for Bytes {
     fn from_str(text: &str) -> Result<Self, BadQuantity> {
         // "64 kb" more likely means bytes than bits, so it is refused and not guessed at.
         let unit = |name: &str| {
-            if name.is_empty() { Some(1.0) } else { data(name).filter(|_| !name.ends_with('b')) }
+            if name.is_empty() {
+                Some(1.0)
+            } else if name.ends_with('b') {
+                None
+            } else {
+                data(name)
+            }
         };
         let bytes = quantity(text, unit, "a size", r#""64 KiB" (B, kB, KiB, MB, MiB, GB, GiB)"#)?;
         if bytes > (1u64 << 50) as f64 {

@@ -1,4 +1,4 @@
-//! Telling a stuck rank from a busy one, by comparing one look at it with the next.
+//! Telling a stuck rank from a busy one, by comparing one snapshot of it with the next.
 
 use std::time::{Duration, Instant};
 
@@ -9,13 +9,13 @@ use crate::inspector::{MpiCall, Stack};
 use crate::mpi::Wait;
 use crate::thread::Thread;
 
-/// A rank that has moved more than this between two looks is at work. Polling moves a little.
+/// A rank that has moved more than this between two snapshots is at work. Polling moves a little.
 const IDLE_BYTES: u64 = 256 << 10;
 /// A rank outside MPI that has had less than this share of a processor is asleep.
 const IDLE_SHARE: f64 = 0.01;
 
-/// What is remembered of one look at a rank's first thread.
-pub(crate) struct Look {
+/// What is remembered of one snapshot of a rank's first thread.
+pub(crate) struct Snapshot {
     thread: Thread,
     when: Instant,
     frames: Vec<Frame>,
@@ -32,14 +32,14 @@ pub(crate) struct Look {
     since: Instant,
 }
 
-/// What a look knows of a rank beyond its first thread's stack.
+/// What a snapshot knows of a rank beyond its first thread's stack.
 pub(crate) struct Circumstances {
     pub(crate) is_asleep: bool,
     /// Whether another thread is in the user's code, and so could end a wait.
     pub(crate) has_working_thread: bool,
 }
 
-impl Look {
+impl Snapshot {
     pub(crate) fn new(
         thread: Thread,
         stack: &Stack,
@@ -47,7 +47,7 @@ impl Look {
         earlier: Option<Self>,
     ) -> Self {
         let now = Instant::now();
-        let mut look = Self {
+        let mut snapshot = Self {
             thread,
             when: now,
             frames: stack.frames.clone(),
@@ -61,19 +61,21 @@ impl Look {
             since: now,
         };
         if let Some(earlier) = earlier.filter(|earlier| earlier.thread == thread) {
-            look.activity = look.activity_since(&earlier, circumstances);
-            look.since =
-                if look.activity == earlier.activity { earlier.since } else { earlier.when };
-            if look.activity <= Activity::SeemsWaiting {
-                look.breakpoint = earlier.breakpoint;
+            snapshot.activity = snapshot.activity_since(&earlier, circumstances);
+            snapshot.since =
+                if snapshot.activity == earlier.activity { earlier.since } else { earlier.when };
+            if snapshot.activity <= Activity::SeemsWaiting {
+                snapshot.breakpoint = earlier.breakpoint;
             }
         }
-        if let Some(call) = look.call.as_ref().filter(|_| look.breakpoint.is_none()) {
+        if snapshot.breakpoint.is_none()
+            && let Some(call) = snapshot.call.as_ref()
+        {
             let set = Breakpoint::set(thread.tid, call.return_address);
-            look.breakpoint =
+            snapshot.breakpoint =
                 set.inspect_err(|error| tracing::debug!("no breakpoint: {error}")).ok();
         }
-        look
+        snapshot
     }
 
     fn activity_since(&self, earlier: &Self, circumstances: &Circumstances) -> Activity {
@@ -101,7 +103,7 @@ impl Look {
         }
     }
 
-    /// For how long it has kept to its activity.
+    /// How long the thread has kept to its activity.
     pub(crate) fn steady_for(&self) -> Duration {
         self.when - self.since
     }

@@ -10,27 +10,27 @@ use crate::frame::Frame;
 /// The most groups in a capture, which bounds what a million ranks send up the tree.
 const MOST_GROUPS: usize = 100;
 
-/// What a rank has done since it was last looked at. The stuck come first.
+/// What a rank has done since the last snapshot of it. The stuck come first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Activity {
-    /// It has not returned from its MPI call, and no thread of its own could end that wait.
+    /// The rank has not returned from its MPI call, and no thread of its own could end that wait.
     Waiting,
-    /// It is in the same MPI call again, but it may have left and come back, or have other threads
-    /// at work.
+    /// The rank is in the same MPI call again, but it may have left and come back, or have other
+    /// threads at work.
     SeemsWaiting,
-    /// It has slept in one place outside MPI.
+    /// The rank has slept in one place outside MPI.
     Blocked,
-    /// It has used a processor outside MPI, and moved no data.
+    /// The rank has used a processor outside MPI, and moved no data.
     Computing,
-    /// It has got on: it has left or entered an MPI call, or moved data.
+    /// The rank has got on: it has left or entered an MPI call, or moved data.
     Progressing,
-    /// This is the first look at it.
+    /// This is the first snapshot of it.
     #[default]
     Unknown,
-    /// It was about to die of a signal.
+    /// The rank was about to die of a signal.
     Crashed,
-    /// It has exited, or has not started.
+    /// The rank has exited, or has not started.
     Absent,
     /// Its stack could not be read.
     Unreadable,
@@ -62,7 +62,7 @@ pub struct Group {
     pub steady_s: f64,
 }
 
-/// One look at the ranks of a job.
+/// One snapshot of the ranks of a job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Capture {
     /// Each rank's first thread. Every rank is in exactly one group.

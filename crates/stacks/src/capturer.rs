@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use regatta_record::NumberSet;
 
-use crate::activity::{Circumstances, Look};
+use crate::activity::{Circumstances, Snapshot};
 use crate::capture::{Activity, Capture, Group, Place, add_group};
-use crate::inspector::{Inspector, Stack, Target};
+use crate::inspector::{InspectedProcess, Inspector, Stack};
 use crate::memory::ThreadCopy;
 use crate::pause::PendingCopy;
 use crate::thread::{Sleep, Thread};
@@ -80,7 +80,8 @@ fn start_reader() -> mpsc::Sender<Request> {
 pub(crate) fn with_descendants(first: u32) -> Vec<u32> {
     let mut pids = vec![first];
     let mut next = 0;
-    while let Some(&pid) = pids.get(next).filter(|_| pids.len() < MOST_DESCENDANTS) {
+    while next < pids.len() && pids.len() < MOST_DESCENDANTS {
+        let pid = pids[next];
         pids.extend(Thread { pid, tid: pid }.children());
         next += 1;
     }
@@ -90,13 +91,13 @@ pub(crate) fn with_descendants(first: u32) -> Vec<u32> {
 
 /// The process that does a rank's work: the first that uses MPI, or else the youngest. A script or
 /// a tool such as `time` may stand before it.
-fn working_process(first: u32) -> io::Result<Target> {
-    let mut youngest = Target::open(first);
+fn working_process(first: u32) -> io::Result<InspectedProcess> {
+    let mut youngest = InspectedProcess::open(first);
     for pid in with_descendants(first).into_iter().skip(1) {
-        if youngest.as_ref().is_ok_and(Target::uses_mpi) {
+        if youngest.as_ref().is_ok_and(InspectedProcess::uses_mpi) {
             break;
         }
-        youngest = Target::open(pid).or(youngest);
+        youngest = InspectedProcess::open(pid).or(youngest);
     }
     youngest
 }
@@ -110,7 +111,7 @@ struct Reading {
 }
 
 impl Reading {
-    fn start(thread: Thread, target: &Target) -> Self {
+    fn start(thread: Thread, target: &InspectedProcess) -> Self {
         let sleep = thread.sleep();
         let pauses = sleep.as_ref().is_none_or(Sleep::survives_pause);
         let pause = pauses.then(|| PendingCopy::start(thread.tid, target.memory.clone()));
@@ -118,7 +119,7 @@ impl Reading {
     }
 
     /// A thread that cannot be paused can still be read if it is asleep by now.
-    fn copy(&mut self, target: &Target, deadline: Instant) -> io::Result<ThreadCopy> {
+    fn copy(&mut self, target: &InspectedProcess, deadline: Instant) -> io::Result<ThreadCopy> {
         let failure = match self.pause.take().map(|pause| pause.wait_until(deadline)) {
             Some(Ok(copy)) => return Ok(copy),
             Some(Err(error)) => {
@@ -135,8 +136,8 @@ impl Reading {
 #[derive(Default)]
 struct Reader {
     inspector: Inspector,
-    /// The last look at each rank, by a capture that compared.
-    looks: HashMap<u32, Look>,
+    /// The last snapshot of each rank, by a capture that compared.
+    snapshots: HashMap<u32, Snapshot>,
 }
 
 impl Reader {
@@ -158,7 +159,7 @@ impl Reader {
     fn read_rank(
         &mut self,
         rank: u32,
-        target: &Target,
+        target: &InspectedProcess,
         readings: Vec<Reading>,
         deadline: Instant,
         compares: bool,
@@ -186,27 +187,28 @@ impl Reader {
             );
         }
 
-        let look = compares
-            .then(|| Look::new(first.thread, &stack, &circumstances, self.looks.remove(&rank)));
+        let snapshot = compares.then(|| {
+            Snapshot::new(first.thread, &stack, &circumstances, self.snapshots.remove(&rank))
+        });
         let mut group = Group { ranks, place: place_of(stack, &first, target), steady_s: 0.0 };
-        if let Some(look) = look {
-            group.place.activity = look.activity;
-            group.steady_s = look.steady_for().as_secs_f64();
-            self.looks.insert(rank, look);
+        if let Some(snapshot) = snapshot {
+            group.place.activity = snapshot.activity;
+            group.steady_s = snapshot.steady_for().as_secs_f64();
+            self.snapshots.insert(rank, snapshot);
         }
         capture.groups.push(group);
         Ok(capture)
     }
 }
 
-fn start_readings(pid: Option<u32>) -> io::Result<(Target, Vec<Reading>)> {
+fn start_readings(pid: Option<u32>) -> io::Result<(InspectedProcess, Vec<Reading>)> {
     let target = working_process(pid.ok_or(io::ErrorKind::NotFound)?)?;
     let threads = Thread::all_of(target.pid).into_iter().take(MOST_THREADS);
     let readings = threads.map(|thread| Reading::start(thread, &target)).collect();
     Ok((target, readings))
 }
 
-fn place_of(stack: Stack, reading: &Reading, target: &Target) -> Place {
+fn place_of(stack: Stack, reading: &Reading, target: &InspectedProcess) -> Place {
     Place {
         frames: stack.frames,
         at: stack.own_frame,

@@ -13,7 +13,7 @@ use object::read::elf::ProgramHeader;
 use object::{Object, ObjectSection, ReadCache};
 
 use crate::elf::{Elf, open_regular};
-use crate::inspector::{Inspector, Stack, Target};
+use crate::inspector::{InspectedProcess, Inspector, Stack};
 use crate::memory::ThreadCopy;
 use crate::registers::{RawRegisters, Registers};
 use crate::thread::Thread;
@@ -91,7 +91,7 @@ fn read_fault(mut process: &UnixStream, inspector: &mut Inspector) -> io::Result
     for register in &mut raw {
         *register = word()?;
     }
-    let target = Target::open(pid)?;
+    let target = InspectedProcess::open(pid)?;
     let copy = ThreadCopy::take(Registers::from_signal(&raw), target.memory.clone());
     let python = inspector.python_stacks(&target).of(Thread { pid, tid });
     Ok(Fault { pid, signal, stack: inspector.stack_at_fault(&target, &copy, python) })

@@ -9,7 +9,7 @@ pub(crate) fn demangle(symbol: &str) -> String {
     let symbol = symbol.split('@').next().unwrap_or(symbol);
     let name = rust(symbol).or_else(|| cpp(symbol)).or_else(|| fortran(symbol));
     let name = name.as_deref().unwrap_or(symbol);
-    name.chars().filter(|letter| !letter.is_control()).take(LONGEST_NAME).collect()
+    regatta_text::printable(name).chars().take(LONGEST_NAME).collect()
 }
 
 fn rust(symbol: &str) -> Option<String> {

@@ -89,7 +89,8 @@ impl Stacks {
         groups
     }
 
-    /// For how many seconds no rank has got on while at least one was stuck. It is 0 if any has.
+    /// For how many seconds no rank has got on while at least one was stuck. Returns 0 if any rank
+    /// has got on.
     pub fn stuck_s(&self) -> f64 {
         let living = self.living();
         let gets_on = |group: &&Group| group.place.activity > Activity::Computing;
@@ -107,10 +108,12 @@ impl Stacks {
         let all_wait = living.iter().all(|group| group.place.activity == Activity::Waiting);
         let may_be_busy =
             !self.is_on_one_host && may_be_transferring(&living) && stuck_s < LONGEST_TRANSFER_S;
-        let verdict = match () {
-            _ if stuck_s < STUCK_S => Verdict::Running,
-            _ if all_wait && !may_be_busy && !self.has_spawned => Verdict::Deadlock,
-            _ => Verdict::Stalled,
+        let verdict = if stuck_s < STUCK_S {
+            Verdict::Running
+        } else if all_wait && !may_be_busy && !self.has_spawned {
+            Verdict::Deadlock
+        } else {
+            Verdict::Stalled
         };
         let guilty = if verdict == Verdict::Running { Vec::new() } else { guilty(&living) };
         let mut ranks = NumberSet::default();

@@ -17,7 +17,7 @@ use crate::registers::Registers;
 const DEEPEST: usize = 128;
 
 /// A process that is being looked at.
-pub(crate) struct Target {
+pub(crate) struct InspectedProcess {
     pub(crate) pid: u32,
     pub(crate) memory: Memory,
     pub(crate) mappings: Mappings,
@@ -25,7 +25,7 @@ pub(crate) struct Target {
     program: PathBuf,
 }
 
-impl Target {
+impl InspectedProcess {
     pub(crate) fn open(pid: u32) -> io::Result<Self> {
         Ok(Self {
             pid,
@@ -106,7 +106,7 @@ impl Inspector {
     }
 
     /// The Python stacks of a process, which are none unless it runs Python.
-    pub(crate) fn python_stacks(&mut self, target: &Target) -> PythonStacks {
+    pub(crate) fn python_stacks(&mut self, target: &InspectedProcess) -> PythonStacks {
         if !self.interpreters.contains_key(&target.pid)
             && target.mappings.iter().any(python::is_interpreter)
             && let Some(interpreter) = Interpreter::find(target.pid)
@@ -116,7 +116,11 @@ impl Inspector {
         self.interpreters.get_mut(&target.pid).map(Interpreter::stacks).unwrap_or_default()
     }
 
-    fn unwind<'a>(&mut self, target: &'a Target, thread: &ThreadCopy) -> Vec<NativeFrame<'a>> {
+    fn unwind<'a>(
+        &mut self,
+        target: &'a InspectedProcess,
+        thread: &ThreadCopy,
+    ) -> Vec<NativeFrame<'a>> {
         let mut frames = Vec::new();
         let mut registers = thread.registers;
         let mut was_interrupted = true;
@@ -124,9 +128,10 @@ impl Inspector {
             // A return address is that of the instruction after the call.
             let address = if was_interrupted { registers.pc } else { registers.pc.wrapping_sub(1) };
             let Some(mapping) = target.mappings.containing(address) else {
-                let Some(caller) =
-                    caller_of_wild_jump(&registers, thread).filter(|_| was_interrupted)
-                else {
+                if !was_interrupted {
+                    break;
+                }
+                let Some(caller) = caller_of_wild_jump(&registers, thread) else {
                     break;
                 };
                 registers = caller;
@@ -140,7 +145,10 @@ impl Inspector {
             let caller = self.binary(target.pid, mapping).and_then(|binary| {
                 binary.unwind_table()?.caller(binary.address_of(offset)?, &registers, thread)
             });
-            let Some(caller) = caller.filter(|_| !is_outermost) else { break };
+            if is_outermost {
+                break;
+            }
+            let Some(caller) = caller else { break };
             registers = caller.registers;
             was_interrupted = caller.was_interrupted;
         }
@@ -148,7 +156,12 @@ impl Inspector {
     }
 
     /// The stack of a thread, with the frames inside MPI folded into the call.
-    pub(crate) fn stack(&mut self, target: &Target, thread: &ThreadCopy, python: Runs) -> Stack {
+    pub(crate) fn stack(
+        &mut self,
+        target: &InspectedProcess,
+        thread: &ThreadCopy,
+        python: Runs,
+    ) -> Stack {
         let native = self.unwind(target, thread);
         self.describe(target, &native, python)
     }
@@ -156,7 +169,7 @@ impl Inspector {
     /// The stack at a fault. A library's handler that passed the signal on is left out.
     pub(crate) fn stack_at_fault(
         &mut self,
-        target: &Target,
+        target: &InspectedProcess,
         thread: &ThreadCopy,
         python: Runs,
     ) -> Stack {
@@ -165,7 +178,12 @@ impl Inspector {
         self.describe(target, &native[fault..], python)
     }
 
-    fn describe(&mut self, target: &Target, native: &[NativeFrame<'_>], python: Runs) -> Stack {
+    fn describe(
+        &mut self,
+        target: &InspectedProcess,
+        native: &[NativeFrame<'_>],
+        python: Runs,
+    ) -> Stack {
         let mut stack =
             Stack { is_copying: native.first().is_some_and(is_copying), ..Stack::default() };
         let mut outer = native;
@@ -202,14 +220,19 @@ impl Inspector {
         stack
     }
 
-    fn add_native(&mut self, stack: &mut Stack, target: &Target, frame: &NativeFrame<'_>) {
+    fn add_native(
+        &mut self,
+        stack: &mut Stack,
+        target: &InspectedProcess,
+        frame: &NativeFrame<'_>,
+    ) {
         // The C library's own lines help nobody, and its debug information is slow to read.
         let wants_lines = !self.skips_lines && !is_c_library(frame.mapping);
-        let binary = self.binary(target.pid, frame.mapping).filter(|_| wants_lines);
+        let binary = self.binary(target.pid, frame.mapping);
         let frames = match (binary, &frame.symbol) {
-            (Some(binary), _) => binary.frames_at(frame.offset),
-            (None, Some(symbol)) => vec![Frame::named(&**symbol)],
-            (None, None) => vec![Frame::named(frame.mapping.placeholder())],
+            (Some(binary), _) if wants_lines => binary.frames_at(frame.offset),
+            (_, Some(symbol)) => vec![Frame::named(&**symbol)],
+            (_, None) => vec![Frame::named(frame.mapping.placeholder())],
         };
         let is_program =
             frame.mapping.path == target.program && !python::is_interpreter(frame.mapping);
@@ -224,7 +247,11 @@ impl Inspector {
 
     /// The MPI function that a frame called. A function that ends by jumping to another, as
     /// `MPI_Finalize` may, leaves no frame of its own, so the caller's instruction has to tell.
-    fn mpi_function_called(&mut self, target: &Target, caller: &NativeFrame<'_>) -> Option<String> {
+    fn mpi_function_called(
+        &mut self,
+        target: &InspectedProcess,
+        caller: &NativeFrame<'_>,
+    ) -> Option<String> {
         let function = function_called_before(&target.memory, caller.pc)?;
         let mapping = target.mappings.containing(function)?;
         mpi::standard_name(&self.symbol(target.pid, mapping, mapping.offset_of(function))?)
@@ -248,7 +275,7 @@ impl Stack {
 }
 
 /// The outermost frame inside MPI, unless MPI has called back into the program.
-fn mpi_entry(target: &Target, frames: &[NativeFrame<'_>]) -> Option<usize> {
+fn mpi_entry(target: &InspectedProcess, frames: &[NativeFrame<'_>]) -> Option<usize> {
     let is_program = |frame: &NativeFrame<'_>| frame.mapping.path == target.program;
     // A program's own function may be named like MPI's. That of a static MPI is in the program too.
     let is_mpi = |frame: &NativeFrame<'_>| {
@@ -320,7 +347,10 @@ fn function_called_before(memory: &Memory, pc: u64) -> Option<u64> {
         let distance = i32::from_le_bytes(memory.array(end.checked_sub(4)?)?);
         end.checked_add_signed(distance.into())
     };
-    let pointer = match memory.array(pc.checked_sub(6)?).filter(|_| cfg!(target_arch = "x86_64"))? {
+    if !cfg!(target_arch = "x86_64") {
+        return None;
+    }
+    let pointer = match memory.array(pc.checked_sub(6)?)? {
         CALL_THROUGH_POINTER => target_of(pc)?,
         [_, CALL] => {
             let stub = target_of(pc)?;

@@ -12,7 +12,7 @@ use regatta_record::profile::{Profile, RankProfile};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::capturer::{explain, with_descendants};
-use crate::inspector::{Inspector, Stack, Target};
+use crate::inspector::{InspectedProcess, Inspector, Stack};
 use crate::pause::PendingCopy;
 use crate::thread::Thread;
 
@@ -108,7 +108,7 @@ struct SampledRank {
     /// Its first process.
     pid: u32,
     /// That process and its descendants, and when they were listed.
-    targets: Vec<Target>,
+    targets: Vec<InspectedProcess>,
     listed: Instant,
     started: Instant,
     mpi_samples: u64,
@@ -134,7 +134,7 @@ impl SampledRank {
     fn refresh(&mut self) {
         if self.listed.elapsed() >= STALE.min(self.started.elapsed() / 5) {
             let pids = with_descendants(self.pid).into_iter();
-            self.targets = pids.filter_map(|pid| Target::open(pid).ok()).collect();
+            self.targets = pids.filter_map(|pid| InspectedProcess::open(pid).ok()).collect();
             self.listed = Instant::now();
         }
     }
@@ -177,7 +177,7 @@ impl Sampling {
     }
 
     /// The stack of each running thread of a process, and the samples that it stands for.
-    fn sample(&mut self, target: &Target) -> Vec<(Stack, u64)> {
+    fn sample(&mut self, target: &InspectedProcess) -> Vec<(Stack, u64)> {
         let running =
             Thread::all_of(target.pid).into_iter().filter(|thread| thread.sleep().is_none());
         let pause =

@@ -156,7 +156,10 @@ impl Sleep {
         let start = fs::read_link(format!("/proc/{pid}/{link}")).ok()?;
         let path: std::path::PathBuf = start.join(relative).components().collect();
         // Pipes and sockets have names such as `pipe:[7]`.
-        let mount = mount_of(pid, &path).filter(|_| path.is_absolute())?;
+        if !path.is_absolute() {
+            return None;
+        }
+        let mount = mount_of(pid, &path)?;
         Some(format!("the {name} of {}, on {mount}", path.display()))
     }
 }

@@ -131,9 +131,9 @@ impl Collective {
 /// What is done to a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileOp {
-    /// It is opened or made.
+    /// The file is opened or made.
     Open,
-    /// It is closed.
+    /// The file is closed.
     Close,
     /// Its name is looked up.
     Stat,
@@ -153,7 +153,7 @@ pub enum FileOp {
 pub enum Op {
     /// Names the next call number.
     Name(String),
-    /// Gives the members of the next communicator number; `remote` is an intercommunicator's.
+    /// Declares the members of the next communicator number; `remote` is an intercommunicator's.
     Comm { local: Vec<u32>, remote: Vec<u32> },
     /// Sends a message to `peer`.
     Send { comm: u32, peer: u32, tag: u32, bytes: u64, mode: Mode, request: u32 },

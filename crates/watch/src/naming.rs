@@ -43,7 +43,7 @@ pub(crate) struct Claim {
 enum Verdict {
     /// The path is not this manager's.
     Foreign,
-    /// It is the manager's own cgroup, and no job's.
+    /// The path is the manager's own cgroup, and no job's.
     NoJob,
     /// The part of the path at `index` is a job's folder.
     Job { index: usize, id: String },
@@ -67,7 +67,7 @@ pub(crate) fn claim(path: &str, depth: usize, folders: bool) -> Option<Claim> {
             Verdict::Foreign => {}
             Verdict::NoJob => return None,
             Verdict::Job { index, id } => {
-                let parent = parts[..index].last().filter(|_| manager == Manager::Slurm);
+                let parent = if manager == Manager::Slurm { parts[..index].last() } else { None };
                 let uid = parent.and_then(|parent| parent.strip_prefix("uid_")?.parse().ok());
                 return Some(Claim { manager, id, uid, levels_up: parts.len() - 1 - index });
             }

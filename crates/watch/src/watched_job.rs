@@ -225,7 +225,9 @@ impl WatchedJob {
             Change::Program { .. } => self.uid,
             Change::File { .. } | Change::Missing { .. } | Change::Activity { .. } => return,
         };
-        if let Some(for_report) = self.for_report.as_mut().filter(|_| user == self.uid) {
+        if user == self.uid
+            && let Some(for_report) = self.for_report.as_mut()
+        {
             for_report.account.apply(change);
         }
     }

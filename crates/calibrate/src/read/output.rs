@@ -136,9 +136,12 @@ impl OpenTable {
         let decimals = |field: &&str| field.split(['.', ',']).nth(1).map_or(0, str::len);
         let shape = (fields.len(), fields.get(figure_at).map_or(0, decimals));
         let shorter = self.row_shape.is_some_and(|last| shape.0 < last.0 || shape.1 < last.1);
-        let Some(&value) = leading.get(figure_at).filter(|_| !shorter) else {
-            self.table.cut_off = true;
-            return;
+        let value = match leading.get(figure_at) {
+            Some(&value) if !shorter => value,
+            _ => {
+                self.table.cut_off = true;
+                return;
+            }
         };
         self.row_shape = Some(shape);
         let bytes = if has_size { first } else { 0.0 };

@@ -12,7 +12,7 @@ use crate::session::Notice;
 use crate::spec::JobId;
 use crate::tree::NodeId;
 
-/// Something that has happened.
+/// Something that an agent is told has happened.
 pub(crate) enum Event {
     /// A message has come from this neighbour.
     Message(NodeId, Message),
@@ -26,7 +26,7 @@ pub(crate) enum Event {
     Head(Input),
 }
 
-/// Something to do with sockets, processes or files.
+/// Something that an agent wants done with sockets, processes or files.
 #[derive(Debug)]
 pub(crate) enum Action {
     /// Sends a message to this neighbour.

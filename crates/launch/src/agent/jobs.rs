@@ -55,14 +55,14 @@ impl Agent {
             Order::Subscribe { job, subscriber } => self.add_subscriber(*job, *subscriber),
             Order::Learn(data) => self.pmix.learn(data.clone()),
             Order::ToolOutput(output) => self.pmix.forward_output(output),
-            Order::Stacks { job, look, .. } => {
+            Order::Stacks { job, snapshot, .. } => {
                 let Some(job) = self.jobs.get(job) else { return };
-                self.stack_merges.begin(*look, job.branches.clone());
+                self.stack_merges.begin(*snapshot, job.branches.clone());
                 self.actions.push_back(Action::Perform(order));
             }
-            Order::StacksDue(look) => {
-                if let Some(capture) = self.stack_merges.cut_short(*look) {
-                    self.report(self.me, Report::Stacks(*look, capture));
+            Order::StacksDue(snapshot) => {
+                if let Some(capture) = self.stack_merges.cut_short(*snapshot) {
+                    self.report(self.me, Report::Stacks(*snapshot, capture));
                 }
             }
             Order::Exit => self.leave(),
@@ -154,7 +154,9 @@ impl Agent {
         match &request {
             Request::Control { directives, .. } => {
                 let leftovers = leftovers_in(directives);
-                if let Some(job) = self.job_named(&from.nspace).filter(|_| !leftovers.is_empty()) {
+                if !leftovers.is_empty()
+                    && let Some(job) = self.job_named(&from.nspace)
+                {
                     let job = job.launch.job;
                     self.actions
                         .extend(leftovers.into_iter().map(|path| Action::CleanUp(job, path)));

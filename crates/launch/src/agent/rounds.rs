@@ -7,7 +7,7 @@ use regatta_pmix::engine::{CallId, Collective, Data};
 
 use crate::tree::NodeId;
 
-/// One performance of a collective, as far as this agent has seen it.
+/// One call of a PMIx collective, such as a fence, as far as this agent has seen it.
 #[derive(Default)]
 pub(super) struct Round {
     /// This node and those of its children that lead to members, until they arrive.

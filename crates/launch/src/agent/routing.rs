@@ -68,10 +68,10 @@ impl Agent {
 
     /// Passes a node's report on towards the launcher. Stacks wait for the rest of the branch's.
     pub(super) fn report(&mut self, mut node: NodeId, mut report: Report) {
-        if let Report::Stacks(look, capture) = report {
-            let Some(merged) = self.stack_merges.add(look, node, capture) else { return };
+        if let Report::Stacks(snapshot, capture) = report {
+            let Some(merged) = self.stack_merges.add(snapshot, node, capture) else { return };
             node = self.me;
-            report = Report::Stacks(look, merged);
+            report = Report::Stacks(snapshot, merged);
         }
         match self.parent() {
             Some(parent) => self.send(parent, Message::Report(node, report)),

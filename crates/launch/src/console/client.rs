@@ -64,7 +64,7 @@ pub struct Console<R> {
     record: R,
     guard: GuardCall,
     output: SessionOutput,
-    /// It is started when a rank first wants input.
+    /// The reader of standard input, which is started when a rank first wants input.
     input: Option<InputReader>,
     /// The programs of the submitted job.
     apps: Vec<AppSpec>,
@@ -91,7 +91,7 @@ impl<R: RecordSink> Console<R> {
         }
     }
 
-    /// Sends the files, runs the job, and gives how it ended.
+    /// Sends the files, runs the job, and returns how it ended.
     pub fn run(mut self, mut spec: JobSpec, files: Vec<FileToSend>) -> (Outcome, R) {
         self.apps = spec.apps.clone();
         self.channel.send(Request::Announce(spec.run.clone()));
@@ -194,7 +194,7 @@ impl<R: RecordSink> Console<R> {
     }
 
     fn tell_debuggers(&mut self, ranks: Vec<RankStatus>) {
-        let row = |rank: RankStatus| debugger::Row {
+        let row = |rank: RankStatus| debugger::RankProcess {
             program: self.apps[rank.app].argv[0].to_string_lossy().into_owned(),
             host: rank.host,
             pid: rank.pid.unwrap_or(0),

@@ -18,9 +18,9 @@ const TABLE_FILE: &str = "ranks";
 /// The value of `MPIR_debug_state` that says that every rank has a process.
 const MPIR_DEBUG_SPAWNED: c_int = 1;
 
-/// One rank, as the file holds it.
+/// One rank's row in the file that the launcher writes for the guard.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Row {
+pub(super) struct RankProcess {
     pub(super) host: String,
     pub(super) program: String,
     pub(super) pid: u32,
@@ -44,10 +44,10 @@ static MPIR_proctable: AtomicPtr<MPIR_PROCDESC> = AtomicPtr::new(std::ptr::null_
 static MPIR_proctable_size: AtomicI32 = AtomicI32::new(0);
 #[unsafe(no_mangle)]
 static MPIR_debug_state: AtomicI32 = AtomicI32::new(0);
-/// By being there, it says that the launcher is no rank.
+/// This symbol tells a debugger that the launcher is no rank.
 #[unsafe(no_mangle)]
 static MPIR_i_am_starter: AtomicI32 = AtomicI32::new(0);
-/// By being there, it says that the debugger need not attach to every rank.
+/// This symbol tells a debugger that it need not attach to every rank.
 #[unsafe(no_mangle)]
 static MPIR_partial_attach_ok: AtomicI32 = AtomicI32::new(0);
 
@@ -63,8 +63,9 @@ pub fn has_started_us() -> bool {
     MPIR_being_debugged.load(SeqCst) != 0
 }
 
-/// Has the guard load the table. If a debugger has started us, it waits until that has read it.
-pub(super) fn publish(rows: &[Row], guard: &GuardCall) -> io::Result<()> {
+/// Has the guard load the table. Under a debugger, this returns only once the debugger has read the
+/// table.
+pub(super) fn publish(rows: &[RankProcess], guard: &GuardCall) -> io::Result<()> {
     let path = guard.folder().join(TABLE_FILE);
     std::fs::write(&path, postcard::to_stdvec(rows).map_err(io::Error::other)?)?;
     guard.call();
@@ -78,10 +79,10 @@ pub(super) fn publish(rows: &[Row], guard: &GuardCall) -> io::Result<()> {
 pub fn load_table(folder: &Path) {
     let path = folder.join(TABLE_FILE);
     let Ok(bytes) = std::fs::read(&path) else { return };
-    let rows: Vec<Row> = postcard::from_bytes(&bytes).unwrap_or_default();
+    let rows: Vec<RankProcess> = postcard::from_bytes(&bytes).unwrap_or_default();
     // The table and its texts are read from outside for as long as the process lives.
     let lasting = |text: String| CString::new(text).unwrap_or_default().into_raw().cast_const();
-    let describe = |row: Row| MPIR_PROCDESC {
+    let describe = |row: RankProcess| MPIR_PROCDESC {
         host_name: lasting(row.host),
         executable_name: lasting(row.program),
         pid: row.pid as c_int,

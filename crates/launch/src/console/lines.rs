@@ -33,7 +33,7 @@ pub enum Tag {
 }
 
 /// What one rank has printed to one stream, and has not been written.
-struct Waiting {
+struct UnwrittenOutput {
     bytes: Vec<u8>,
     /// The length of the whole lines among them.
     whole: usize,
@@ -44,7 +44,7 @@ struct Waiting {
 /// One of the launcher's two output streams, which all ranks share.
 pub(super) struct Lines {
     tag: Tag,
-    waiting: BTreeMap<Source, Waiting>,
+    waiting: BTreeMap<Source, UnwrittenOutput>,
     /// Who has begun a line on the stream, and when.
     holder: Option<(Source, Duration)>,
 }
@@ -60,7 +60,7 @@ impl Lines {
 
     /// Takes a rank's bytes. There are none when its stream has ended.
     pub(super) fn push(&mut self, now: Duration, source: Source, bytes: &[u8]) {
-        let waiting = self.waiting.entry(source).or_insert(Waiting {
+        let waiting = self.waiting.entry(source).or_insert(UnwrittenOutput {
             bytes: Vec::new(),
             whole: 0,
             since: now,
@@ -97,10 +97,10 @@ impl Lines {
             if length < waiting.bytes.len() {
                 waiting.bytes.drain(..length);
                 let since = if length > 0 { now } else { waiting.since };
-                self.waiting.insert(source, Waiting { whole: 0, since, ..waiting });
+                self.waiting.insert(source, UnwrittenOutput { whole: 0, since, ..waiting });
             }
         }
-        let is_due = |_: &Source, waiting: &mut Waiting| {
+        let is_due = |_: &Source, waiting: &mut UnwrittenOutput| {
             waiting.since + PROMPT_DELAY <= now || waiting.bytes.len() > LONG_LINE
         };
         let due = self.waiting.extract_if(.., is_due).next();
@@ -119,7 +119,7 @@ impl Lines {
                 out.extend(waiting.bytes.drain(..=end));
                 self.waiting.insert(
                     source,
-                    Waiting { whole: waiting.whole - end - 1, since: now, ..waiting },
+                    UnwrittenOutput { whole: waiting.whole - end - 1, since: now, ..waiting },
                 );
                 self.holder = None;
                 return true;

@@ -10,7 +10,7 @@ use rustix::stdio::{stderr, stdout};
 
 use super::files::OutputFiles;
 use super::lines::{Lines, Tag};
-use super::repeats::Repeats;
+use super::repeats::RepeatFilter;
 use crate::message::Stream;
 use crate::session::Source;
 
@@ -43,10 +43,11 @@ pub(super) enum WriteError {
 pub(super) struct SessionOutput {
     start: Instant,
     stdout: Lines,
-    /// It is absent if standard error is the same file as standard output, where lines could mix.
+    /// The lines for standard error, or `None` if it is the same file as standard output, where
+    /// lines could mix.
     stderr: Option<Lines>,
     files: Option<OutputFiles>,
-    repeats: Option<Repeats>,
+    repeats: Option<RepeatFilter>,
     /// The first failure to write. Nothing is written after it.
     pub(super) failure: Option<WriteError>,
 }
@@ -61,12 +62,12 @@ impl SessionOutput {
             stdout: Lines::new(options.tag),
             stderr: (!is_one_file).then(|| Lines::new(options.tag)),
             files: options.files,
-            repeats: (!options.shows_repeats).then(Repeats::default),
+            repeats: (!options.shows_repeats).then(RepeatFilter::default),
             failure: None,
         }
     }
 
-    /// Takes what a rank has printed. It is empty when the stream has ended.
+    /// Takes what a rank has printed. `bytes` is empty when the stream has ended.
     pub(super) fn push(&mut self, source: Source, bytes: &[u8]) {
         if let Some(files) = &mut self.files {
             if let Err(error) = files.write(source, bytes) {
@@ -76,16 +77,17 @@ impl SessionOutput {
                 return;
             }
         }
-        let repeats = self.repeats.as_mut().filter(|_| source.stream == Stream::Err);
-        let filtered = repeats.and_then(|repeats| repeats.filter(bytes));
+        let filtered = match (source.stream, &mut self.repeats) {
+            (Stream::Err, Some(repeats)) => repeats.filter(bytes),
+            _ => None,
+        };
         if filtered.as_ref().is_some_and(String::is_empty) {
             return;
         }
-        let lines = self
-            .stderr
-            .as_mut()
-            .filter(|_| source.stream == Stream::Err)
-            .unwrap_or(&mut self.stdout);
+        let lines = match (source.stream, &mut self.stderr) {
+            (Stream::Err, Some(stderr)) => stderr,
+            _ => &mut self.stdout,
+        };
         lines.push(self.start.elapsed(), source, filtered.as_ref().map_or(bytes, String::as_bytes));
         self.write_what_is_due();
     }
@@ -104,7 +106,7 @@ impl SessionOutput {
     /// Writes all that is left.
     pub(super) fn close(&mut self) {
         self.write(Lines::close);
-        for line in self.repeats.iter().flat_map(Repeats::summary) {
+        for line in self.repeats.iter().flat_map(RepeatFilter::summary) {
             terminal::say(&regatta_text::printable(&line));
         }
     }

@@ -7,15 +7,17 @@ const RULE: &str = "------------------------------------------------------------
 /// Two messages count as equal if they differ only in lines whose label has one of these words.
 const LABELS_OF_THE_SENDER: [&str; 3] = ["host", "pid", "node"];
 
-/// The messages that have been shown.
+/// Drops each of Open MPI's messages that has been shown before, and counts the copies.
 #[derive(Default)]
-pub(super) struct Repeats {
-    /// How often each was left out, by its text without the lines that name the sender.
+pub(super) struct RepeatFilter {
+    /// How many copies of each message were dropped. A key is the message without the lines that
+    /// name its sender.
     omitted: BTreeMap<String, u32>,
 }
 
-impl Repeats {
-    /// A piece of standard error without the messages that have been shown, if it holds any message.
+impl RepeatFilter {
+    /// Returns a piece of standard error with the repeated messages removed. `None` means that the
+    /// piece holds no message of Open MPI's, and is to be shown as it is.
     pub(super) fn filter(&mut self, bytes: &[u8]) -> Option<String> {
         let mut rest = str::from_utf8(bytes).ok().filter(|text| text.contains(RULE))?;
         let mut kept = String::new();
@@ -62,7 +64,7 @@ mod tests {
         let message = |host: &str, port: u32| {
             format!("{RULE}No link.\n  Local host: {host}\n  Port: {port}\n{RULE}")
         };
-        let mut repeats = Repeats::default();
+        let mut repeats = RepeatFilter::default();
         assert_eq!(repeats.filter(message("a", 1).as_bytes()), Some(message("a", 1)));
         assert_eq!(
             repeats.filter(format!("x\n{}y\n", message("b", 1)).as_bytes()).unwrap(),

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use regatta_pmix::Value;
 use serde::{Deserialize, Serialize};
 
-/// The text is no range of ports. It holds the form that is wanted.
+/// The error for text that is no range of ports. It holds the form that was expected.
 #[derive(Debug, thiserror::Error)]
 #[error("write {0}")]
 pub struct BadPorts(&'static str);
@@ -46,7 +46,7 @@ pub struct PortPool {
     count: u32,
 }
 
-/// A pool has too few ports left for a job.
+/// The error for a [`PortPool`] that has too few ports left for a job.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("ports {}-{} do not have {wanted} free", .pool.first, .pool.end() - 1)]
 pub(crate) struct PortsTaken {

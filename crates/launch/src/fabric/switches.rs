@@ -39,7 +39,7 @@ fn switch(words: &[&str]) -> Result<Switch, LineError> {
     let name = field(&["SwitchName", "BlockName"]).ok_or(LineError::NotASwitch)?;
     let children = hostlist::expand(&field(&["Switches"]).unwrap_or_default())?;
     // `scontrol` also lists the nodes below a switch that has none of its own.
-    let nodes = field(&["Nodes"]).filter(|_| children.is_empty());
+    let nodes = if children.is_empty() { field(&["Nodes"]) } else { None };
     if let Some(nodes) = &nodes {
         hostlist::expand(nodes)?;
     }

@@ -7,7 +7,7 @@ use regatta_pmix::keys::*;
 use regatta_pmix::{Allocation, Info, Infos, Proc, Status};
 
 use super::interface::{Caller, DONE, Directive, Granted, Reply, Requester, SchedulerCall, Served};
-use super::node_table::AllocationRequest;
+use super::node_table::{AllocationRequest, RequestState};
 use super::state::Head;
 use crate::session::Notice;
 
@@ -31,7 +31,7 @@ impl Head {
         if kind == Allocation::Release {
             let names = self.shrink(&named, count.unwrap_or(1)).map_err(|cause| cause.status())?;
             if infos.flag(ALLOC_LEND) {
-                self.nodes.lent.extend(names);
+                self.nodes.lent_by_jobs.extend(names);
             }
             return DONE;
         }
@@ -40,7 +40,7 @@ impl Head {
         };
         if kind == Allocation::Reacquire {
             let is_meant = |lent: &mut String| named.is_empty() || named.contains(lent);
-            named = self.nodes.lent.extract_if(.., is_meant).collect();
+            named = self.nodes.lent_by_jobs.extract_if(.., is_meant).collect();
             if named.is_empty() {
                 return Err(Status::NOT_FOUND);
             }
@@ -50,7 +50,7 @@ impl Head {
         self.nodes.requests.push(AllocationRequest {
             caller: caller.clone(),
             id,
-            state: "pending",
+            state: RequestState::Pending,
         });
         let requester = Requester::Process(caller.clone());
         match infos.seconds(ALLOC_TIME) {
@@ -71,7 +71,7 @@ impl Head {
 
     pub(super) fn acquire(&mut self, requester: Requester, mut request: NodeRequest) {
         if self.nodes.starter.is_slurm() {
-            request.excluded = self.nodes.names_of(self.nodes.members.keys());
+            request.excluded = self.nodes.names_of(self.nodes.entries.keys());
         }
         self.direct(Directive::Scheduler(SchedulerCall::Acquire(requester, request)));
     }
@@ -114,7 +114,7 @@ impl Head {
     fn grant(&mut self, caller: &Caller, names: &[String]) {
         let mut infos = Vec::new();
         if let Some(request) = self.nodes.requests.iter_mut().find(|it| it.caller == *caller) {
-            request.state = "granted";
+            request.state = RequestState::Granted;
             infos.push(Info::new(ALLOC_ID, &*request.id));
         }
         infos.push(Info::new(ALLOC_NODE_LIST, names.join(",")));
@@ -129,7 +129,7 @@ impl Head {
     fn refuse(&mut self, caller: &Caller, cause: &str) {
         self.queries.retain(|query| query.caller != *caller);
         if let Some(request) = self.nodes.requests.iter_mut().find(|it| it.caller == *caller) {
-            request.state = "refused";
+            request.state = RequestState::Refused;
         }
         if let Some(session) = self.session_of_caller(caller) {
             self.inform(

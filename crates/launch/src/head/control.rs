@@ -33,7 +33,9 @@ pub(crate) fn syslog_priority(directives: &[Info]) -> i32 {
 impl Head {
     pub(super) fn notify(&mut self, caller: &Caller, event: Event) -> Served {
         let session = self.session_of_caller(caller);
-        if let Some(session) = session.filter(|_| event.code == Status::CHECKPOINT_COMPLETE) {
+        if event.code == Status::CHECKPOINT_COMPLETE
+            && let Some(session) = session
+        {
             self.acknowledge(session, caller.proc.clone());
         }
         if event.range == Range::Local {
@@ -41,8 +43,8 @@ impl Head {
             return DONE;
         }
         // A pool's sessions do not hear each other's events.
-        let own =
-            session.filter(|_| self.lifetime == Lifetime::Pool && event.range != Range::Global);
+        let stays_in_session = self.lifetime == Lifetime::Pool && event.range != Range::Global;
+        let own = if stays_in_session { session } else { None };
         let audience = event.audience().or(own.map(|session| self.audience(session)));
         self.broadcast(Order::Deliver(event, audience));
         DONE

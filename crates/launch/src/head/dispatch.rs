@@ -37,7 +37,7 @@ impl Head {
         self.now = now;
         if self.deadline().is_some_and(|deadline| deadline <= now) {
             self.expire_lookups();
-            self.expire_looks();
+            self.expire_snapshots();
             self.expire_sessions();
             self.warn_of_slow_jobs();
             self.exit_if_done();
@@ -51,7 +51,7 @@ impl Head {
         sessions
             .chain(slow_starts)
             .chain(self.published.deadline())
-            .chain(self.looks.deadline())
+            .chain(self.snapshots.deadline())
             .min()
     }
 
@@ -77,7 +77,7 @@ impl Head {
             Report::Late(nodes) => self.nodes.late.extend(nodes),
             Report::Cached(outcome) => self.piece_cached(node, outcome),
             Report::Traffic(traffic) => self.traffic_counted(node, Some(traffic)),
-            Report::Stacks(look, capture) => self.take_stacks(look, capture),
+            Report::Stacks(snapshot, capture) => self.take_stacks(snapshot, capture),
             Report::Logged(entry) => self.direct(Directive::Log(entry)),
         }
     }

@@ -158,7 +158,9 @@ impl Head {
     /// Fails a job in which some ranks wait in `MPI_Init` for one that has left.
     fn check_all_initialize(&mut self, id: JobId) {
         let job = &self.jobs[&id];
-        if let Some(rank) = job.left_uninitialized.filter(|_| job.is_initialized) {
+        if job.is_initialized
+            && let Some(rank) = job.left_uninitialized
+        {
             self.rank_failed(id, rank, &RankFailure::Uninitialized);
         }
     }
@@ -179,8 +181,9 @@ impl Head {
         let message = job.describe_failure(rank, failure);
         tracing::debug!("{message}");
         let is_ending = self.sessions.get(&session).is_none_or(|session| session.ending.is_some());
-        if let Some(session) =
-            self.sessions.get_mut(&session).filter(|_| job.number == 1 && !is_ending)
+        if job.number == 1
+            && !is_ending
+            && let Some(session) = self.sessions.get_mut(&session)
         {
             session.outcome.first_failed.get_or_insert(rank);
         }
@@ -233,7 +236,9 @@ impl Head {
         self.forget_namespace(&job.launch.nspace);
         self.broadcast(Order::Forget(id));
         self.tell_parent_of_end(&job);
-        if let Some(session) = self.sessions.get_mut(&job.session).filter(|_| job.number == 1) {
+        if job.number == 1
+            && let Some(session) = self.sessions.get_mut(&job.session)
+        {
             session.outcome.ranks = job.ranks();
         }
         self.conclude_if_done(job.session);
@@ -254,7 +259,9 @@ impl Head {
     fn tell_parent_of_end(&mut self, job: &TrackedJob) {
         if let Some(spawner) = &job.spawner {
             self.answer(spawner, Err(Status::JOB_FAILED_TO_LAUNCH));
-        } else if let Some(parent) = job.launch.parent.clone().filter(|_| job.notifies_parent) {
+        } else if job.notifies_parent
+            && let Some(parent) = job.launch.parent.clone()
+        {
             let code = job.ends.values().map(|end| end.exit.code()).find(|&code| code != 0);
             let infos = vec![
                 Info::new(keys::EVENT_AFFECTED_PROC, job.launch.proc(Rank::WILDCARD)),

@@ -23,7 +23,7 @@ impl ClientId {
     pub(crate) const OWNER: Self = Self(0);
 }
 
-/// Something that has happened.
+/// Something that the head is told has happened.
 pub(crate) enum Input {
     /// The agents of these nodes run.
     Ready(Vec<(NodeId, NodeSummary)>),
@@ -60,7 +60,7 @@ pub(crate) enum Directive {
     },
 }
 
-/// What is asked of Slurm. But for a release, the outcome comes back as [`Input::Scheduled`].
+/// What is asked of Slurm. Except for a release, the outcome comes back as [`Input::Scheduled`].
 #[derive(Debug)]
 pub(crate) enum SchedulerCall {
     Acquire(Requester, NodeRequest),
@@ -94,14 +94,14 @@ pub(crate) enum Requester {
     Process(Caller),
 }
 
-/// How a PMIx request that was not refused stands.
+/// Whether an accepted PMIx request is answered at once or later.
 pub(super) enum Reply {
     Now(Answer),
     /// Whoever serves it answers later.
     Later,
 }
 
-/// What serving a PMIx request gives.
+/// The result of serving a PMIx request.
 pub(super) type Served = Result<Reply, Status>;
 
 /// Success, with nothing more to say.

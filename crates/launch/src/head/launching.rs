@@ -20,8 +20,9 @@ use crate::tree::NodeId;
 
 /// How many bytes of output all of a job's nodes together may have on their way.
 const JOB_OUTPUT_WINDOW: u32 = 64 << 20;
-/// Each node's share of that is at least and at most this.
+/// The least that one node gets of [`JOB_OUTPUT_WINDOW`].
 const MIN_NODE_OUTPUT_WINDOW: u32 = 4 << 10;
+/// The most that one node gets of [`JOB_OUTPUT_WINDOW`].
 const MAX_NODE_OUTPUT_WINDOW: u32 = 512 << 10;
 /// The user is told of nodes that take longer than this to start their ranks.
 const SLOW_START: Duration = Duration::from_secs(8);
@@ -37,7 +38,7 @@ impl Head {
         let launch = self.place(spec, spawner)?;
         let stdin_readers = stdin_readers(&launch)?;
         let id = launch.job;
-        self.track(session, Arc::new(launch));
+        self.track_and_order_launch(session, Arc::new(launch));
         if let Some(job) = self.jobs.get_mut(&id) {
             job.stdin_readers = stdin_readers;
             job.spawner = spawner.cloned();
@@ -108,14 +109,16 @@ impl Head {
         Rendezvous { host, port: (0..=first.summary.free_port).rev().find(is_unused).unwrap_or(0) }
     }
 
-    /// All jobs of one run have the same, since they may connect to each other.
+    /// The key that admits ranks to the network. All jobs of one run get the same key, since they
+    /// may connect to each other.
     fn fabric_key(&self, run: &str) -> [u64; 2] {
         let hash = blake3::keyed_hash(&self.secret, run.as_bytes());
         let (halves, _) = hash.as_bytes().as_chunks();
         [u64::from_le_bytes(halves[0]), u64::from_le_bytes(halves[1])]
     }
 
-    fn track(&mut self, id: SessionId, launch: Arc<Launch>) {
+    /// Enters a placed job in the head's tables, and broadcasts the order to launch it.
+    fn track_and_order_launch(&mut self, id: SessionId, launch: Arc<Launch>) {
         let Some(session) = self.sessions.get_mut(&id) else { return };
         session.jobs_launched += 1;
         if let Some(length) = launch.spec.timeout {
@@ -130,7 +133,7 @@ impl Head {
             "launching"
         );
         if job.number == 1 {
-            self.plan_looks(id, &launch.spec);
+            self.schedule_snapshots(id, &launch.spec);
         }
         self.jobs.insert(launch.job, job);
         self.nodes.occupy(&launch.layout);

@@ -13,20 +13,21 @@ use crate::placement::{Layout, Node, NodeSummary};
 use crate::tree::{NodeId, Tree};
 
 /// A node that takes ranks, or will once its agent runs.
-pub(super) struct Member {
+pub(super) struct NodeEntry {
     pub(super) host: Host,
     /// Its place in the order in which nodes take ranks.
     position: usize,
-    /// It is known once the node's agent runs.
+    /// The node's cores and limits, which its agent reports once it runs.
     pub(super) summary: Option<NodeSummary>,
-    /// How many ranks run on it.
-    busy: u32,
-    /// The id of the Slurm job that we asked for to get it, if it was added so.
+    /// How many ranks, of all jobs, run on the node.
+    running_ranks: u32,
+    /// The id of the Slurm job that holds the node, if the node was added by a request to Slurm.
     pub(super) lease: Option<String>,
 }
 
-/// New nodes whose agents are starting.
-pub(super) struct Growth {
+/// Nodes that were added by one request, which is answered when all their agents have started or
+/// failed.
+pub(super) struct PendingNodes {
     pub(super) requester: Requester,
     pub(super) nodes: Vec<NodeId>,
     /// Why one of them did not start.
@@ -37,8 +38,26 @@ pub(super) struct Growth {
 pub(super) struct AllocationRequest {
     pub(super) caller: Caller,
     pub(super) id: String,
-    /// `pending`, `granted` or `refused`.
-    pub(super) state: &'static str,
+    pub(super) state: RequestState,
+}
+
+/// What has become of an [`AllocationRequest`].
+#[derive(Clone, Copy)]
+pub(super) enum RequestState {
+    Pending,
+    Granted,
+    Refused,
+}
+
+impl RequestState {
+    /// The word by which a PMIx query reports this state.
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Granted => "granted",
+            Self::Refused => "refused",
+        }
+    }
 }
 
 /// Why nodes cannot leave.
@@ -70,18 +89,18 @@ pub(super) struct NodeTable {
     pub(super) are_ready: bool,
     /// The nodes whose agents were slow to connect to their parents.
     pub(super) late: BTreeSet<NodeId>,
-    pub(super) members: BTreeMap<NodeId, Member>,
-    pub(super) growths: Vec<Growth>,
+    pub(super) entries: BTreeMap<NodeId, NodeEntry>,
+    pub(super) pending: Vec<PendingNodes>,
     /// The nodes that jobs have given back for a while, and may reclaim.
-    pub(super) lent: Vec<String>,
+    pub(super) lent_by_jobs: Vec<String>,
     pub(super) requests: Vec<AllocationRequest>,
 }
 
 impl NodeTable {
-    /// `members` are the nodes that take ranks, in the order in which they do.
-    pub(super) fn new(settings: &TreeSettings, members: Vec<(NodeId, Host)>) -> Self {
-        let member = |(position, (id, host))| {
-            (id, Member { host, position, summary: None, busy: 0, lease: None })
+    /// `entries` are the nodes that take ranks, in the order in which they do.
+    pub(super) fn new(settings: &TreeSettings, entries: Vec<(NodeId, Host)>) -> Self {
+        let entry = |(position, (id, host))| {
+            (id, NodeEntry { host, position, summary: None, running_ranks: 0, lease: None })
         };
         Self {
             tree: settings.tree,
@@ -89,9 +108,9 @@ impl NodeTable {
             names: settings.hosts.clone(),
             are_ready: false,
             late: BTreeSet::new(),
-            members: members.into_iter().enumerate().map(member).collect(),
-            growths: Vec::new(),
-            lent: Vec::new(),
+            entries: entries.into_iter().enumerate().map(entry).collect(),
+            pending: Vec::new(),
+            lent_by_jobs: Vec::new(),
             requests: Vec::new(),
         }
     }
@@ -105,21 +124,23 @@ impl NodeTable {
     }
 
     pub(super) fn find(&self, name: &str) -> Option<NodeId> {
-        self.members.iter().find(|(_, member)| member.host.name == name).map(|(&node, _)| node)
+        self.entries.iter().find(|(_, entry)| entry.host.name == name).map(|(&node, _)| node)
     }
 
     /// Lists a new node, whose agent is yet to be started.
     pub(super) fn add(&mut self, host: Host, lease: Option<String>) -> NodeId {
         let id = NodeId(self.names.len());
         Arc::make_mut(&mut self.names).push(&host.name);
-        self.members
-            .insert(id, Member { host, position: id.0 as usize, summary: None, busy: 0, lease });
+        self.entries.insert(
+            id,
+            NodeEntry { host, position: id.0 as usize, summary: None, running_ranks: 0, lease },
+        );
         id
     }
 
     /// Whether a node is listed, and its agent does not run yet.
     pub(super) fn is_starting(&self, node: NodeId) -> bool {
-        self.members.get(&node).is_some_and(|member| member.summary.is_none())
+        self.entries.get(&node).is_some_and(|entry| entry.summary.is_none())
     }
 
     /// The names of the nodes that a start waits for. A branch of the tree reports only once all
@@ -127,22 +148,22 @@ impl NodeTable {
     pub(super) fn awaited(&self) -> Vec<String> {
         let is_starting = |node: &&NodeId| self.is_starting(**node);
         let late = self.names_of(self.late.iter().filter(is_starting));
-        if late.is_empty() { self.names_of(self.members.keys().filter(is_starting)) } else { late }
+        if late.is_empty() { self.names_of(self.entries.keys().filter(is_starting)) } else { late }
     }
 
     /// The nodes that can take ranks, in order.
     pub(super) fn usable(&self) -> Vec<Node> {
-        let mut members: Vec<_> = self.members.iter().collect();
-        members.sort_by_key(|(_, member)| member.position);
-        let node = |(&id, member): (&NodeId, &Member)| {
+        let mut entries: Vec<_> = self.entries.iter().collect();
+        entries.sort_by_key(|(_, entry)| entry.position);
+        let node = |(&id, entry): (&NodeId, &NodeEntry)| {
             Some(Node {
                 id,
-                host: member.host.clone(),
-                summary: member.summary?,
-                busy: member.busy,
+                host: entry.host.clone(),
+                summary: entry.summary?,
+                busy: entry.running_ranks,
             })
         };
-        members.into_iter().filter_map(node).collect()
+        entries.into_iter().filter_map(node).collect()
     }
 
     /// Counts a job's ranks as running.
@@ -157,8 +178,9 @@ impl NodeTable {
 
     fn change_load(&mut self, layout: &Layout, change: fn(u32, u32) -> u32) {
         for node in layout.nodes() {
-            if let Some(member) = self.members.get_mut(&node) {
-                member.busy = change(member.busy, layout.ranks_on(node).len() as u32);
+            if let Some(entry) = self.entries.get_mut(&node) {
+                entry.running_ranks =
+                    change(entry.running_ranks, layout.ranks_on(node).len() as u32);
             }
         }
     }
@@ -175,7 +197,7 @@ impl NodeTable {
             };
             return named.iter().map(|name| self.check_may_leave(find(name)?)).collect();
         }
-        let idle = self.members.keys().rev().filter_map(|&node| self.check_may_leave(node).ok());
+        let idle = self.entries.keys().rev().filter_map(|&node| self.check_may_leave(node).ok());
         let chosen: Vec<_> = idle.take(count as usize).collect();
         if chosen.len() < count as usize {
             return Err(CannotShrink::TooFewIdle(chosen.len()));
@@ -184,8 +206,8 @@ impl NodeTable {
     }
 
     fn check_may_leave(&self, node: NodeId) -> Result<NodeId, CannotShrink> {
-        let has_children = self.tree.children(node).any(|child| self.members.contains_key(&child));
-        if self.members[&node].busy > 0 || self.is_starting(node) {
+        let has_children = self.tree.children(node).any(|child| self.entries.contains_key(&child));
+        if self.entries[&node].running_ranks > 0 || self.is_starting(node) {
             Err(CannotShrink::Busy(self.name(node)))
         } else if node == NodeId::ROOT || has_children {
             Err(CannotShrink::HasChildren(self.name(node)))

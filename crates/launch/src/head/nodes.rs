@@ -3,7 +3,7 @@
 use regatta_batch::{Host, Starter};
 
 use super::interface::{Directive, Requester, SchedulerCall};
-use super::node_table::{CannotShrink, Growth};
+use super::node_table::{CannotShrink, PendingNodes};
 use super::state::Head;
 use crate::message::Order;
 use crate::placement::NodeSummary;
@@ -13,15 +13,15 @@ impl Head {
     pub(super) fn nodes_ready(&mut self, nodes: Vec<(NodeId, NodeSummary)>) {
         tracing::info!("{} agents run", nodes.len());
         for (node, summary) in nodes {
-            if let Some(member) = self.nodes.members.get_mut(&node) {
-                member.summary = Some(summary);
+            if let Some(entry) = self.nodes.entries.get_mut(&node) {
+                entry.summary = Some(summary);
             }
         }
         self.nodes.are_ready = true;
         for (client, request) in std::mem::take(&mut self.early_requests) {
             self.serve_client(client, request);
         }
-        self.conclude_growths();
+        self.answer_for_pending_nodes();
         self.start_queued();
     }
 
@@ -30,7 +30,7 @@ impl Head {
         let message = format!("node {} was lost: {cause}", self.nodes.name(top));
         let tree = self.nodes.tree;
         let lost: Vec<_> =
-            self.nodes.members.keys().copied().filter(|&node| tree.holds(top, node)).collect();
+            self.nodes.entries.keys().copied().filter(|&node| tree.holds(top, node)).collect();
         if !lost.is_empty() && self.shutdown.is_none() {
             tracing::warn!("{message}");
         }
@@ -39,16 +39,16 @@ impl Head {
         }
         for node in lost {
             self.remove_node(node);
-            for growth in
-                self.nodes.growths.iter_mut().filter(|growth| growth.nodes.contains(&node))
+            for pending in
+                self.nodes.pending.iter_mut().filter(|pending| pending.nodes.contains(&node))
             {
-                growth.failure = Some(message.clone());
+                pending.failure = Some(message.clone());
             }
             self.piece_cached(node, Err(message.clone()));
             self.traffic_counted(node, None);
         }
         self.fail_jobs_below(top, &message);
-        self.conclude_growths();
+        self.answer_for_pending_nodes();
         self.start_queued();
     }
 
@@ -69,18 +69,18 @@ impl Head {
         }
     }
 
-    /// Forgets a node, and gives its lease back if it was the last on it.
+    /// Forgets a node, and releases its lease if no other node is on that lease.
     fn remove_node(&mut self, node: NodeId) {
-        let Some(lease) = self.nodes.members.remove(&node).and_then(|member| member.lease) else {
+        let Some(lease) = self.nodes.entries.remove(&node).and_then(|entry| entry.lease) else {
             return;
         };
-        if self.nodes.members.values().all(|member| member.lease.as_ref() != Some(&lease)) {
+        if self.nodes.entries.values().all(|entry| entry.lease.as_ref() != Some(&lease)) {
             self.direct(Directive::Scheduler(SchedulerCall::Release(lease)));
         }
     }
 
     pub(super) fn release_leases(&mut self) {
-        let leased = self.nodes.members.iter().filter(|(_, member)| member.lease.is_some());
+        let leased = self.nodes.entries.iter().filter(|(_, entry)| entry.lease.is_some());
         for node in Vec::from_iter(leased.map(|(&node, _)| node)) {
             self.remove_node(node);
         }
@@ -89,7 +89,9 @@ impl Head {
     /// Starts agents on more nodes. `lease` is the id of the Slurm job that holds them, if one does.
     pub(super) fn adopt(&mut self, requester: Requester, hosts: Vec<Host>, lease: Option<String>) {
         let known = hosts.iter().find(|host| self.nodes.find(&host.name).is_some());
-        if let Some(host) = known.filter(|_| lease.is_none()) {
+        if lease.is_none()
+            && let Some(host) = known
+        {
             return self
                 .answer_requester(requester, Err(format!("{} is already there", host.name)));
         }
@@ -107,22 +109,22 @@ impl Head {
                 self.order(node, Order::Launch(launch.clone()));
             }
         }
-        self.nodes.growths.push(Growth { requester, nodes, failure: None });
+        self.nodes.pending.push(PendingNodes { requester, nodes, failure: None });
     }
 
     /// Answers those whose new nodes have all started or failed to.
-    fn conclude_growths(&mut self) {
-        for growth in std::mem::take(&mut self.nodes.growths) {
-            if growth.nodes.iter().any(|&node| self.nodes.is_starting(node)) {
-                self.nodes.growths.push(growth);
+    fn answer_for_pending_nodes(&mut self) {
+        for pending in std::mem::take(&mut self.nodes.pending) {
+            if pending.nodes.iter().any(|&node| self.nodes.is_starting(node)) {
+                self.nodes.pending.push(pending);
             } else {
-                let names = self.nodes.names_of(&growth.nodes);
-                self.answer_requester(growth.requester, growth.failure.map_or(Ok(names), Err));
+                let names = self.nodes.names_of(&pending.nodes);
+                self.answer_requester(pending.requester, pending.failure.map_or(Ok(names), Err));
             }
         }
     }
 
-    /// Lets idle nodes go, all or none of them, and gives their names.
+    /// Lets idle nodes go, all or none of them, and returns their names.
     pub(super) fn shrink(
         &mut self,
         named: &[String],

@@ -155,7 +155,7 @@ impl Head {
             QUERY_ALLOC_STATUS => {
                 let id = named(ALLOC_REQ_ID).or(named(ALLOC_ID))?;
                 let request = self.nodes.requests.iter().rfind(|request| request.id == id);
-                request.map_or("unknown", |request| request.state).into()
+                request.map_or("unknown", |request| request.state.name()).into()
             }
             QUERY_NUM_PSETS => Value::Size(self.psets.len() as u64),
             QUERY_PSET_NAMES => joined(self.psets.keys()),

@@ -46,7 +46,7 @@ pub(super) struct TimeLimit {
     pub(super) due: Duration,
 }
 
-/// A session has been given notice, and its checkpoint is awaited.
+/// The state of a session that has been told it will be preempted, while its checkpoint is awaited.
 pub(super) struct Preemption {
     /// The client that asked for it, and waits.
     pub(super) client: ClientId,

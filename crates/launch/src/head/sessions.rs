@@ -251,8 +251,10 @@ impl Head {
         for job in self.jobs_of(id) {
             self.broadcast(Order::Signal { job, ranks: Vec::new(), signal });
         }
-        let Some(session) = self.sessions.get_mut(&id).filter(|_| signals::terminates(signal))
-        else {
+        if !signals::terminates(signal) {
+            return;
+        }
+        let Some(session) = self.sessions.get_mut(&id) else {
             return;
         };
         match session.ending {

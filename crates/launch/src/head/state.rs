@@ -8,11 +8,11 @@ use regatta_pmix::engine::Answer;
 use regatta_pmix::{Event, Info, Proc, Range, Rank, Status};
 
 use super::interface::{Caller, ClientId, Directive};
-use super::looks::Looks;
 use super::node_table::NodeTable;
 use super::pending::{OutputReader, PendingQuery, Preloading};
 use super::published::PublishedData;
 use super::session::{Session, SessionId};
+use super::snapshots::Snapshots;
 use super::tracked_job::TrackedJob;
 use crate::message::{Order, TreeSettings};
 use crate::session::{Notice, Request};
@@ -67,7 +67,7 @@ pub(crate) struct Head {
     pub(super) queries: Vec<PendingQuery>,
     pub(super) output_readers: Vec<OutputReader>,
     pub(super) preloading: Preloading,
-    pub(super) looks: Looks,
+    pub(super) snapshots: Snapshots,
     directives: VecDeque<Directive>,
 }
 
@@ -99,7 +99,7 @@ impl Head {
             queries: Vec::new(),
             output_readers: Vec::new(),
             preloading: Preloading::default(),
-            looks: Looks::default(),
+            snapshots: Snapshots::default(),
             directives: VecDeque::new(),
         }
     }

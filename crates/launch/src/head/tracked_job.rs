@@ -18,7 +18,7 @@ use crate::tree::NodeId;
 pub(super) struct TrackedJob {
     pub(super) launch: Arc<Launch>,
     pub(super) session: SessionId,
-    /// It is 1 for a session's first job, and counts on for those that are spawned.
+    /// The job's number in its session: 1 for the first, and higher for those that are spawned.
     pub(super) number: u32,
     /// The nodes that have not yet started their ranks.
     pub(super) unstarted: BTreeSet<NodeId>,

@@ -18,7 +18,7 @@ const UCX_HARDWARE: Hardware = Hardware::VERBS.or(Hardware::ARIES).or(Hardware::
 const LIBFABRIC_HARDWARE: Hardware =
     Hardware::VERBS.or(Hardware::SLINGSHOT).or(Hardware::ARIES).or(Hardware::BXI);
 
-/// One of Open MPI's components that can only lose without some hardware.
+/// One of Open MPI's components that only wastes time on a node without the hardware for it.
 struct Component {
     framework: &'static str,
     name: &'static str,
@@ -50,8 +50,8 @@ const COMPONENTS: [Component; 10] = [
 const FABRIC_SETTINGS: [&str; 7] =
     ["pml_ucx", "pml_cm", "mtl_", "opal_common_ucx", "opal_common_ofi", "btl_ofi", "btl_uct"];
 
-/// What a node's agent knows that its ranks should be told.
-pub(crate) struct Situation<'a> {
+/// The facts about a node that decide which MPI parameters its ranks are given.
+pub(crate) struct NodeConditions<'a> {
     /// The hardware that any of the job's nodes has, unless the user wants no hints.
     pub(crate) hardware: Option<Hardware>,
     pub(crate) is_oversubscribed: bool,
@@ -85,7 +85,7 @@ pub(crate) fn can_read_others_memory() -> bool {
 }
 
 /// Adds the settings that `program` should start with to its variables.
-pub(crate) fn advise(env: &mut Environment, program: &Path, situation: &Situation<'_>) {
+pub(crate) fn advise(env: &mut Environment, program: &Path, conditions: &NodeConditions<'_>) {
     let parameters = Parameters::find(env, &Linkage::of(program));
     let mut suggest = |name: &str, value: OsString| {
         if !parameters.is_set(name) {
@@ -94,10 +94,10 @@ pub(crate) fn advise(env: &mut Environment, program: &Path, situation: &Situatio
     };
     // Open MPI 4 would otherwise bind itself again, by the policy that we have obeyed already.
     suggest("orte_bound_at_launch", "1".into());
-    if situation.is_oversubscribed {
+    if conditions.is_oversubscribed {
         suggest("mpi_oversubscribe", "1".into());
     }
-    if let Some(folder) = situation.shared_memory {
+    if let Some(folder) = conditions.shared_memory {
         suggest("osc_sm_backing_directory", folder.into());
         suggest("osc_rdma_backing_directory", folder.into());
         // Open MPI 5 has both names for one parameter.
@@ -105,14 +105,14 @@ pub(crate) fn advise(env: &mut Environment, program: &Path, situation: &Situatio
             suggest("btl_vader_backing_directory", folder.into());
         }
     }
-    if !situation.allows_single_copy {
+    if !conditions.allows_single_copy {
         suggest("btl_vader_single_copy_mechanism", "none".into());
         suggest("smsc", "^cma".into());
         env.entry("MPIR_CVAR_CH4_CMA_ENABLE".into()).or_insert("0".into());
     }
     // MPICH 5 refuses to choose between PMI and PMIx. One built for PMIx alone takes this for PMIx.
     env.entry("MPIR_CVAR_PMI_VERSION".into()).or_insert("1".into());
-    if let Some(hardware) = situation.hardware {
+    if let Some(hardware) = conditions.hardware {
         exclude_components(env, &parameters, hardware);
     }
 }
@@ -139,7 +139,10 @@ fn exclude_components(env: &mut Environment, parameters: &Parameters, hardware: 
         let of_site = parameters.site.iter().filter(|(name, _)| name == framework);
         let site_lists: Option<Vec<_>> =
             of_site.map(|(_, value)| value.strip_prefix('^')).collect();
-        let Some(site_lists) = site_lists.filter(|_| !excluded.is_empty()) else { continue };
+        let Some(site_lists) = site_lists else { continue };
+        if excluded.is_empty() {
+            continue;
+        }
         excluded.extend(site_lists.into_iter().flat_map(|list| list.split(',').map(str::trim)));
         let value = format!("^{}", Vec::from_iter(excluded).join(","));
         env.insert(format!("OMPI_MCA_{framework}").into(), value.into());

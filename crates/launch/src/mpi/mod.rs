@@ -6,6 +6,6 @@ mod library;
 mod parameters;
 mod settings;
 
-pub(crate) use hints::{Situation, advise, can_read_others_memory};
+pub(crate) use hints::{NodeConditions, advise, can_read_others_memory};
 pub use library::{Family, Linkage};
 pub use settings::LauncherSettings;

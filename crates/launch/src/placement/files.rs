@@ -134,8 +134,10 @@ pub fn parse_rankfile(text: &str) -> Result<Vec<Pin>, FileError> {
 
 fn pin(words: &[&str]) -> Result<(usize, Pin), LineError> {
     let [keyword, place, slot] = words else { return Err(LineError::NotAPin) };
-    let place = place.split_once('=').filter(|_| keyword.eq_ignore_ascii_case("rank"));
-    let (rank, name) = place.ok_or(LineError::NotAPin)?;
+    if !keyword.eq_ignore_ascii_case("rank") {
+        return Err(LineError::NotAPin);
+    }
+    let (rank, name) = place.split_once('=').ok_or(LineError::NotAPin)?;
     let rank = rank.parse().map_err(|_| LineError::Not(rank.into(), "a rank"))?;
     let slot = slot.to_ascii_lowercase();
     let list = slot.strip_prefix("slot=").or(slot.strip_prefix("slots="));

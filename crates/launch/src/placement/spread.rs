@@ -59,7 +59,7 @@ pub(crate) struct Assignment {
     pub(crate) counts: Vec<u32>,
 }
 
-/// Why a job was not placed.
+/// Why a job was not placed: it must wait for free slots, or it will never fit.
 #[derive(Debug)]
 pub(crate) enum Unplaced {
     /// It will fit once other jobs have ended.
@@ -132,9 +132,10 @@ pub(crate) fn spread(
     let mut counts = Vec::new();
     for program in programs {
         let positions = if pins.is_empty() {
-            let mut rooms = rooms(map, program.hosts, nodes, &taken)?;
-            let count = make_room(map, program.count, &mut rooms, may_wait && !map.oversubscribe)?;
-            deal(placement, count, rooms)
+            let mut capacities = capacities(map, program.hosts, nodes, &taken)?;
+            let count =
+                widen_to_fit(map, program.count, &mut capacities, may_wait && !map.oversubscribe)?;
+            deal(placement, count, capacities)
         } else {
             let rest = pins.get(node_of_rank.len()..).unwrap_or_default();
             let own = rest.get(..program.count.map_or(rest.len(), |count| count as usize));
@@ -164,9 +165,9 @@ fn position_of(name: &str, nodes: &[Node]) -> Result<usize, Unplaceable> {
     found.ok_or_else(|| Unplaceable::NoSuchNode(name.to_owned()))
 }
 
-/// What one node can give a program.
+/// The slots that one node can give to one program of a job.
 #[derive(Clone)]
-struct Room {
+struct Capacity {
     /// The node's position in the list of nodes.
     position: usize,
     /// Its slots, less those of this job's earlier programs.
@@ -179,14 +180,14 @@ struct Room {
     parts: u32,
 }
 
-fn rooms(
+fn capacities(
     map: &MapBy,
     hosts: &[Host],
     nodes: &[Node],
     taken: &[u32],
-) -> Result<Vec<Room>, Unplaceable> {
+) -> Result<Vec<Capacity>, Unplaceable> {
     let unit = if map.threads_as_cores { Level::Thread } else { Level::Core };
-    let room = |position: usize, own_slots: Option<u32>| {
+    let capacity = |position: usize, own_slots: Option<u32>| {
         let node = &nodes[position];
         let parts = map.level.map_or(1, |level| node.summary.count(level));
         let by_parts = map.per_part.map(|each| each.saturating_mul(parts));
@@ -197,27 +198,27 @@ fn rooms(
             slots = slots.saturating_sub(taken[position]);
         }
         let free = slots.saturating_sub(node.busy);
-        Room { position, slots, free, is_stated: stated.is_some(), parts }
+        Capacity { position, slots, free, is_stated: stated.is_some(), parts }
     };
     if hosts.is_empty() {
-        return Ok((0..nodes.len()).map(|position| room(position, None)).collect());
+        return Ok((0..nodes.len()).map(|position| capacity(position, None)).collect());
     }
-    hosts.iter().map(|host| Ok(room(position_of(&host.name, nodes)?, host.slots))).collect()
+    hosts.iter().map(|host| Ok(capacity(position_of(&host.name, nodes)?, host.slots))).collect()
 }
 
-/// Gives the program's number of ranks, and widens the rooms until they hold so many.
-fn make_room(
+/// Widens the capacities until they hold the program's ranks, and returns the number of ranks.
+fn widen_to_fit(
     map: &MapBy,
     count: Option<u32>,
-    rooms: &mut [Room],
+    capacities: &mut [Capacity],
     may_wait: bool,
 ) -> Result<u32, Unplaced> {
-    let total = |of: fn(&Room) -> u32| rooms.iter().map(of).fold(0, u32::saturating_add);
-    let slots = total(|room| room.slots);
-    let free = total(|room| room.free);
+    let total = |of: fn(&Capacity) -> u32| capacities.iter().map(of).fold(0, u32::saturating_add);
+    let slots = total(|capacity| capacity.slots);
+    let free = total(|capacity| capacity.free);
     let count = count.unwrap_or(slots);
-    let is_limited = rooms.iter().all(|room| room.is_stated) && !map.oversubscribe;
-    if count == 0 || rooms.is_empty() || (count > slots && is_limited) {
+    let is_limited = capacities.iter().all(|capacity| capacity.is_stated) && !map.oversubscribe;
+    if count == 0 || capacities.is_empty() || (count > slots && is_limited) {
         return Err(Unplaceable::TooFewSlots { ranks: count.max(1), slots }.into());
     } else if count > MAX_RANKS {
         return Err(Unplaceable::TooManyRanks.into());
@@ -225,12 +226,13 @@ fn make_room(
         return Err(Unplaced::Later);
     }
     // Ranks beyond the free slots are shared evenly by the nodes that may be overfilled.
-    let may_overfill = |room: &&mut Room| !room.is_stated || map.oversubscribe || count <= slots;
-    let sharers: Vec<_> = rooms.iter_mut().filter(may_overfill).collect();
+    let may_overfill =
+        |capacity: &&mut Capacity| !capacity.is_stated || map.oversubscribe || count <= slots;
+    let sharers: Vec<_> = capacities.iter_mut().filter(may_overfill).collect();
     let extra = count.saturating_sub(free);
     let among = sharers.len().max(1) as u32;
-    for (position, room) in (0..).zip(sharers) {
-        room.free += extra / among + u32::from(position < extra % among);
+    for (position, capacity) in (0..).zip(sharers) {
+        capacity.free += extra / among + u32::from(position < extra % among);
     }
     Ok(count)
 }
@@ -244,7 +246,7 @@ enum Turn {
 }
 
 /// The node of each rank of one program, as a position in the list of nodes.
-fn deal(placement: &Placement, count: u32, mut rooms: Vec<Room>) -> Vec<usize> {
+fn deal(placement: &Placement, count: u32, mut capacities: Vec<Capacity>) -> Vec<usize> {
     let map = &placement.map;
     let is_by_node = map.level == Some(Level::Node) && map.per_part.is_none();
     let mapping = match (is_by_node, map.spans_nodes) {
@@ -254,35 +256,36 @@ fn deal(placement: &Placement, count: u32, mut rooms: Vec<Room>) -> Vec<usize> {
     };
     let numbering = match placement.rank_by {
         None if map.spans_nodes && !is_by_node => Turn::AllThatFit,
-        None => return take_turns(mapping, count, rooms),
+        None => return take_turns(mapping, count, capacities),
         Some(RankBy::Node) => Turn::One,
         Some(RankBy::Span) => Turn::OneForEachPart,
         Some(RankBy::Slot | RankBy::Fill | RankBy::Part(_)) => Turn::AllThatFit,
     };
     // The mapping says how many ranks each node gets. They are then dealt again to be numbered.
-    let mut mapped = vec![0; rooms.iter().map(|room| room.position + 1).max().unwrap_or(0)];
-    for position in take_turns(mapping, count, rooms.clone()) {
+    let mut mapped =
+        vec![0; capacities.iter().map(|capacity| capacity.position + 1).max().unwrap_or(0)];
+    for position in take_turns(mapping, count, capacities.clone()) {
         mapped[position] += 1;
     }
-    for room in &mut rooms {
-        room.free = std::mem::take(&mut mapped[room.position]);
+    for capacity in &mut capacities {
+        capacity.free = std::mem::take(&mut mapped[capacity.position]);
     }
-    take_turns(numbering, count, rooms)
+    take_turns(numbering, count, capacities)
 }
 
-fn take_turns(turn: Turn, count: u32, mut rooms: Vec<Room>) -> Vec<usize> {
+fn take_turns(turn: Turn, count: u32, mut capacities: Vec<Capacity>) -> Vec<usize> {
     let mut positions = Vec::with_capacity(count as usize);
     while positions.len() < count as usize {
-        rooms.retain(|room| room.free > 0);
-        for room in &mut rooms {
+        capacities.retain(|capacity| capacity.free > 0);
+        for capacity in &mut capacities {
             let most = match turn {
                 Turn::One => 1,
-                Turn::OneForEachPart => room.parts.max(1),
+                Turn::OneForEachPart => capacity.parts.max(1),
                 Turn::AllThatFit => u32::MAX,
             };
-            let ranks = most.min(room.free).min(count - positions.len() as u32);
-            positions.extend(std::iter::repeat_n(room.position, ranks as usize));
-            room.free -= ranks;
+            let ranks = most.min(capacity.free).min(count - positions.len() as u32);
+            positions.extend(std::iter::repeat_n(capacity.position, ranks as usize));
+            capacity.free -= ranks;
         }
     }
     positions

@@ -11,7 +11,7 @@ use super::channel::{Channel, ClientThread};
 use super::inbox::{Inbox, Input};
 use crate::session::{Notice, Request};
 
-/// Sends one request to a launcher, and gives the first thing that it says.
+/// Sends one request to a launcher, and returns the first thing that it says.
 pub fn ask(
     contact: &Contact,
     request: &Request,

@@ -73,8 +73,8 @@ pub(super) fn inherited(launch: &Launch, me: NodeId, starter: &Starter) -> Envir
     env.retain(|name, _| !OF_ANOTHER_JOB.iter().any(|prefix| begins(name, prefix)));
     if me != NodeId::ROOT {
         let is_in_batch_job = !matches!(starter, Starter::RemoteShell(_));
-        let gpu_lists = GPU_LISTS.into_iter().filter(|_| is_in_batch_job);
-        for name in OF_THE_NODE.into_iter().chain(gpu_lists) {
+        let gpu_lists = if is_in_batch_job { &GPU_LISTS[..] } else { &[] };
+        for name in OF_THE_NODE.iter().chain(gpu_lists) {
             env.remove(OsStr::new(name));
             env.extend(std::env::var_os(name).map(|value| (name.into(), value)));
         }

@@ -29,7 +29,8 @@ use crate::tree::NodeId;
 /// How long the agents below get to end by themselves.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// An [`Agent`] with the sockets and processes that it speaks of.
+/// Drives an [`Agent`]: feeds it events from real sockets and processes, and carries out its
+/// actions.
 pub(super) struct AgentRuntime {
     pub(super) me: NodeId,
     pub(super) agent: Agent,
@@ -199,7 +200,7 @@ impl AgentRuntime {
     }
 }
 
-/// Calls Slurm, which blocks, and gives the head its answer.
+/// Calls Slurm, which blocks, and sends its answer to the head.
 fn ask_scheduler(call: SchedulerCall, inbox: &Inbox) {
     let (requester, outcome) = match call {
         SchedulerCall::Acquire(requester, request) => {

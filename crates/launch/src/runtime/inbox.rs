@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinHandle;
 
-use super::plan::Plan;
+use super::plan::NodePlan;
 use crate::agent::Event;
 use crate::head::{self, ClientId};
 use crate::message::Report;
@@ -32,10 +32,10 @@ pub(super) enum Input {
     Accepted(TcpStream),
     /// Bytes from a PMIx or PMI connection.
     Received(Connection, Vec<u8>),
-    /// Such a connection has closed.
+    /// A PMIx or PMI connection has closed.
     Closed(Connection),
     /// A job's observers are in place, so its ranks can start.
-    Prepared(JobId, Plan, Observation),
+    Prepared(JobId, NodePlan, Observation),
     /// A job's ranks have ended, and their descendants have had a moment to finish their output.
     RanksEnded(JobId),
 }

@@ -14,7 +14,7 @@ use super::event_loop::AgentRuntime;
 use super::inbox::Input;
 use super::local_job::{LocalJob, RunningRank};
 use super::pipes::JobOutput;
-use super::plan::{Plan, Surroundings};
+use super::plan::{NodeContext, NodePlan};
 use crate::agent::Event;
 use crate::message::{JobReport, Order, RankEnd, Report};
 use crate::spec::{JobId, Launch};
@@ -35,10 +35,10 @@ impl AgentRuntime {
                     act_on(job, order);
                 }
             }
-            &Order::Stacks { job, look, compares } => {
+            &Order::Stacks { job, snapshot, compares } => {
                 let Some(job) = self.jobs.get_mut(&job) else { return };
                 let inbox = self.inbox.clone();
-                let deliver = move |capture| inbox.report(Report::Stacks(look, capture));
+                let deliver = move |capture| inbox.report(Report::Stacks(snapshot, capture));
                 job.capturer.capture(job.local_ranks(self.me), compares, deliver);
             }
             Order::Forget(job) => {
@@ -69,7 +69,8 @@ impl AgentRuntime {
         }
     }
 
-    /// Makes a private folder for a job's shared-memory files. Open MPI does without if there is none.
+    /// Makes a private folder for a job's shared-memory files. Open MPI does without if there is
+    /// none.
     fn make_shared_memory_folder(&self, job: JobId) -> Option<PathBuf> {
         let make_private = |path: &PathBuf| DirBuilder::new().mode(0o700).create(path);
         let parent = self.guard.shared_memory();
@@ -84,13 +85,13 @@ impl AgentRuntime {
     fn prepare(&mut self, launch: Arc<Launch>) {
         let id = launch.job;
         let shared_memory = self.make_shared_memory_folder(id);
-        let here = Surroundings {
+        let here = NodeContext {
             me: self.me,
             node: &self.node,
             starter: &self.starter,
             shared_memory: shared_memory.as_deref(),
         };
-        let plan = Plan::new(launch.clone(), &here);
+        let plan = NodePlan::new(launch.clone(), &here);
         let folders = [self.node.job_folder(id)].into_iter().chain(shared_memory);
         let output = JobOutput::new(id, self.inbox.clone(), launch.output_window);
         self.jobs.insert(
@@ -111,7 +112,7 @@ impl AgentRuntime {
     }
 
     /// Sets the observers up on a thread of their own, since that may block.
-    fn prepare_observers(&self, plan: Plan) {
+    fn prepare_observers(&self, plan: NodePlan) {
         let make_observers = self.make_observers;
         let inbox = self.inbox.clone();
         let node = self.node.clone();

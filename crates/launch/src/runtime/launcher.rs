@@ -65,8 +65,8 @@ impl Cluster {
         if is_one_step || self.starter.works_only_on_the_first_node() { nodes } else { FAN_OUT }
     }
 
-    /// Numbers the nodes, with the one that we are on as the root whether or not it takes ranks. It
-    /// gives the tree's settings, and the nodes that do take ranks.
+    /// Numbers the nodes, with the one that we are on as the root whether or not it takes ranks.
+    /// Returns the tree's settings, and the nodes that do take ranks.
     fn into_tree(self, name: String) -> (TreeSettings, Vec<(NodeId, Host)>) {
         let root =
             self.here.map_or_else(regatta_host::name, |position| self.hosts[position].name.clone());

@@ -15,7 +15,7 @@ use super::cache;
 use super::environment::{self, GpuVariable, RankPlace};
 use crate::agent::ThisNode;
 use crate::message::RankFailure;
-use crate::mpi::{self, Situation};
+use crate::mpi::{self, NodeConditions};
 use crate::placement;
 use crate::program::locate;
 use crate::spec::Launch;
@@ -26,7 +26,7 @@ use crate::tree::NodeId;
 const PRELOADED_FOLDER: &str = "files";
 
 /// A node's share of a job, ready to start.
-pub(super) struct Plan {
+pub(super) struct NodePlan {
     pub(super) launch: Arc<Launch>,
     /// The node's name.
     pub(super) host: String,
@@ -34,16 +34,18 @@ pub(super) struct Plan {
     node_rank: u32,
     /// The node's ranks, in order.
     pub(super) ranks: Vec<Rank>,
-    /// The processors of each of them, or none where one is not bound.
+    /// Each rank's processors, or `None` for a rank that is not bound.
     pub(super) bindings: Vec<Option<Cpus>>,
-    /// For each of them, the variable that shows it its GPU. It is empty if none were asked for.
+    /// For each rank, the variable that shows it its GPU. The list is empty if no GPUs were asked
+    /// for.
     gpus: Vec<Option<GpuVariable>>,
-    /// The programs that they run, by position in the job, with the variables that all their ranks get.
+    /// The programs that the ranks run, by position in the job, with the variables that all their
+    /// ranks get.
     pub(super) programs: BTreeMap<usize, Program>,
 }
 
 /// What a plan depends on, besides the job.
-pub(super) struct Surroundings<'a> {
+pub(super) struct NodeContext<'a> {
     pub(super) me: NodeId,
     pub(super) node: &'a ThisNode,
     /// How this node's agent was started.
@@ -56,9 +58,9 @@ fn not_started(reason: impl Display) -> RankFailure {
     RankFailure::NotStarted { code: 1, reason: reason.to_string() }
 }
 
-impl Plan {
+impl NodePlan {
     /// Also makes the job's folder on this node, with its preloaded files.
-    pub(super) fn new(launch: Arc<Launch>, here: &Surroundings<'_>) -> Result<Self, RankFailure> {
+    pub(super) fn new(launch: Arc<Launch>, here: &NodeContext<'_>) -> Result<Self, RankFailure> {
         let spec = &launch.spec;
         let topology = &here.node.topology;
         let ranks = launch.layout.ranks_on(here.me);
@@ -118,7 +120,7 @@ fn resolve(
     launch: &Launch,
     position: usize,
     local_size: usize,
-    here: &Surroundings<'_>,
+    here: &NodeContext<'_>,
 ) -> Result<Program, RankFailure> {
     let spec = &launch.spec;
     let app = &spec.apps[position];
@@ -145,13 +147,13 @@ fn resolve(
         }
     };
     if !spec.foreign_launcher {
-        let situation = Situation {
+        let conditions = NodeConditions {
             hardware: spec.hints.then_some(launch.hardware),
             is_oversubscribed: here.node.is_oversubscribed(local_size),
             allows_single_copy: mpi::can_read_others_memory(),
             shared_memory: here.shared_memory,
         };
-        mpi::advise(&mut env, &path, &situation);
+        mpi::advise(&mut env, &path, &conditions);
     }
     Ok(Program { path, argv: app.argv.clone(), env })
 }

@@ -13,14 +13,14 @@ use tokio::sync::mpsc;
 use super::event_loop::AgentRuntime;
 use super::local_job::{LocalJob, RunningRank};
 use super::pipes::output_pipe;
-use super::plan::Plan;
+use super::plan::NodePlan;
 use crate::message::{JobReport, RankFailure, Stream};
 use crate::placement;
 use crate::spec::JobId;
 
 impl AgentRuntime {
     /// Starts the node's ranks, until one cannot be started.
-    pub(super) fn start_ranks(&mut self, id: JobId, plan: &Plan, observation: Observation) {
+    pub(super) fn start_ranks(&mut self, id: JobId, plan: &NodePlan, observation: Observation) {
         let Some(mut job) = self.jobs.remove(&id) else { return };
         for text in observation.warnings() {
             job.output.report(JobReport::Warning(text.clone()));
@@ -63,11 +63,11 @@ impl AgentRuntime {
         }
     }
 
-    /// Starts the rank at a position, and gives the pipe to its input if it reads ours.
+    /// Starts the rank at a position, and returns the pipe to its input if it reads ours.
     fn start_rank(
         &mut self,
         job: &mut LocalJob,
-        plan: &Plan,
+        plan: &NodePlan,
         position: usize,
     ) -> io::Result<Option<pipe::Sender>> {
         let spec = &plan.launch.spec;

@@ -27,6 +27,7 @@ pub(super) struct PmixSockets {
     inbox: Inbox,
 }
 
+/// A connection to a rank or tool: the queue of bytes to write to it, and the task that reads it.
 struct OpenSocket {
     to_write: UnboundedSender<Vec<u8>>,
     reading: AbortHandle,

@@ -19,8 +19,8 @@ use super::links::UnsentMessages;
 use crate::message::TreeSettings;
 use crate::tree::NodeId;
 
-/// Tells a new agent who it is and how to reach its parent. It holds a key, so it never stands on a
-/// command line.
+/// The message that tells a new agent who it is and how to reach its parent. The message holds a
+/// key, so it never stands on a command line.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Invitation {
     pub(super) parent: Contact,

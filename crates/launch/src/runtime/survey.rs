@@ -11,13 +11,13 @@ use crate::agent::ThisNode;
 use crate::fabric::PortRange;
 use crate::topology::Topology;
 
-/// For its two output streams, and its PMI and PMIx connections.
+/// A rank takes descriptors for its two output streams, and its PMI and PMIx connections.
 const DESCRIPTORS_PER_RANK: u64 = 4;
-/// For the link to its agent, and the standard error of the command that started that.
+/// A child agent takes descriptors for its link, and for its starter's standard error.
 const DESCRIPTORS_PER_CHILD: u64 = 2;
-/// For the agent's own listeners, record and observers.
+/// Descriptors kept for the agent's own listeners, record and observers.
 const RESERVED_DESCRIPTORS: u64 = 40;
-/// For the guard, and the agent's threads.
+/// Processes kept for the guard, and the agent's threads.
 const RESERVED_PROCESSES: u64 = 8;
 /// Where a free port is looked for. The kernel gives outgoing connections ports above these.
 const UNASSIGNED_PORTS: std::ops::Range<u16> = 20_000..32_000;
@@ -30,7 +30,9 @@ pub(super) fn this_node(folder: &Path, children: usize, ports: Option<PortRange>
     let reserved = RESERVED_DESCRIPTORS + DESCRIPTORS_PER_CHILD * children as u64;
     let descriptors = raise_descriptor_limit().saturating_sub(reserved);
     node.summary.ranks_by_descriptors = narrow(descriptors / DESCRIPTORS_PER_RANK);
-    if let Some(processes) = getrlimit(Resource::Nproc).current.filter(|_| !geteuid().is_root()) {
+    if !geteuid().is_root()
+        && let Some(processes) = getrlimit(Resource::Nproc).current
+    {
         node.summary.ranks_by_processes = narrow(processes.saturating_sub(RESERVED_PROCESSES));
     }
     node.summary.free_port = free_port(ports);

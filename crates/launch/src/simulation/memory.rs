@@ -7,10 +7,11 @@ thread_local! {
     static FREED: Cell<usize> = const { Cell::new(0) };
 }
 
-struct Counting;
+/// The system's allocator, which also counts the bytes that each thread frees.
+struct CountingAllocator;
 
 // SAFETY: every call is passed on unchanged, and the counter allocates nothing.
-unsafe impl GlobalAlloc for Counting {
+unsafe impl GlobalAlloc for CountingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises hold for the system's allocator too.
         unsafe { System.alloc(layout) }
@@ -24,7 +25,7 @@ unsafe impl GlobalAlloc for Counting {
 }
 
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 pub(super) fn weigh<T>(value: T) -> usize {
     let before = FREED.get();

@@ -198,7 +198,8 @@ impl Cluster {
 
     /// Ends an agent. Its guard ends its ranks, and its links close.
     fn end(&mut self, id: NodeId) {
-        (self.node(id).agent, self.node(id).has_ended) = (None, true);
+        self.node(id).agent = None;
+        self.node(id).has_ended = true;
         for neighbour in self.tree.children(id).chain(self.tree.parent(id)) {
             self.hang_up(id, neighbour);
         }
@@ -216,7 +217,9 @@ impl Cluster {
             assert!(self.now < NODE_TIMEOUT * 10, "the run hangs");
             for id in (0..self.tree.initial_nodes).map(NodeId) {
                 let node = &mut self.nodes[id.0 as usize];
-                if let Some(agent) = node.agent.as_mut().filter(|_| !node.is_stalled) {
+                if !node.is_stalled
+                    && let Some(agent) = &mut node.agent
+                {
                     agent.advance(self.now);
                     self.act(id);
                 }

@@ -23,19 +23,26 @@ pub(super) enum Exchange {
 impl Exchange {
     pub(super) const ALL: [Self; 3] = [Self::Assigned, Self::OnDemand, Self::Collected];
 
-    fn script(self) -> &'static [Step] {
+    fn script(self) -> &'static [ScriptStep] {
         match self {
-            Self::Assigned => &[Step::Hello, Step::GetEndpoint, Step::Finalize],
-            Self::OnDemand => &[Step::Hello, Step::Commit, Step::GetCard, Step::Finalize],
-            Self::Collected => {
-                &[Step::Hello, Step::Commit, Step::Fence, Step::GetCard, Step::Finalize]
+            Self::Assigned => &[ScriptStep::Hello, ScriptStep::GetEndpoint, ScriptStep::Finalize],
+            Self::OnDemand => {
+                &[ScriptStep::Hello, ScriptStep::Commit, ScriptStep::GetCard, ScriptStep::Finalize]
             }
+            Self::Collected => &[
+                ScriptStep::Hello,
+                ScriptStep::Commit,
+                ScriptStep::Fence,
+                ScriptStep::GetCard,
+                ScriptStep::Finalize,
+            ],
         }
     }
 }
 
+/// One PMIx request that a simulated rank makes.
 #[derive(Clone, Copy, PartialEq)]
-enum Step {
+enum ScriptStep {
     Hello,
     Commit,
     Fence,
@@ -53,11 +60,12 @@ fn peer(launch: &Launch, rank: Rank) -> Rank {
     Rank((rank.0 + launch.layout.size() / 2) % launch.layout.size())
 }
 
+/// The simulated ranks of one node, each of which follows a script of PMIx requests.
 #[derive(Default)]
 pub(super) struct Ranks {
     launch: Option<Arc<Launch>>,
     /// Each with what is left of its script, of which it has sent the first step.
-    running: BTreeMap<Connection, (Rank, &'static [Step])>,
+    running: BTreeMap<Connection, (Rank, &'static [ScriptStep])>,
     ends: Vec<RankEnd>,
     /// How many of them found their peer.
     pub(super) wired: u32,
@@ -103,21 +111,21 @@ impl Ranks {
         agent: &mut Agent,
         connection: Connection,
         rank: Rank,
-        script: &'static [Step],
+        script: &'static [ScriptStep],
     ) {
         let launch = self.launch.as_ref().unwrap();
         let message = match script.first() {
-            Some(Step::Hello) => requests::hello(launch.proc(rank)),
-            Some(Step::Commit) => requests::commit(&[Info::new("card", card(rank))]),
-            Some(Step::Fence) => requests::fence(
+            Some(ScriptStep::Hello) => requests::hello(launch.proc(rank)),
+            Some(ScriptStep::Commit) => requests::commit(&[Info::new("card", card(rank))]),
+            Some(ScriptStep::Fence) => requests::fence(
                 &[launch.proc(Rank::WILDCARD)],
                 &[Info::new(keys::COLLECT_DATA, true)],
             ),
-            Some(Step::GetCard) => requests::get(&launch.proc(peer(launch, rank)), "card"),
-            Some(Step::GetEndpoint) => {
+            Some(ScriptStep::GetCard) => requests::get(&launch.proc(peer(launch, rank)), "card"),
+            Some(ScriptStep::GetEndpoint) => {
                 requests::get(&launch.proc(peer(launch, rank)), keys::FABRIC_ENDPT)
             }
-            Some(Step::Finalize) => requests::finalize(),
+            Some(ScriptStep::Finalize) => requests::finalize(),
             None if self.lingers => return,
             None => return self.exit(agent, connection, rank, Exit::Code(0)),
         };
@@ -131,8 +139,8 @@ impl Ranks {
         let peer = peer(launch, rank);
         let layout = &launch.layout;
         let address = match script[0] {
-            Step::GetCard => card(peer),
-            Step::GetEndpoint => {
+            ScriptStep::GetCard => card(peer),
+            ScriptStep::GetEndpoint => {
                 let node = layout.node_of(peer).unwrap();
                 format!("{}:{}", launch.host(node), 40_000 + peer.0 - layout.ranks_on(node)[0].0)
                     .into()

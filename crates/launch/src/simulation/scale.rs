@@ -4,7 +4,8 @@ use super::memory::weigh;
 use super::{Cluster, Exchange, Meter};
 use crate::tree::{FAN_OUT, Tree};
 
-/// In bytes, but for the number of requests for remote data.
+/// What a simulated launch cost. Each field is in bytes, except the number of requests for remote
+/// data.
 #[derive(Debug)]
 struct Costs {
     launch: usize,

@@ -13,6 +13,7 @@ pub(crate) enum Vendor {
     Intel,
 }
 
+/// One of a node's GPUs.
 #[derive(Clone, Debug)]
 pub(crate) struct Gpu {
     pub(crate) vendor: Vendor,

@@ -189,7 +189,7 @@ impl Document<'_> {
         }
     }
 
-    /// Opens the objects that stand for a part, and gives their number.
+    /// Opens the objects that stand for a part, and returns their number.
     fn open_part(&mut self, level: Level, part: &Part) -> usize {
         let numas = self.topology.parts(Level::Numa);
         let near = self.topology.touched(Level::Numa, &part.cpus);
@@ -290,7 +290,10 @@ impl Document<'_> {
     /// Writes how far each NUMA node is from each other, if there are several and the kernel says.
     fn write_distances(&mut self) {
         let numas: Vec<u32> = self.topology.parts(Level::Numa).iter().map(|part| part.id).collect();
-        let Some(distances) = self.distances(&numas).filter(|_| numas.len() > 1) else { return };
+        if numas.len() < 2 {
+            return;
+        }
+        let Some(distances) = self.distances(&numas) else { return };
         let count = numas.len();
         self.text += &format!(
             "<distances2 type=\"NUMANode\" nbobjs=\"{count}\" kind=\"5\" indexing=\"os\">\n"

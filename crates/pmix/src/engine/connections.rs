@@ -59,7 +59,7 @@ impl Engine {
         }
     }
 
-    /// Serves the first message in `bytes`, if it is whole, and gives its length.
+    /// Serves the first message in `bytes`, if it is whole, and returns its length.
     fn serve_first_message(
         &mut self,
         connection: Connection,

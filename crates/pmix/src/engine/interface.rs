@@ -140,7 +140,7 @@ pub struct ForwardedOutput {
     pub source: Proc,
     /// The stream that it was printed to.
     pub channel: Channels,
-    /// It is empty when that stream has ended.
+    /// The output. No bytes means that the stream has ended.
     pub bytes: Vec<u8>,
 }
 
@@ -208,7 +208,7 @@ pub enum Request {
     PushInput {
         /// The processes.
         targets: Vec<Proc>,
-        /// It is empty at the end of the input.
+        /// The input. No bytes means that it has ended.
         bytes: Vec<u8>,
     },
 }

@@ -19,7 +19,7 @@ pub(super) enum Protocol {
     Pmix { name: Proc, major_version: u32, encoding: Encoding },
     /// A rank's inherited socket, which begins with PMI-1.
     Pmi1 { name: Proc },
-    /// Such a socket, on which the rank has asked for PMI-2.
+    /// A rank's inherited socket, on which the rank has asked for PMI-2.
     Pmi2 { name: Proc },
 }
 

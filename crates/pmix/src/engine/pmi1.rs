@@ -42,7 +42,7 @@ fn reply_name(command: &str) -> String {
 }
 
 impl Engine {
-    /// Serves the first request in `bytes`, if it is whole, and gives its length.
+    /// Serves the first request in `bytes`, if it is whole, and returns its length.
     pub(super) fn serve_pmi1(
         &mut self,
         connection: Connection,
@@ -88,7 +88,9 @@ impl Engine {
                     to,
                     &[("pmi_version", version), ("pmi_subversion", subversion), ("rc", "0")],
                 );
-                if let Some(peer) = self.peers.get_mut(&connection).filter(|_| version == "2") {
+                if version == "2"
+                    && let Some(peer) = self.peers.get_mut(&connection)
+                {
                     peer.protocol = Protocol::Pmi2 { name: from.clone() };
                 }
             }

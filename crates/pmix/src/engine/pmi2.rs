@@ -36,7 +36,7 @@ fn programs_of(fields: &Fields) -> Result<Vec<App>, Status> {
 }
 
 impl Engine {
-    /// Serves the first request in `bytes`, if it is whole, and gives its length.
+    /// Serves the first request in `bytes`, if it is whole, and returns its length.
     pub(super) fn serve_pmi2(
         &mut self,
         connection: Connection,

@@ -16,7 +16,7 @@ pub(super) struct WaitingGet {
     pub(super) alias: Proc,
     /// The process whose data is wanted.
     pub(super) owner: Proc,
-    /// It is empty for all keys.
+    /// The key that is wanted. An empty one means all keys.
     pub(super) key: String,
     /// Whether the caller would rather fail than wait.
     pub(super) is_immediate: bool,

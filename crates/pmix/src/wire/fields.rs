@@ -59,7 +59,7 @@ pub(super) mod kind {
     pub(crate) const COMPRESSED_STRING: u16 = 42;
     pub(crate) const ALLOCATION: u16 = 43;
     pub(crate) const CHANNELS: u16 = 45;
-    /// It is the last type that libpmix 3 has.
+    /// An environment variable, which is the last type that libpmix 3 has.
     pub(crate) const ENVAR: u16 = 46;
     pub(crate) const COORDINATES: u16 = 47;
     pub(crate) const ATTRIBUTE: u16 = 48;

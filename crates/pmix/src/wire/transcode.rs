@@ -72,7 +72,7 @@ pub(super) fn copy(
     if to.encoding() == Encoding::V3 && of > kind::ENVAR {
         return Err(Status::NOT_SUPPORTED);
     }
-    let fixed = fixed_width_of(of).filter(|_| count > 0);
+    let fixed = if count > 0 { fixed_width_of(of) } else { None };
     if let Some(fixed) = fixed {
         // The code of the type of fixed width stands once, before all the numbers.
         let has_code = |encoding| encoding == Encoding::V3 || of == kind::PID;

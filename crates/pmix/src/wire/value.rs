@@ -81,7 +81,10 @@ fn geometry(reader: &mut Reader<'_>) -> Result<Option<Value>, Status> {
     let Size(count) = reader.item()?;
     let mut places = reader.repeat(count, coordinates)?;
     let is_plain = fabric == 0 && id == device && count == 1;
-    Ok(places.pop().filter(|_| is_plain).map(|coordinates| Value::Geometry { device, coordinates }))
+    if !is_plain {
+        return Ok(None);
+    }
+    Ok(places.pop().map(|coordinates| Value::Geometry { device, coordinates }))
 }
 
 /// An array, unless [`Value`] would lose its element type.

@@ -8,7 +8,7 @@ mod rows;
 mod stamp;
 
 pub use observed::{ObservedApp, ObservedCommand, ObservedTasks};
-pub use provenance::{Dependent, History, Origin, Step, dependents_of_site, runs_to_keep};
+pub use provenance::{Dependent, History, HistoryTask, Origin, dependents_of_site, runs_to_keep};
 pub use recorder::Recorder;
 pub use rows::{
     Attempt, Flow, Made, NEXT_LOG_EXTENSION, Outcome, PilotTimes, RESTART_LOG, Reason, Reruns,

@@ -26,7 +26,7 @@ pub struct Origin {
 
 /// A task in a history.
 #[derive(Clone, Debug)]
-pub struct Step {
+pub struct HistoryTask {
     /// The run that it was part of.
     pub run: RunId,
     /// What it did.
@@ -41,7 +41,7 @@ pub struct History {
     /// Every file that had a part in it.
     pub files: Vec<Origin>,
     /// Every task that did.
-    pub steps: Vec<Step>,
+    pub steps: Vec<HistoryTask>,
     /// Records that might have had a part in it and could not be read.
     pub unreadable: Vec<Error>,
 }
@@ -129,7 +129,7 @@ impl History {
                             stamps.len() - 1
                         })
                     };
-                    history.steps.push(Step {
+                    history.steps.push(HistoryTask {
                         run,
                         inputs: made.inputs.iter().map(position).collect(),
                         made,

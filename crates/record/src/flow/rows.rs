@@ -55,7 +55,7 @@ pub enum Reason {
     New,
     /// The words of its command differ.
     Command,
-    /// It has other inputs, or one of them holds something else.
+    /// The task has other inputs, or one of them holds something else.
     Input,
     /// One of its outputs has been changed or removed.
     Output,

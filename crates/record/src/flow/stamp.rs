@@ -49,13 +49,13 @@ pub(super) enum Version {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Condition {
-    /// It is as it was.
+    /// The file is as it was.
     Unchanged,
     /// It holds something else, or has other attributes if its contents were not recorded.
     Changed,
-    /// It is gone.
+    /// The file is gone.
     Missing,
-    /// It is a URL, and is not checked.
+    /// The file is a URL, and is not checked.
     Remote,
 }
 

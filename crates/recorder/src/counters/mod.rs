@@ -284,7 +284,8 @@ mod tests {
     #[test]
     fn stretches_follow_one_another_and_stay_short() {
         for index in 0..STRETCHES - 1 {
-            let (start, end) = (stretch_start(index), stretch_start(index + 1));
+            let start = stretch_start(index);
+            let end = stretch_start(index + 1);
             assert_eq!((stretch_at(start), stretch_at(end - 1)), (index, index));
             assert!(end - start <= (start / 64).max(1 << FIRST_STRETCH_SHIFT));
         }

@@ -13,6 +13,15 @@ pub struct Axis {
     log: bool,
 }
 
+/// Where a linear axis ends.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Ends {
+    /// At the outermost values.
+    AtValues,
+    /// At the next ticks beyond the values.
+    AtTicks,
+}
+
 impl Axis {
     /// A linear axis with no label, whose numbers are in `unit`.
     pub fn new(unit: Unit) -> Self {
@@ -33,12 +42,12 @@ impl Axis {
         value.is_finite() && (!self.log || value > 0.0)
     }
 
-    /// Fits the axis to `values`. With `round`, its ends move out to the next tick.
-    pub(super) fn fit(&self, values: impl Iterator<Item = f64>, round: bool) -> Scale {
+    /// Fits the axis to `values`.
+    pub(super) fn fit(&self, values: impl Iterator<Item = f64>, ends: Ends) -> Scale {
         let (low, high) = values.fold((f64::MAX, f64::MIN), |(a, b), v| (a.min(v), b.max(v)));
         let (low, high) = if low > high { (1.0, 1.0) } else { (low, high) };
         let (low, high, ticks) =
-            if self.log { self.log_ticks(low, high) } else { self.even_ticks(low, high, round) };
+            if self.log { self.log_ticks(low, high) } else { self.even_ticks(low, high, ends) };
         Scale { axis: self.clone(), low, high, ticks }
     }
 
@@ -46,11 +55,11 @@ impl Axis {
         matches!(self.unit, Unit::Bytes | Unit::BytesPerSecond)
     }
 
-    fn even_ticks(&self, low: f64, high: f64, round: bool) -> (f64, f64, Vec<f64>) {
+    fn even_ticks(&self, low: f64, high: f64, ends: Ends) -> (f64, f64, Vec<f64>) {
         let low = low.min(0.0);
         let high = if high > low { high.max(0.0) } else { 1.0 };
-        let step = self.step((high - low) / if round { 4.0 } else { 7.0 });
-        let (first, last) = if round {
+        let step = self.step((high - low) / if ends == Ends::AtTicks { 4.0 } else { 7.0 });
+        let (first, last) = if ends == Ends::AtTicks {
             ((low / step).floor(), (high / step).ceil())
         } else {
             ((low / step).ceil(), (high / step).floor())
@@ -108,8 +117,10 @@ impl Scale {
     }
 
     fn text(&self, tick: f64) -> String {
+        if tick == 0.0 {
+            return "0".into();
+        }
         match self.axis.unit {
-            _ if tick == 0.0 => "0".into(),
             Unit::Count if self.high >= 1e5 => Unit::Number.format(tick),
             unit => unit.format(tick),
         }

@@ -2,7 +2,7 @@
 
 use maud::html;
 
-use super::axis::Axis;
+use super::axis::{Axis, Ends};
 use super::drawing::{Drawing, HEIGHT, colour, percent};
 use crate::unit::Unit;
 
@@ -57,7 +57,7 @@ impl Columns {
         let all =
             || (0..self.series.len()).flat_map(|series| (0..count).map(move |at| (series, at)));
         let top = |(series, at): (usize, usize)| self.base(series, at) + self.series[series].1[at];
-        let y = Axis::new(self.unit).fit(all().map(top), true);
+        let y = Axis::new(self.unit).fit(all().map(top), Ends::AtTicks);
         let slot = 1.0 / count as f64;
         let abreast = if self.stacked { 1 } else { self.series.len() };
         let width = 0.76 * slot / abreast as f64;

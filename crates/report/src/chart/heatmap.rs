@@ -43,7 +43,8 @@ impl Heatmap {
     }
 
     fn range(&self, cell: usize) -> String {
-        let (first, last) = (cell * self.block, ((cell + 1) * self.block).min(self.size) - 1);
+        let first = cell * self.block;
+        let last = ((cell + 1) * self.block).min(self.size) - 1;
         if first == last { first.to_string() } else { format!("{first}–{last}") }
     }
 

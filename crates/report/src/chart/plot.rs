@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use maud::{Markup, html};
 
-use super::axis::{Axis, Scale};
+use super::axis::{Axis, Ends, Scale};
 use super::drawing::{Drawing, HEIGHT, colour, percent};
 
 /// Horizontal cells of a plot. Of the points in a cell, only the extremes are drawn.
@@ -66,8 +66,8 @@ impl Plot {
 
     pub(super) fn draw(&self) -> Drawing<'_> {
         let points = || self.series.iter().flat_map(|series| &series.points);
-        let x = self.x.fit(points().map(|point| point.0), false);
-        let y = self.y.fit(points().map(|point| point.1), true);
+        let x = self.x.fit(points().map(|point| point.0), Ends::AtValues);
+        let y = self.y.fit(points().map(|point| point.1), Ends::AtTicks);
         let (labels, height) = x.horizontal(HEIGHT);
         let marks = html! {
             (y.vertical()) (labels)

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use maud::html;
 
-use super::axis::Axis;
+use super::axis::{Axis, Ends};
 use super::drawing::{Drawing, colour};
 use crate::unit::Unit;
 
@@ -62,7 +62,8 @@ impl Timeline {
     fn cells(&self, intervals: &[Interval], cell_of: impl Fn(f64) -> f64) -> Vec<Option<usize>> {
         let mut time = vec![vec![0.0; self.kinds.len()]; CELLS];
         for interval in intervals {
-            let (start, end) = (cell_of(interval.start), cell_of(interval.end));
+            let start = cell_of(interval.start);
+            let end = cell_of(interval.end);
             for (cell, kinds) in
                 time.iter_mut().enumerate().take(end.ceil() as usize).skip(start as usize)
             {
@@ -79,7 +80,7 @@ impl Timeline {
 
     pub(super) fn draw(&self) -> Drawing<'_> {
         let ends = self.lanes.iter().flat_map(|lane| &lane.1).map(|interval| interval.end);
-        let x = Axis::new(Unit::Seconds).fit(ends, false);
+        let x = Axis::new(Unit::Seconds).fit(ends, Ends::AtValues);
         let lanes: Vec<_> =
             self.lanes.iter().step_by(self.lanes.len().div_ceil(MOST_LANES).max(1)).collect();
         let pitch = (384 / lanes.len().max(1)).clamp(6, 20);
@@ -90,7 +91,8 @@ impl Timeline {
                 self.cells(intervals, |time| x.share(time) * CELLS as f64).chunk_by(|a, b| a == b)
             {
                 if let Some(kind) = run[0] {
-                    let (width, height) = (run.len(), pitch - pitch / 5);
+                    let width = run.len();
+                    let height = pitch - pitch / 5;
                     let _ =
                         write!(paths[kind], "M{left} {}h{width}v{height}h-{width}z", row * pitch);
                 }

@@ -122,7 +122,8 @@ impl Library {
     }
 }
 
-/// Is one rank of a trial: meets the others through a library, and gives its name and version.
+/// Acts as one rank of a trial: meets the others through a library, and returns its name and
+/// version.
 pub fn run_trial_rank(library: &Path) -> io::Result<String> {
     let library = Library::load(library)?;
     let world =

@@ -3,42 +3,47 @@
 
 use regatta_trace::Collective;
 
-use super::communicator::{Communicator, Seat};
+use super::communicator::{Communicator, MemberPlace};
 use super::exchanges::Blocks;
-use super::plan::{Plan, Step};
-use super::rules::Choices;
+use super::rules::AlgorithmChoices;
+use super::step_writer::{Step, StepWriter};
 use crate::machine::Algorithm;
 
-/// One member's share of a collective that goes by node.
-pub(super) struct NodePlan<'a> {
-    pub(super) choices: &'a Choices<'a>,
+/// Writes down one member's steps in a collective that has a stage within nodes and a stage between
+/// their leaders.
+pub(super) struct ByNodeWriter<'a> {
+    pub(super) choices: &'a AlgorithmChoices<'a>,
     pub(super) communicator: &'a Communicator<'a>,
-    pub(super) own: Seat,
+    pub(super) own: MemberPlace,
     /// The root leads its own node, and the first member leads each other node.
-    pub(super) root: Seat,
+    pub(super) root: MemberPlace,
     pub(super) steps: &'a mut Vec<Step>,
 }
 
-impl NodePlan<'_> {
+impl ByNodeWriter<'_> {
     /// Adds the steps of a collective whose blocks are `bytes` each.
     pub(super) fn collective(&mut self, kind: Collective, bytes: u64) {
         match kind {
             Collective::Barrier => {
-                self.within_node().up(Algorithm::Binomial, |_| 0, false);
-                self.among_leaders(kind, 0, |plan, algorithm| plan.barrier(algorithm));
+                self.within_node().up(Algorithm::Binomial, |_| 0);
+                self.among_leaders(kind, 0, |writer, algorithm| writer.barrier(algorithm));
                 self.within_node().down(Algorithm::Binomial, |_| 0);
             }
             Collective::Bcast => {
-                self.among_leaders(kind, bytes, |plan, algorithm| plan.bcast(algorithm, bytes));
+                self.among_leaders(kind, bytes, |writer, algorithm| writer.bcast(algorithm, bytes));
                 self.bcast_within_node(bytes);
             }
             Collective::Reduce => {
                 self.reduce_within_node(bytes);
-                self.among_leaders(kind, bytes, |plan, algorithm| plan.reduce(algorithm, bytes));
+                self.among_leaders(kind, bytes, |writer, algorithm| {
+                    writer.reduce(algorithm, bytes)
+                });
             }
             Collective::Allreduce => {
                 self.reduce_within_node(bytes);
-                self.among_leaders(kind, bytes, |plan, algorithm| plan.allreduce(algorithm, bytes));
+                self.among_leaders(kind, bytes, |writer, algorithm| {
+                    writer.allreduce(algorithm, bytes)
+                });
                 self.bcast_within_node(bytes);
             }
             _ => self.allgather(bytes),
@@ -46,19 +51,19 @@ impl NodePlan<'_> {
     }
 
     fn allgather(&mut self, bytes: u64) {
-        self.within_node().up(Algorithm::Binomial, |members| bytes.saturating_mul(members), false);
+        self.within_node().up(Algorithm::Binomial, |members| bytes.saturating_mul(members));
         let total = bytes.saturating_mul(self.communicator.size() as u64);
         let of_node = total / self.communicator.by_node.len() as u64;
-        self.among_leaders(Collective::Allgather, of_node, |plan, _| {
-            plan.allgather(Algorithm::Doubling, Blocks::Equal(of_node));
+        self.among_leaders(Collective::Allgather, of_node, |writer, _| {
+            writer.allgather(Algorithm::Doubling, Blocks::Equal(of_node));
         });
         self.bcast_within_node(total);
     }
 
     fn reduce_within_node(&mut self, bytes: u64) {
         let choices = self.choices;
-        let mut plan = self.within_node();
-        plan.reduce(choices.ignoring_nodes(Collective::Reduce, plan.size, bytes), bytes);
+        let mut writer = self.within_node();
+        writer.reduce(choices.ignoring_nodes(Collective::Reduce, writer.size, bytes), bytes);
     }
 
     fn bcast_within_node(&mut self, bytes: u64) {
@@ -70,12 +75,12 @@ impl NodePlan<'_> {
         if node == self.root.node { self.root.position_on_node } else { 0 }
     }
 
-    fn within_node(&mut self) -> Plan<'_> {
+    fn within_node(&mut self) -> StepWriter<'_> {
         let neighbours = &self.communicator.by_node[self.own.node as usize];
         let leader = self.leader_of(self.own.node);
-        let mut plan = Plan::new(neighbours, self.own.position_on_node, leader, self.steps);
-        plan.segment = self.choices.segment();
-        plan
+        let mut writer = StepWriter::new(neighbours, self.own.position_on_node, leader, self.steps);
+        writer.segment = self.choices.segment();
+        writer
     }
 
     /// If this member is a leader, has `body` add its steps with the library's algorithm.
@@ -83,7 +88,7 @@ impl NodePlan<'_> {
         &mut self,
         kind: Collective,
         bytes: u64,
-        body: impl FnOnce(&mut Plan<'_>, Algorithm),
+        body: impl FnOnce(&mut StepWriter<'_>, Algorithm),
     ) {
         if self.own.position_on_node != self.leader_of(self.own.node) {
             return;
@@ -91,9 +96,9 @@ impl NodePlan<'_> {
         let nodes = (0..).zip(&self.communicator.by_node);
         let leaders: Vec<_> =
             nodes.map(|(node, ranks)| ranks[self.leader_of(node) as usize]).collect();
-        let mut plan = Plan::new(&leaders, self.own.node, self.root.node, self.steps);
-        plan.segment = self.choices.segment();
-        let algorithm = self.choices.ignoring_nodes(kind, plan.size, bytes);
-        body(&mut plan, algorithm);
+        let mut writer = StepWriter::new(&leaders, self.own.node, self.root.node, self.steps);
+        writer.segment = self.choices.segment();
+        let algorithm = self.choices.ignoring_nodes(kind, writer.size, bytes);
+        body(&mut writer, algorithm);
     }
 }

@@ -8,12 +8,12 @@ pub(crate) struct Communicator<'a> {
     pub(super) members: &'a [u32],
     /// For each node that has members, their ranks.
     pub(super) by_node: Vec<Vec<u32>>,
-    seats: FxHashMap<u32, Seat>,
+    places: FxHashMap<u32, MemberPlace>,
 }
 
 /// Where one member is in a communicator.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Seat {
+pub(super) struct MemberPlace {
     /// Its index in `members`.
     pub(super) position: u32,
     /// The index of its node in `by_node`.
@@ -26,7 +26,7 @@ impl<'a> Communicator<'a> {
     pub(crate) fn new(members: &'a [u32], node_of: impl Fn(u32) -> u32) -> Self {
         let mut by_node: Vec<Vec<u32>> = Vec::new();
         let mut index_of_node = FxHashMap::default();
-        let mut seats = FxHashMap::default();
+        let mut places = FxHashMap::default();
         for (position, &rank) in (0..).zip(members) {
             let node = *index_of_node.entry(node_of(rank)).or_insert(by_node.len() as u32);
             if node as usize == by_node.len() {
@@ -35,9 +35,9 @@ impl<'a> Communicator<'a> {
             let neighbours = &mut by_node[node as usize];
             let position_on_node = neighbours.len() as u32;
             neighbours.push(rank);
-            seats.entry(rank).or_insert(Seat { position, node, position_on_node });
+            places.entry(rank).or_insert(MemberPlace { position, node, position_on_node });
         }
-        Self { members, by_node, seats }
+        Self { members, by_node, places }
     }
 
     /// The number of members.
@@ -46,7 +46,7 @@ impl<'a> Communicator<'a> {
     }
 
     /// Where `rank` is. A rank that is no member, as "any root" is, counts as the first.
-    pub(super) fn seat(&self, rank: u32) -> Seat {
-        self.seats.get(&rank).copied().unwrap_or_default()
+    pub(super) fn place_of(&self, rank: u32) -> MemberPlace {
+        self.places.get(&rank).copied().unwrap_or_default()
     }
 }

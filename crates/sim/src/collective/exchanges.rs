@@ -1,6 +1,6 @@
 //! The algorithms that take no notice of nodes, each from one member's point of view.
 
-use super::plan::{Plan, Shifts, Step, powers};
+use super::step_writer::{ExchangeRounds, Partners, Step, StepWriter, powers};
 use crate::cost::Crowding;
 use crate::machine::Algorithm;
 
@@ -29,7 +29,7 @@ impl Blocks<'_> {
     }
 }
 
-impl Plan<'_> {
+impl StepWriter<'_> {
     pub(super) fn barrier(&mut self, algorithm: Algorithm) {
         match algorithm {
             Algorithm::Doubling => self.allreduce(algorithm, 0),
@@ -39,7 +39,7 @@ impl Plan<'_> {
                 }
             }
             tree => {
-                self.up(tree, |_| 0, false);
+                self.up(tree, |_| 0);
                 self.down(tree, |_| 0);
             }
         }
@@ -60,13 +60,13 @@ impl Plan<'_> {
         if algorithm != Algorithm::Halving {
             return self.pipeline_up(algorithm, bytes);
         }
-        self.among_power_of_two(bytes, None, |plan, partners| {
-            plan.halve(partners, bytes);
+        self.among_power_of_two(bytes, None, |writer, partners| {
+            writer.halve(partners, bytes);
             for (round, &partner) in partners.iter().enumerate().rev() {
-                if partner < plan.me {
-                    return plan.round([], [(partner, bytes >> (round + 1))]);
+                if partner < writer.me {
+                    return writer.round([], [(partner, bytes >> (round + 1))]);
                 }
-                plan.round([partner], []);
+                writer.round([partner], []);
             }
         });
     }
@@ -77,16 +77,18 @@ impl Plan<'_> {
                 self.reduce_scatter(Algorithm::Ring, bytes);
                 self.allgather(Algorithm::Ring, Blocks::Equal(bytes.div_ceil(self.size.into())));
             }
-            Algorithm::Halving => self.among_power_of_two(bytes, Some(bytes), |plan, partners| {
-                plan.halve(partners, bytes);
-                for (round, &partner) in partners.iter().enumerate().rev() {
-                    plan.swap(partner, bytes >> (round + 1));
-                }
-            }),
-            _ => self.among_power_of_two(bytes, Some(bytes), |plan, partners| {
+            Algorithm::Halving => {
+                self.among_power_of_two(bytes, Some(bytes), |writer, partners| {
+                    writer.halve(partners, bytes);
+                    for (round, &partner) in partners.iter().enumerate().rev() {
+                        writer.swap(partner, bytes >> (round + 1));
+                    }
+                })
+            }
+            _ => self.among_power_of_two(bytes, Some(bytes), |writer, partners| {
                 for &partner in partners {
-                    plan.swap(partner, bytes);
-                    plan.combine(bytes);
+                    writer.swap(partner, bytes);
+                    writer.combine(bytes);
                 }
             }),
         }
@@ -95,21 +97,22 @@ impl Plan<'_> {
     pub(super) fn reduce_scatter(&mut self, algorithm: Algorithm, total: u64) {
         let piece = total.div_ceil(self.size.into());
         if algorithm == Algorithm::Halving {
-            let halve = |plan: &mut Self, partners: &[u32]| plan.halve(partners, total);
+            let halve = |writer: &mut Self, partners: &[u32]| writer.halve(partners, total);
             return self.among_power_of_two(total, Some(piece), halve);
         }
         self.crowd(Crowding::exchange(total));
-        let batch = (algorithm != Algorithm::Ring).then_some(1);
-        self.shifts(Shifts { batch, bytes: piece, combines: true });
+        let partners =
+            if algorithm == Algorithm::Ring { Partners::Ring } else { Partners::Batches(1) };
+        self.exchange(ExchangeRounds { partners, bytes: piece, combines: true });
     }
 
     pub(super) fn allgather(&mut self, algorithm: Algorithm, blocks: Blocks<'_>) {
         let total = blocks.sum(0, self.size);
         self.crowd(Crowding::all(total));
         match (algorithm, blocks) {
-            (Algorithm::Linear, Blocks::Equal(bytes)) => self.shifts(self.all_at_once(bytes)),
+            (Algorithm::Linear, Blocks::Equal(bytes)) => self.exchange(self.all_at_once(bytes)),
             (Algorithm::Linear, _) => {
-                self.shifts_as_messages(self.all_at_once(blocks.sum(self.me, 1)));
+                self.exchange_as_messages(self.all_at_once(blocks.sum(self.me, 1)));
             }
             (Algorithm::Ring, _) => self.ring(blocks),
             _ if self.size.is_power_of_two() => {
@@ -135,8 +138,12 @@ impl Plan<'_> {
             Blocks::Equal(_) => true,
             Blocks::Each(sizes) => sizes.iter().all(|&size| size / 2 <= mean),
         };
-        if self.in_rounds && nearly_equal {
-            return self.shifts(Shifts { batch: None, bytes: mean, combines: false });
+        if self.times_rounds_whole && nearly_equal {
+            return self.exchange(ExchangeRounds {
+                partners: Partners::Ring,
+                bytes: mean,
+                combines: false,
+            });
         }
         for step in 0..self.size - 1 {
             self.round([self.behind(1)], [(self.ahead(1), blocks.sum(self.behind(step), 1))]);
@@ -146,12 +153,13 @@ impl Plan<'_> {
     pub(super) fn alltoall(&mut self, algorithm: Algorithm, bytes: u64) {
         let total = bytes.saturating_mul(self.size.into());
         self.crowd(Crowding::exchange(total));
-        let batches_of = |batch| Shifts { batch: Some(batch), bytes, combines: false };
+        let batches_of =
+            |batch| ExchangeRounds { partners: Partners::Batches(batch), bytes, combines: false };
         match algorithm {
             Algorithm::Bruck => self.bruck_alltoall(bytes, total),
-            Algorithm::Pairwise => self.shifts(batches_of(1)),
-            Algorithm::Batches => self.shifts(batches_of(32)),
-            _ => self.shifts(self.all_at_once(bytes)),
+            Algorithm::Pairwise => self.exchange(batches_of(1)),
+            Algorithm::Batches => self.exchange(batches_of(32)),
+            _ => self.exchange(self.all_at_once(bytes)),
         }
     }
 
@@ -185,22 +193,34 @@ impl Plan<'_> {
         self.combine(bytes);
     }
 
-    fn all_at_once(&self, bytes: u64) -> Shifts {
-        Shifts { batch: Some(self.size.min(MAX_BATCH) as u16), bytes, combines: false }
-    }
-
-    fn shifts(&mut self, shifts: Shifts) {
-        if self.in_rounds {
-            self.steps.push(Step::Rounds(shifts));
-        } else {
-            self.shifts_as_messages(shifts);
+    fn all_at_once(&self, bytes: u64) -> ExchangeRounds {
+        ExchangeRounds {
+            partners: Partners::Batches(self.size.min(MAX_BATCH) as u16),
+            bytes,
+            combines: false,
         }
     }
 
-    fn shifts_as_messages(&mut self, Shifts { batch, bytes, combines }: Shifts) {
+    fn exchange(&mut self, exchange: ExchangeRounds) {
+        if self.times_rounds_whole {
+            self.steps.push(Step::Rounds(exchange));
+        } else {
+            self.exchange_as_messages(exchange);
+        }
+    }
+
+    fn exchange_as_messages(&mut self, exchange: ExchangeRounds) {
+        let ExchangeRounds { partners, bytes, combines } = exchange;
         let Self { me, size, .. } = *self;
-        for first in (1..size).step_by(batch.map_or(1, usize::from)) {
-            let distances = batch.map_or(1..2, |batch| first..size.min(first + u32::from(batch)));
+        let blocks_per_round = match partners {
+            Partners::Ring => 1,
+            Partners::Batches(batch) => batch,
+        };
+        for first in (1..size).step_by(blocks_per_round.into()) {
+            let distances = match partners {
+                Partners::Ring => 1..2,
+                Partners::Batches(batch) => first..size.min(first + u32::from(batch)),
+            };
             let from = distances.clone().map(|distance| (me + size - distance) % size);
             self.round(from, distances.map(|distance| ((me + distance) % size, bytes)));
             if combines {
@@ -234,7 +254,8 @@ impl Plan<'_> {
         let member_at = |position: u32| position + position.min(extra);
         let partners: Vec<_> = powers(power).map(|bit| member_at(position ^ bit)).collect();
         body(self, &partners);
-        self.round([], result.filter(|_| paired).map(|bytes| (me + 1, bytes)));
+        let result_for_neighbour = if paired { result } else { None };
+        self.round([], result_for_neighbour.map(|bytes| (me + 1, bytes)));
     }
 
     /// Leaves each member with its share of the reduced vector.

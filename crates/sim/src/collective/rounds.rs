@@ -9,7 +9,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::communicator::Communicator;
-use super::plan::Shifts;
+use super::step_writer::{ExchangeRounds, Partners};
 use crate::cost::{Costs, Crowding, handshake};
 use crate::net::{Link, Load, Path};
 use crate::units::Time;
@@ -35,28 +35,28 @@ struct Timing {
 #[derive(Default)]
 pub(crate) struct RoundModel {
     /// By the communicator's number, the rounds, and the bits of the ranks' working set.
-    remembered: FxHashMap<(u32, Shifts, u32), Timing>,
+    remembered: FxHashMap<(u32, ExchangeRounds, u32), Timing>,
     remembered_loads: usize,
     /// What the collectives that are no longer remembered put on each link.
     earlier_loads: FxHashMap<Link, Load>,
 }
 
 impl RoundModel {
-    /// How long `shifts` take among the members of communicator number `comm`.
+    /// How long `exchange` takes among the members of communicator number `comm`.
     pub(crate) fn duration(
         &mut self,
         costs: &Costs<'_>,
         comm: u32,
         communicator: &Communicator<'_>,
-        shifts: Shifts,
+        exchange: ExchangeRounds,
         crowding: Crowding,
     ) -> Time {
         if self.remembered_loads > MAX_REMEMBERED {
             self.forget();
         }
-        let key = (comm, shifts, crowding.working_set.to_bits());
+        let key = (comm, exchange, crowding.working_set.to_bits());
         let timing = self.remembered.entry(key).or_insert_with(|| {
-            let timing = Rounds::new(costs, communicator, shifts, crowding).time();
+            let timing = RoundTimer::new(costs, communicator, exchange, crowding).time();
             self.remembered_loads += timing.loads.len();
             timing
         });
@@ -81,7 +81,7 @@ impl RoundModel {
 }
 
 /// The messages of one round that take the same path.
-struct Stream {
+struct PathMessages {
     /// The sender and the receiver of one of them.
     from: u32,
     to: u32,
@@ -90,7 +90,7 @@ struct Stream {
 
 /// What the messages of one round take.
 #[derive(Default)]
-struct Round {
+struct RoundTimes {
     /// The time of the busiest link, or of the busiest rank's processor.
     busiest: Time,
     /// The longest time that a message takes besides its bytes.
@@ -101,11 +101,11 @@ struct Round {
     one_after_another: Time,
 }
 
-/// One collective that is being timed.
-struct Rounds<'a> {
+/// Works out the [`Timing`] of one collective.
+struct RoundTimer<'a> {
     costs: &'a Costs<'a>,
     members: &'a [u32],
-    shifts: Shifts,
+    exchange: ExchangeRounds,
     crowding: Crowding,
     /// How many ranks the members' nodes hold for each member. The others are taken to make the
     /// same collective at the same time, as the rows of a grid do, and to need as much of each link.
@@ -113,24 +113,24 @@ struct Rounds<'a> {
     loads: FxHashMap<Link, Load>,
 }
 
-impl<'a> Rounds<'a> {
+impl<'a> RoundTimer<'a> {
     fn new(
         costs: &'a Costs<'a>,
         communicator: &'a Communicator<'a>,
-        shifts: Shifts,
+        exchange: ExchangeRounds,
         crowding: Crowding,
     ) -> Self {
         let ranks_on = |ranks: &Vec<u32>| costs.layout.ranks_on[costs.node_of(ranks[0]) as usize];
         let on_their_nodes: u32 = communicator.by_node.iter().map(ranks_on).sum();
         let sharers = f64::from(on_their_nodes) / communicator.size() as f64;
         let members = communicator.members;
-        Self { costs, members, shifts, crowding, sharers, loads: FxHashMap::default() }
+        Self { costs, members, exchange, crowding, sharers, loads: FxHashMap::default() }
     }
 
     fn time(mut self) -> Timing {
-        let duration = match self.shifts.batch {
-            Some(batch) => self.batches(batch.into()),
-            None => self.ring(),
+        let duration = match self.exchange.partners {
+            Partners::Batches(batch) => self.batches(batch.into()),
+            Partners::Ring => self.ring(),
         };
         Timing { duration, loads: self.loads, uses: 0 }
     }
@@ -166,8 +166,8 @@ impl<'a> Rounds<'a> {
     }
 
     fn combining(&self, blocks: usize) -> Time {
-        let rate = self.costs.machine.memory.reduce.filter(|_| self.shifts.combines);
-        let bytes = self.shifts.bytes.saturating_mul(blocks as u64);
+        let rate = if self.exchange.combines { self.costs.machine.memory.reduce } else { None };
+        let bytes = self.exchange.bytes.saturating_mul(blocks as u64);
         self.costs.pass(self.members[0], bytes, rate, self.crowding)
     }
 
@@ -177,26 +177,29 @@ impl<'a> Rounds<'a> {
     }
 
     /// The messages from each member to those at `distances` ahead of it, by path.
-    fn streams(&self, distances: Range<usize>) -> FxHashMap<Path, Stream> {
-        let mut streams = FxHashMap::default();
+    fn messages_by_path(&self, distances: Range<usize>) -> FxHashMap<Path, PathMessages> {
+        let mut messages_by_path = FxHashMap::default();
         for (position, &from) in self.members.iter().enumerate() {
             for distance in distances.clone() {
                 let to = self.members[(position + distance) % self.members.len()];
                 let path = self.costs.path(from, to);
-                streams.entry(path).or_insert(Stream { from, to, count: 0 }).count += 1;
+                messages_by_path
+                    .entry(path)
+                    .or_insert(PathMessages { from, to, count: 0 })
+                    .count += 1;
             }
         }
-        streams
+        messages_by_path
     }
 
     /// Times the round that covers `distances`, and counts its load on the links `repeats` times.
-    fn round(&mut self, distances: Range<usize>, repeats: u64) -> Round {
+    fn round(&mut self, distances: Range<usize>, repeats: u64) -> RoundTimes {
         let costs = self.costs;
-        let bytes = self.shifts.bytes;
-        let mut round = Round::default();
+        let bytes = self.exchange.bytes;
+        let mut round = RoundTimes::default();
         let mut loads: FxHashMap<Link, Load> = FxHashMap::default();
         let mut hops = Vec::new();
-        for (path, Stream { from, to, count }) in self.streams(distances.clone()) {
+        for (path, PathMessages { from, to, count }) in self.messages_by_path(distances.clone()) {
             let latency = path.route(costs.machine, &mut hops);
             let load = costs.load(from, to, bytes, self.crowding);
             let mut on_links = Time::ZERO;

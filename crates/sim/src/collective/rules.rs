@@ -16,15 +16,15 @@ const ROUNDS_FROM: u32 = 32;
 /// The same for SimGrid's machines, whose small jobs are there to be compared message by message.
 const SIMGRID_ROUNDS_FROM: u32 = 129;
 
-/// How one replay's collectives are carried out.
-pub(crate) struct Choices<'a> {
+/// Picks the algorithm for each collective of a replay, as the MPI library would.
+pub(crate) struct AlgorithmChoices<'a> {
     mpi: &'a Mpi,
     pub(crate) library: Library,
     /// The fewest members for which an all-to-all or a ring is timed by rounds.
     pub(super) rounds_from: u32,
 }
 
-impl<'a> Choices<'a> {
+impl<'a> AlgorithmChoices<'a> {
     /// The choices of the machine's library, or else of the one that recorded the trace.
     pub(crate) fn new(mpi: &'a Mpi, trace: &Trace) -> Self {
         let recorded_with = match trace.library {

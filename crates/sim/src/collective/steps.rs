@@ -2,11 +2,11 @@
 
 use regatta_trace::{Collective, Mode, Op, Outcome, Trace};
 
-use super::by_node::NodePlan;
+use super::by_node::ByNodeWriter;
 use super::communicator::Communicator;
 use super::exchanges::Blocks;
-use super::plan::{Plan, Step};
-use super::rules::Choices;
+use super::rules::AlgorithmChoices;
+use super::step_writer::{Step, StepWriter};
 use crate::machine::{Algorithm, Mpi};
 
 /// A direct exchange waits whenever a rank has this many messages open, so that a replay holds
@@ -15,7 +15,7 @@ const MAX_OPEN: usize = 128;
 
 /// The steps that `rank` takes in `op`, with peers as ranks of the job.
 pub(crate) fn steps(
-    choices: &Choices<'_>,
+    choices: &AlgorithmChoices<'_>,
     communicator: &Communicator<'_>,
     rank: u32,
     op: &Op,
@@ -23,7 +23,7 @@ pub(crate) fn steps(
     match *op {
         Op::Collective { kind, root, bytes, ref sizes, .. } => {
             let blocks = if sizes.is_empty() { Blocks::Equal(bytes) } else { Blocks::Each(sizes) };
-            let call = Call { kind, root, bytes, blocks };
+            let call = CollectiveCall { kind, root, bytes, blocks };
             call.steps(choices, communicator, rank)
         }
         Op::Exchange { ref sends, ref sources, .. } => exchange(communicator, rank, sends, sources),
@@ -32,7 +32,7 @@ pub(crate) fn steps(
 }
 
 /// A collective whose algorithm the library chooses.
-struct Call<'a> {
+struct CollectiveCall<'a> {
     kind: Collective,
     root: u32,
     /// The size of this member's block.
@@ -40,10 +40,10 @@ struct Call<'a> {
     blocks: Blocks<'a>,
 }
 
-impl Call<'_> {
+impl CollectiveCall<'_> {
     fn steps(
         &self,
-        choices: &Choices<'_>,
+        choices: &AlgorithmChoices<'_>,
         communicator: &Communicator<'_>,
         rank: u32,
     ) -> Vec<Step> {
@@ -54,50 +54,56 @@ impl Call<'_> {
             return steps;
         }
         // Every member must come to the same choice, so it cannot rest on a member's own block.
-        let basis = match self.kind {
+        let deciding_bytes = match self.kind {
             Collective::ReduceScatter => total,
             _ => total / u64::from(size),
         };
-        let own = communicator.seat(rank);
-        let root = communicator.seat(self.root);
-        let algorithm = choices.algorithm(self.kind, communicator, basis);
+        let own = communicator.place_of(rank);
+        let root = communicator.place_of(self.root);
+        let algorithm = choices.algorithm(self.kind, communicator, deciding_bytes);
         if algorithm == Algorithm::ByNode {
-            let mut plan = NodePlan { choices, communicator, own, root, steps: &mut steps };
-            plan.collective(self.kind, basis);
+            let mut writer = ByNodeWriter { choices, communicator, own, root, steps: &mut steps };
+            writer.collective(self.kind, deciding_bytes);
         } else {
-            let mut plan = Plan::new(communicator.members, own.position, root.position, &mut steps);
-            plan.segment = choices.segment();
-            plan.in_rounds = size >= choices.rounds_from;
-            self.follow(algorithm, &mut plan, choices);
+            let mut writer =
+                StepWriter::new(communicator.members, own.position, root.position, &mut steps);
+            writer.segment = choices.segment();
+            writer.times_rounds_whole = size >= choices.rounds_from;
+            self.follow(algorithm, &mut writer, choices);
         }
         steps
     }
 
-    fn follow(&self, algorithm: Algorithm, plan: &mut Plan<'_>, choices: &Choices<'_>) {
+    fn follow(
+        &self,
+        algorithm: Algorithm,
+        writer: &mut StepWriter<'_>,
+        choices: &AlgorithmChoices<'_>,
+    ) {
         let Self { bytes, blocks, .. } = *self;
-        let size = plan.size;
+        let size = writer.size;
         let total = blocks.sum(0, size);
-        let usual = |kind, bytes| choices.ignoring_nodes(kind, size, bytes);
+        let algorithm_for = |kind, bytes| choices.ignoring_nodes(kind, size, bytes);
         let of_subtree = |members| bytes.saturating_mul(members);
         match (self.kind, algorithm) {
-            (Collective::Barrier, _) => plan.barrier(algorithm),
-            (Collective::Bcast, _) => plan.bcast(algorithm, bytes),
-            (Collective::Reduce, _) => plan.reduce(algorithm, bytes),
+            (Collective::Barrier, _) => writer.barrier(algorithm),
+            (Collective::Bcast, _) => writer.bcast(algorithm, bytes),
+            (Collective::Reduce, _) => writer.reduce(algorithm, bytes),
             (Collective::Allreduce, Algorithm::TwoStage) => {
-                plan.reduce(usual(Collective::Reduce, bytes), bytes);
-                plan.bcast(usual(Collective::Bcast, bytes), bytes);
+                writer.reduce(algorithm_for(Collective::Reduce, bytes), bytes);
+                writer.bcast(algorithm_for(Collective::Bcast, bytes), bytes);
             }
-            (Collective::Allreduce, _) => plan.allreduce(algorithm, bytes),
-            (Collective::Gather, tree) => plan.up(tree, of_subtree, false),
-            (Collective::Scatter, tree) => plan.down(tree, of_subtree),
-            (Collective::Allgather, _) => plan.allgather(algorithm, blocks),
-            (Collective::Alltoall, _) => plan.alltoall(algorithm, bytes),
+            (Collective::Allreduce, _) => writer.allreduce(algorithm, bytes),
+            (Collective::Gather, tree) => writer.up(tree, of_subtree),
+            (Collective::Scatter, tree) => writer.down(tree, of_subtree),
+            (Collective::Allgather, _) => writer.allgather(algorithm, blocks),
+            (Collective::Alltoall, _) => writer.alltoall(algorithm, bytes),
             (Collective::ReduceScatter, Algorithm::TwoStage) => {
-                plan.reduce(usual(Collective::Reduce, total), total);
-                plan.down(Algorithm::Linear, |_| total / u64::from(size));
+                writer.reduce(algorithm_for(Collective::Reduce, total), total);
+                writer.down(Algorithm::Linear, |_| total / u64::from(size));
             }
-            (Collective::ReduceScatter, _) => plan.reduce_scatter(algorithm, total),
-            (Collective::Scan, _) => plan.scan(algorithm, bytes),
+            (Collective::ReduceScatter, _) => writer.reduce_scatter(algorithm, total),
+            (Collective::Scan, _) => writer.scan(algorithm, bytes),
         }
     }
 }
@@ -113,7 +119,7 @@ fn exchange(
     sources: &[u32],
 ) -> Vec<Step> {
     let size = communicator.size() as u32;
-    let position = |rank| communicator.seat(rank).position;
+    let position = |rank| communicator.place_of(rank).position;
     let distance = |from, to| (position(to) + size - position(from)) % size;
     let receives = sources.iter().map(|&peer| (distance(peer, rank), Step::Recv { peer }));
     let sends =
@@ -140,7 +146,7 @@ pub fn expand(trace: &Trace, rank: u32, op: &Op) -> Vec<Op> {
     let (Op::Collective { comm, .. } | Op::Exchange { comm, .. }) = *op else { return Vec::new() };
     let communicator = Communicator::new(&trace.comms[comm as usize], |rank| rank);
     let mpi = Mpi::default();
-    let choices = Choices::new(&mpi, trace).with_messages_only();
+    let choices = AlgorithmChoices::new(&mpi, trace).with_messages_only();
     let mut ops = Vec::new();
     let mut open = 0;
     for step in steps(&choices, &communicator, rank, op) {

@@ -2,19 +2,20 @@
 
 use std::ops::Range;
 
-use super::plan::Plan;
+use super::step_writer::StepWriter;
 use crate::cost::Crowding;
 use crate::machine::Algorithm;
 
 /// Segments are made larger where there would be more, since more would hardly change the time.
 const MAX_SEGMENTS: u64 = 32;
 
-/// One member's place in a tree.
-struct Family {
+/// One member's parent and children in a tree.
+struct TreePlace {
     parent: Option<u32>,
     children: Vec<Child>,
 }
 
+/// A member directly below another in a tree.
 struct Child {
     member: u32,
     /// How many members lie in its subtree. Only linear and binomial trees, which gathers and
@@ -22,12 +23,19 @@ struct Child {
     subtree: u64,
 }
 
-impl Plan<'_> {
-    fn family(&self, shape: Algorithm) -> Family {
+/// What a member does with its children's data on the way to the root.
+#[derive(PartialEq)]
+enum OnArrival {
+    Keep,
+    Combine,
+}
+
+impl StepWriter<'_> {
+    fn tree_place(&self, shape: Algorithm) -> TreePlace {
         let me = self.me;
         let with = |parent, children: Range<u32>| {
             let present = children.filter(|&member| member < self.size);
-            Family {
+            TreePlace {
                 parent,
                 children: present.map(|member| Child { member, subtree: 1 }).collect(),
             }
@@ -37,13 +45,13 @@ impl Plan<'_> {
             Algorithm::Linear => with(Some(0), 0..0),
             Algorithm::Chain => with(me.checked_sub(1), me + 1..me + 2),
             Algorithm::Binary => with(me.checked_sub(1).map(|m| m / 2), 2 * me + 1..2 * me + 3),
-            Algorithm::Quaternary => self.family_by_digits(4),
-            _ => self.family_by_digits(2),
+            Algorithm::Quaternary => self.tree_place_by_digits(4),
+            _ => self.tree_place_by_digits(2),
         }
     }
 
     /// The place in a tree where a member's parent is itself with its last nonzero digit cleared.
-    fn family_by_digits(&self, radix: u32) -> Family {
+    fn tree_place_by_digits(&self, radix: u32) -> TreePlace {
         let mut children = Vec::new();
         let mut stride = 1;
         while stride < self.size && self.me.is_multiple_of(stride * radix) {
@@ -57,12 +65,12 @@ impl Plan<'_> {
         }
         children.reverse();
         let parent = (self.me > 0).then(|| self.me - self.me % (stride * radix));
-        Family { parent, children }
+        TreePlace { parent, children }
     }
 
     /// Passes data from the root to the leaves. `bytes` is what goes to a subtree of a given size.
     pub(super) fn down(&mut self, shape: Algorithm, bytes: impl Fn(u64) -> u64) {
-        let Family { parent, children } = self.family(shape);
+        let TreePlace { parent, children } = self.tree_place(shape);
         self.crowd(Crowding::tree(bytes(1)));
         self.round(parent, []);
         let sends = children.into_iter().map(|child| (child.member, bytes(child.subtree)));
@@ -75,12 +83,16 @@ impl Plan<'_> {
         }
     }
 
-    /// Passes data from the leaves to the root. With `combines`, each member reduces what it gets.
-    pub(super) fn up(&mut self, shape: Algorithm, bytes: impl Fn(u64) -> u64, combines: bool) {
-        let Family { parent, children } = self.family(shape);
+    /// Gathers data from the leaves to the root. `bytes` is what a subtree of a given size sends.
+    pub(super) fn up(&mut self, shape: Algorithm, bytes: impl Fn(u64) -> u64) {
+        self.pass_up(shape, bytes, OnArrival::Keep);
+    }
+
+    fn pass_up(&mut self, shape: Algorithm, bytes: impl Fn(u64) -> u64, on_arrival: OnArrival) {
+        let TreePlace { parent, children } = self.tree_place(shape);
         self.crowd(Crowding::tree(bytes(1)));
         self.round(children.iter().rev().map(|child| child.member), []);
-        if combines {
+        if on_arrival == OnArrival::Combine {
             self.combine(bytes(1).saturating_mul(children.len() as u64));
         }
         let subtree = 1 + children.iter().map(|child| child.subtree).sum::<u64>();
@@ -97,7 +109,7 @@ impl Plan<'_> {
     /// Reduces `bytes` through a tree, passing each segment on while the next comes in.
     pub(super) fn pipeline_up(&mut self, shape: Algorithm, bytes: u64) {
         for segment in self.segments(bytes) {
-            self.up(shape, |_| segment, true);
+            self.pass_up(shape, |_| segment, OnArrival::Combine);
         }
     }
 

@@ -5,7 +5,7 @@ use regatta_trace::Collective;
 use super::cache::{Cache, LevelShape};
 use super::description::Machine;
 use super::mpi::Algorithm;
-use super::network::{Network, Protocol, Topology};
+use super::network::{Framing, Network, Protocol, Topology};
 
 /// The most nodes that a machine may have.
 const MAX_NODES: u64 = 1 << 24;
@@ -74,7 +74,7 @@ impl Machine {
         let Some(network) = &self.network else { return Ok(()) };
         network.check_topology()?;
         network.check_links()?;
-        let room = network.room().map_or(MAX_NODES, u64::from);
+        let room = network.max_nodes().map_or(MAX_NODES, u64::from);
         let rule = format!("the network's shape has room for {room} nodes");
         require(counted <= room, "node.count", &rule)
     }
@@ -163,7 +163,7 @@ impl Network {
             "network.shape",
             rule,
         )?;
-        let small = self.room().is_none_or(|room| u64::from(room) <= MAX_NODES);
+        let small = self.max_nodes().is_none_or(|room| u64::from(room) <= MAX_NODES);
         require(small, "network.shape", "a machine may have at most 2^24 nodes")?;
         let tree = self.topology == Topology::FatTree;
         let uplinks = self.uplinks.is_empty() || tree && self.uplinks.len() + 1 == self.shape.len();
@@ -194,7 +194,7 @@ impl Network {
             "network.ports",
             "must be from 1 to 16",
         )?;
-        let (mtu, header) = self.framing();
+        let Framing { mtu, header } = self.framing();
         require(
             self.mtu.is_none() || (1..=1 << 20).contains(&mtu),
             "network.mtu",

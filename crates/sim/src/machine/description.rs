@@ -54,7 +54,7 @@ impl Machine {
     }
 }
 
-/// How ranks are dealt to nodes.
+/// The order in which ranks are assigned to nodes.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "lowercase")]
 pub enum Placement {

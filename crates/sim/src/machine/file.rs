@@ -21,7 +21,7 @@ const MAX_KEY_LENGTH: usize = 100;
 /// The keys whose lists may be written as `8x8` in a setting.
 const LIST_KEYS: [&str; 3] = ["shape", "uplinks", "lanes"];
 
-/// Why there is no machine.
+/// Why a machine file, or a setting for it, cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each message says what its fields are")]
 pub enum Error {
@@ -133,24 +133,24 @@ impl MachineFile {
             Self { origin: origin.to_owned(), text: text.to_owned(), table: Table::new() };
         if text.trim_start().starts_with('<') {
             file.table =
-                platform::parse(text).map_err(|fault| file.at(fault.offset, fault.cause))?;
+                platform::parse(text).map_err(|fault| file.error_at(fault.offset, fault.cause))?;
         } else {
             let located = |error: toml::de::Error| {
-                file.at(error.span().map_or(0, |span| span.start), error.message().to_owned())
+                file.error_at(error.span().map_or(0, |span| span.start), error.message().to_owned())
             };
             // Reading straight into the type is what gives an unknown key or unit its line.
             toml::from_str::<Machine>(text).map_err(located)?;
             file.table = text.parse().map_err(located)?;
         }
         if file.table.is_empty() {
-            return Err(file.at(0, "the file describes no machine".into()));
+            return Err(file.error_at(0, "the file describes no machine".into()));
         }
         file.machine(&[])?;
         Ok(file)
     }
 
     /// The error `cause`, at the line and column of `offset`.
-    fn at(&self, offset: usize, cause: String) -> Error {
+    fn error_at(&self, offset: usize, cause: String) -> Error {
         let before = &self.text[..self.text.floor_char_boundary(offset)];
         let line = before.matches('\n').count() + 1;
         let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
@@ -169,7 +169,7 @@ impl MachineFile {
     }
 
     /// The error `cause`, in the file as `settings` changed it.
-    fn with(&self, settings: &[Setting], cause: String) -> Error {
+    fn error_with_settings(&self, settings: &[Setting], cause: String) -> Error {
         if settings.is_empty() {
             return Error::Invalid { place: self.origin.clone(), cause };
         }
@@ -184,13 +184,13 @@ impl MachineFile {
             setting.apply(&mut document)?;
         }
         let mut machine: Machine = document.try_into().map_err(|error: toml::de::Error| {
-            self.with(settings, error.to_string().trim().replace('\n', " "))
+            self.error_with_settings(settings, error.to_string().trim().replace('\n', " "))
         })?;
         if let Err(Fault { key, rule }) = machine.check() {
             let cause = format!("`{key}`: {rule}");
             return Err(match self.offset_of(key) {
-                Some(offset) if settings.is_empty() => self.at(offset, cause),
-                _ => self.with(settings, cause),
+                Some(offset) if settings.is_empty() => self.error_at(offset, cause),
+                _ => self.error_with_settings(settings, cause),
             });
         }
         if machine.nodes.is_empty() {

@@ -110,9 +110,18 @@ pub struct Network {
     pub loss: f64,
 }
 
+/// How a network cuts messages into packets.
+#[derive(Clone, Copy, Debug)]
+pub struct Framing {
+    /// The most bytes of data in a packet.
+    pub mtu: u64,
+    /// The bytes that the protocol adds to each packet.
+    pub header: u64,
+}
+
 impl Network {
-    /// The most data in a packet, and the bytes that the protocol adds to each.
-    pub fn framing(&self) -> (u64, u64) {
+    /// The sizes of packets: those that the file gives, or else the protocol's usual ones.
+    pub fn framing(&self) -> Framing {
         let (mtu, header) = match self.protocol {
             None => (u64::MAX, 0),
             Some(Protocol::Infiniband) => (4096, 26),
@@ -120,12 +129,15 @@ impl Network {
             Some(Protocol::Rapidio) => (256, 20),
             Some(Protocol::Tcp) => (1448, 90),
         };
-        (self.mtu.map_or(mtu, |mtu| mtu.0), self.header.map_or(header, |header| header.0))
+        Framing {
+            mtu: self.mtu.map_or(mtu, |mtu| mtu.0),
+            header: self.header.map_or(header, |header| header.0),
+        }
     }
 
     /// The bytes that a message puts on a link.
     pub fn wire_bytes(&self, bytes: u64) -> u64 {
-        let (mtu, header) = self.framing();
+        let Framing { mtu, header } = self.framing();
         let packets = bytes.div_ceil(mtu).max(1);
         bytes.saturating_add(packets.saturating_mul(header))
     }
@@ -136,7 +148,7 @@ impl Network {
     }
 
     /// How many nodes the topology has room for, if it has a limit.
-    pub fn room(&self) -> Option<u32> {
+    pub fn max_nodes(&self) -> Option<u32> {
         self.shape.iter().copied().reduce(u32::saturating_mul)
     }
 }

@@ -26,6 +26,7 @@ where
     D: Deserializer<'de>,
     T: Deserialize<'de>,
 {
+    /// Reads either one table or a list of tables, as a list.
     struct Tables<T>(PhantomData<T>);
 
     impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Tables<T> {

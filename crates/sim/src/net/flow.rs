@@ -10,7 +10,7 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 
 use super::links::{Hop, Link, Path};
-use super::sharing::{Crossing, PathFlows, SharedLink, Sharing, Tokens};
+use super::sharing::{Crossing, PathFlows, RateSolver, SharedLink, TokenBucket};
 use super::transfer::{Load, Notice, Notices, Transfer};
 use crate::machine::Machine;
 use crate::queue::Queue;
@@ -22,6 +22,7 @@ const EXACT: usize = 128;
 /// How long a large part's shares stand, as a fraction of the median time that its flows take.
 const SETTLED: f64 = 1.0 / 50.0;
 
+/// Something that is due in the flow model at a set time.
 enum Event {
     /// The first flow on a path ends, unless the path has changed since it had this version.
     End { path: u32, version: u32 },
@@ -29,6 +30,7 @@ enum Event {
     Review { link: u32 },
 }
 
+/// A transfer, modelled as a steady flow at its share of the links' rates.
 struct Flow {
     transfer: Transfer,
     /// The next transfer of the same connection, which starts when this one has left.
@@ -51,7 +53,7 @@ pub(crate) struct FlowModel<'a> {
     index_of_path: FxHashMap<Path, u32>,
     /// The links that are to be shared out before time goes on.
     changed: Vec<u32>,
-    sharing: Sharing,
+    sharing: RateSolver,
     /// Room for a route, kept to save allocations.
     hops: Vec<Hop>,
 }
@@ -69,7 +71,7 @@ impl<'a> FlowModel<'a> {
             paths: Slab::default(),
             index_of_path: FxHashMap::default(),
             changed: Vec::new(),
-            sharing: Sharing::default(),
+            sharing: RateSolver::default(),
             hops: Vec::new(),
         }
     }
@@ -152,7 +154,7 @@ impl<'a> FlowModel<'a> {
         let refill = (self.now - first.tokens.since).0 as f64 * first.capacity;
         let tokens = (first.tokens.bytes + refill).min(burst);
         let taken = tokens.min(bytes as f64);
-        first.tokens = Tokens { bytes: tokens - taken, since: self.now };
+        first.tokens = TokenBucket { bytes: tokens - taken, since: self.now };
         taken
     }
 
@@ -200,7 +202,9 @@ impl<'a> FlowModel<'a> {
             out.push((self.now, Notice::Sent(transfer.token)));
         }
         out.push((self.now + latency, Notice::Arrived(transfer.token)));
-        if let Some(connection) = transfer.connection.filter(|_| next == NONE) {
+        if next == NONE
+            && let Some(connection) = transfer.connection
+        {
             self.connections.remove(&connection);
         }
         next
@@ -305,7 +309,7 @@ impl<'a> FlowModel<'a> {
     }
 
     /// Lets the shares of the part that was just shared out stand for a while.
-    fn settle(&mut self, sharing: &Sharing) {
+    fn settle(&mut self, sharing: &RateSolver) {
         let life = |&(index, rate): &(u32, f64)| self.paths[index].newest_size / rate;
         let mut lives: Vec<_> = sharing.rates.iter().map(life).collect();
         let (_, &mut median, _) =

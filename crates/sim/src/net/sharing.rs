@@ -23,7 +23,7 @@ pub(super) struct Crossing {
 type Crossings = SmallVec<[Crossing; 6]>;
 
 /// What a link's token bucket held when the link last fell idle.
-pub(super) struct Tokens {
+pub(super) struct TokenBucket {
     pub(super) bytes: f64,
     pub(super) since: Time,
 }
@@ -44,7 +44,7 @@ pub(super) struct SharedLink {
     pub(super) changed: bool,
     /// Whether an event will put it on that list.
     pub(super) has_review: bool,
-    pub(super) tokens: Tokens,
+    pub(super) tokens: TokenBucket,
     /// The last round of sharing that reached it.
     round: u64,
     /// In that round, the capacity that is not yet given out, and the flows that have no rate yet.
@@ -63,7 +63,7 @@ impl SharedLink {
             settled_until: Time::ZERO,
             changed: false,
             has_review: false,
-            tokens: Tokens { bytes: f64::INFINITY, since: Time::ZERO },
+            tokens: TokenBucket { bytes: f64::INFINITY, since: Time::ZERO },
             round: 0,
             spare: 0.0,
             unfixed: 0,
@@ -105,9 +105,9 @@ impl PathFlows {
     }
 }
 
-/// Shares out one connected part of the network at a time.
+/// Divides the links' rates among the flows, for one connected part of the network at a time.
 #[derive(Default)]
-pub(super) struct Sharing {
+pub(super) struct RateSolver {
     /// Marks what this round has reached (`round`) and what it has fixed (`round + 1`).
     round: u64,
     /// The part's links.
@@ -118,7 +118,7 @@ pub(super) struct Sharing {
     tightest: BinaryHeap<Reverse<(u64, u32)>>,
 }
 
-impl Sharing {
+impl RateSolver {
     /// Finds the part that holds link `start`, and its rates.
     pub(super) fn share(
         &mut self,

@@ -24,7 +24,8 @@ pub(crate) struct Transfer {
 pub(crate) struct Load {
     /// The bytes that the link carries, headers included.
     pub(crate) carried: u64,
-    /// For how long it keeps the link busy, as the bytes that the link could carry in that time.
+    /// How long the transfer keeps the link busy, as the bytes that the link could carry in that
+    /// time.
     pub(crate) occupied: u64,
 }
 

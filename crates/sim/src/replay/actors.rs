@@ -6,7 +6,7 @@ use regatta_trace::{ANY, Event as TraceEvent, Events, Op, Outcome, ScheduledEven
 
 use super::matching::Envelope;
 use super::state::{
-    Actor, Delay, Engine, Event, Moment, OneSided, Prerequisites, Purpose, Request, Role,
+    Actor, Delay, Engine, Event, Moment, OneSided, Prerequisites, Request, RequestPurpose, Role,
 };
 use crate::cost::Crowding;
 use crate::prediction::Activity;
@@ -126,8 +126,8 @@ impl<'a> Engine<'a> {
                     Delay { cause, call: actor.call, compute: actor.at.compute, ended: done };
                 self.delays.push(delay);
                 let activity = match purpose {
-                    Purpose::Other(activity) => activity,
-                    Purpose::Send(_) | Purpose::Recv(_) => Activity::Transfer,
+                    RequestPurpose::Other(activity) => activity,
+                    RequestPurpose::Send(_) | RequestPurpose::Recv(_) => Activity::Transfer,
                 };
                 self.pass_until(id, Activity::Waiting, cause.time.min(done));
                 self.pass_until(id, activity, done);

@@ -3,8 +3,8 @@
 use regatta_trace::{Events, Mode, Op};
 
 use super::matching::{COLLECTIVE, Envelope};
-use super::state::{Actor, Channel, Engine, Gathering, Purpose, Role};
-use crate::collective::{self, Communicator, Shifts, Step};
+use super::state::{Actor, CollectiveChannel, Engine, RequestPurpose, Role, RoundsBarrier};
+use crate::collective::{self, Communicator, ExchangeRounds, Step};
 use crate::cost::Crowding;
 use crate::prediction::Activity;
 use crate::slab::NONE;
@@ -26,14 +26,14 @@ impl Engine<'_> {
         let begun = self.collectives_begun.entry((comm, at.rank)).or_default();
         *begun = begun.wrapping_add(1);
         // With the kind in the tag, ranks that disagree about which collective is next get stuck.
-        let channel = Channel { comm, tag: *begun << KIND_BITS | kind };
+        let channel = CollectiveChannel { comm, tag: *begun << KIND_BITS | kind };
         let communicator = self.communicators.entry(comm).or_insert_with(|| {
             Communicator::new(&self.trace.comms[comm as usize], |rank| self.costs.node_of(rank))
         });
         let steps = collective::steps(&self.choices, communicator, at.rank, op);
         let mut runner = id;
         if request_number != 0 {
-            let request = self.request(Purpose::Other(Activity::Transfer), at);
+            let request = self.request(RequestPurpose::Other(Activity::Transfer), at);
             self.file_or_wait(id, request_number, request);
             runner =
                 self.actors.insert(Actor::new(Role::Background(request), at, Events::default()));
@@ -50,7 +50,7 @@ impl Engine<'_> {
         let actor = &mut self.actors[id];
         let rank = actor.at.rank;
         let crowding = actor.collective.crowding;
-        let Channel { comm, tag } = actor.collective.channel;
+        let CollectiveChannel { comm, tag } = actor.collective.channel;
         let envelope = |from, to| Envelope { to, from, context: comm | COLLECTIVE, tag };
         let memory = &self.machine.memory;
         match step {
@@ -75,32 +75,34 @@ impl Engine<'_> {
                 self.work(id, Activity::Transfer, for_bytes + for_blocks);
             }
             Step::Crowd(crowding) => actor.collective.crowding = crowding,
-            Step::Rounds(shifts) => self.join_rounds(id, shifts),
+            Step::Rounds(exchange) => self.join_rounds(id, exchange),
         }
     }
 
     /// Has an actor wait for rounds, which begin when the last member has joined.
-    fn join_rounds(&mut self, id: u32, shifts: Shifts) {
+    fn join_rounds(&mut self, id: u32, exchange: ExchangeRounds) {
         let at = self.actors[id].at;
         let channel = self.actors[id].collective.channel;
-        let request = self.request(Purpose::Other(Activity::Transfer), at);
+        let request = self.request(RequestPurpose::Other(Activity::Transfer), at);
         self.wait_for(id, request);
-        let first = || Gathering { requests: Vec::new(), latest: at };
-        let gathering = self.gatherings.entry(channel).or_insert_with(first);
-        gathering.requests.push(request);
-        if at.time > gathering.latest.time {
-            gathering.latest = at;
+        let first = || RoundsBarrier { requests: Vec::new(), latest: at };
+        let barrier = self.rounds_barriers.entry(channel).or_insert_with(first);
+        barrier.requests.push(request);
+        if at.time > barrier.latest.time {
+            barrier.latest = at;
         }
         let communicator = &self.communicators[&channel.comm];
-        if gathering.requests.len() < communicator.size() {
+        if barrier.requests.len() < communicator.size() {
             return;
         }
-        let Some(Gathering { requests, latest }) = self.gatherings.remove(&channel) else { return };
+        let Some(RoundsBarrier { requests, latest }) = self.rounds_barriers.remove(&channel) else {
+            return;
+        };
         let crowding = self.actors[id].collective.crowding;
         let duration =
-            self.rounds.duration(&self.costs, channel.comm, communicator, shifts, crowding);
+            self.rounds.duration(&self.costs, channel.comm, communicator, exchange, crowding);
         let members = requests.len() as u64;
-        self.count_messages(members * (members - 1), shifts.bytes);
+        self.count_messages(members * (members - 1), exchange.bytes);
         for request in requests {
             self.complete(request, latest.time + duration, latest);
         }

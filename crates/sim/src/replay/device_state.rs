@@ -27,7 +27,7 @@ pub(super) enum DeviceAccess {
 
 /// What the devices remember of one rank.
 #[derive(Clone, Default)]
-pub(super) struct Client {
+pub(super) struct DeviceClient {
     /// The bytes read that have not made a whole request yet.
     pub(super) gathered_reads: u64,
     /// The bytes written that have not made a whole request yet.
@@ -45,7 +45,7 @@ pub(super) struct Client {
 /// A machine's metadata servers and FPGAs, and their clients.
 pub(super) struct Devices {
     /// One for each rank.
-    pub(super) clients: Vec<Client>,
+    pub(super) clients: Vec<DeviceClient>,
     /// When each metadata server is free.
     pub(super) metadata_free: Vec<Time>,
     /// Every fabric, in order of node.
@@ -73,7 +73,7 @@ impl Devices {
             _ => storage.metadata_servers.unwrap_or(1) as usize,
         });
         Ok(Self {
-            clients: vec![Client::default(); trace.programs.len()],
+            clients: vec![DeviceClient::default(); trace.programs.len()],
             metadata_free: vec![Time::ZERO; servers],
             fabrics,
             calls: calls.collect::<Result<_, _>>()?,

@@ -2,7 +2,7 @@
 
 use regatta_trace::{Event as TraceEvent, FileOp, Op};
 
-use super::device_state::{Client, DeviceAccess};
+use super::device_state::{DeviceAccess, DeviceClient};
 use super::state::Engine;
 use crate::fpga::KernelRun;
 use crate::net::Path;
@@ -13,7 +13,7 @@ use crate::units::Time;
 const USUAL_STRIPE: u64 = 1 << 20;
 
 impl Engine<'_> {
-    fn client(&mut self, id: u32) -> &mut Client {
+    fn client(&mut self, id: u32) -> &mut DeviceClient {
         &mut self.devices.clients[self.actors[id].at.rank as usize]
     }
 
@@ -71,7 +71,7 @@ impl Engine<'_> {
         if self.machine.kernels.is_empty() {
             return false;
         }
-        let Client { region, loaded, .. } = *self.client(id);
+        let DeviceClient { region, loaded, .. } = *self.client(id);
         let leaves = matches!(event.op, Op::Region(_) | Op::End);
         if let Op::Region(next) = event.op {
             self.client(id).region = next;
@@ -79,7 +79,10 @@ impl Engine<'_> {
         let mut kernels = self.machine.kernels.iter().zip(&self.devices.calls);
         let found = kernels
             .position(|(kernel, &call)| kernel.region == Some(region) || call == Some(event.call));
-        let Some(index) = found.filter(|_| event.compute > 0 || leaves) else { return false };
+        let Some(index) = found else { return false };
+        if event.compute == 0 && !leaves {
+            return false;
+        }
         let kernel = &self.machine.kernels[index];
         let first = kernel.region.is_none() || !loaded;
         let last = kernel.region.is_none() || leaves;
@@ -159,7 +162,10 @@ impl Engine<'_> {
         let kernel = &self.machine.kernels[work.kernel];
         let holder = self.client(id).fabric;
         let host = self.node_of_actor(id);
-        let fabric = holder.filter(|_| !first).unwrap_or_else(|| self.choose_fabric(host, work));
+        let fabric = match holder {
+            Some(fabric) if !first => fabric,
+            _ => self.choose_fabric(host, work),
+        };
         self.devices.fabrics[fabric].expected += 1;
         let node = self.devices.fabrics[fabric].node;
         let between = |from, to, within_node| {

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::device_state::Devices;
 use super::matching::Matching;
 use super::state::{Engine, Event, Fidelity, Moment, Options, Rank};
-use crate::collective::{Choices, RoundModel};
+use crate::collective::{AlgorithmChoices, RoundModel};
 use crate::cost::Costs;
 use crate::error::{Error, MAX_PACKETS, Unfit};
 use crate::machine::{Machine, Node};
@@ -55,7 +55,7 @@ impl<'a> Engine<'a> {
             (Fidelity::Packet, Some(network)) => Some(PacketModel::new(machine, network)?),
             _ => None,
         };
-        let mut choices = Choices::new(&machine.mpi, trace);
+        let mut choices = AlgorithmChoices::new(&machine.mpi, trace);
         if options.fidelity == Fidelity::Packet {
             choices = choices.with_messages_only();
         }
@@ -80,7 +80,7 @@ impl<'a> Engine<'a> {
             costs: Costs { machine, layout },
             communicators: FxHashMap::default(),
             collectives_begun: FxHashMap::default(),
-            gatherings: FxHashMap::default(),
+            rounds_barriers: FxHashMap::default(),
             delays: Vec::new(),
             last: Moment::start(0),
             messages_sent: 0,

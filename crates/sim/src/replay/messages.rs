@@ -3,7 +3,7 @@
 use regatta_trace::Mode;
 
 use super::matching::{Envelope, Side};
-use super::state::{Engine, Event, Message, Moment, Purpose, Stage};
+use super::state::{Engine, Event, Message, Moment, RequestPurpose, Stage};
 use crate::cost::Crowding;
 use crate::machine::{Library, Progress, Protocol};
 use crate::net::{Load, Path, Transfer};
@@ -66,7 +66,7 @@ impl Engine<'_> {
             self.work(actor, Activity::Transfer, self.costs.copying(from, to, bytes));
             return NONE;
         }
-        let request = self.request(Purpose::Send(envelope), self.actors[actor].at);
+        let request = self.request(RequestPurpose::Send(envelope), self.actors[actor].at);
         self.messages[id].send = request;
         // What is buffered when the send returns has yet to be worked on.
         self.requests[request].cost = self.costs.copying(from, to, bytes - self.head_bytes(id));
@@ -80,7 +80,7 @@ impl Engine<'_> {
 
     /// Starts a receive, and returns its request.
     pub(super) fn receive(&mut self, actor: u32, envelope: Envelope) -> u32 {
-        let request = self.request(Purpose::Recv(envelope), self.actors[actor].at);
+        let request = self.request(RequestPurpose::Recv(envelope), self.actors[actor].at);
         if let Some(id) = self.matching.meet(Side::Receive, envelope, request) {
             self.messages[id].recv = request;
             if self.messages[id].stage == Stage::Ask && self.answers_only_in_calls(actor) {
@@ -94,7 +94,7 @@ impl Engine<'_> {
 
     /// Starts to wait until a receive could be matched, and returns the request for that.
     pub(super) fn probe(&mut self, actor: u32, envelope: Envelope) -> u32 {
-        let request = self.request(Purpose::Recv(envelope), self.actors[actor].at);
+        let request = self.request(RequestPurpose::Recv(envelope), self.actors[actor].at);
         match self.matching.peek(&envelope) {
             Some(id) => self.complete(request, self.messages[id].arrived, self.messages[id].cause),
             None => self.actors[actor].probe = Some((envelope, request)),
@@ -108,7 +108,7 @@ impl Engine<'_> {
         let from = self.actors[actor].at.rank;
         let id = self.dispatch(actor, Envelope::one_sided(from, peer), bytes, Stage::Put);
         self.work(actor, Activity::Transfer, self.costs.copying(from, peer, bytes));
-        let purpose = Purpose::Other(Activity::Transfer);
+        let purpose = RequestPurpose::Other(Activity::Transfer);
         let cause = self.actors[actor].at;
         if blocking && !self.costs.is_eager(from, peer, bytes) {
             let sent = self.request(purpose, cause);
@@ -143,7 +143,7 @@ impl Engine<'_> {
 
     /// Makes the request that a message completes when it arrives.
     fn request_arrival(&mut self, id: u32, activity: Activity) -> u32 {
-        let request = self.request(Purpose::Other(activity), self.messages[id].cause);
+        let request = self.request(RequestPurpose::Other(activity), self.messages[id].cause);
         self.messages[id].recv = request;
         request
     }

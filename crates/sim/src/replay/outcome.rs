@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use regatta_trace::ANY;
 
 use super::matching::{COLLECTIVE, Envelope};
-use super::state::{Engine, Purpose, Role};
+use super::state::{Engine, RequestPurpose, Role};
 use crate::error::Error;
 use crate::prediction::{Activity, Blocked, CriticalPath, LinkLoad, Prediction, Split};
 use crate::units::Time;
@@ -17,8 +17,10 @@ const LISTED: usize = 8;
 /// What a rank waits for, as the end of a sentence.
 fn describe(verb: &str, peer: u32, envelope: Envelope) -> String {
     let peer = if peer == ANY { "any rank".to_owned() } else { format!("rank {peer}") };
+    if envelope.context & COLLECTIVE != 0 {
+        return format!("for {peer} to join in");
+    }
     match envelope.tag {
-        _ if envelope.context & COLLECTIVE != 0 => format!("for {peer} to join in"),
         ANY => format!("to {verb} {peer} with any tag"),
         tag => format!("to {verb} {peer} with tag {tag}"),
     }
@@ -71,8 +73,10 @@ impl Engine<'_> {
         let mut blocked = Vec::new();
         for actor in self.actors.iter().filter(|actor| actor.role != Role::Ended) {
             let waits = match actor.waits.front().map(|&request| self.requests[request].purpose) {
-                Some(Purpose::Send(envelope)) => describe("send to", envelope.to, envelope),
-                Some(Purpose::Recv(envelope)) => describe("receive from", envelope.from, envelope),
+                Some(RequestPurpose::Send(envelope)) => describe("send to", envelope.to, envelope),
+                Some(RequestPurpose::Recv(envelope)) => {
+                    describe("receive from", envelope.from, envelope)
+                }
                 _ => "for a collective to end".to_owned(),
             };
             let call = self.trace.names[actor.call as usize].clone();
@@ -80,7 +84,9 @@ impl Engine<'_> {
         }
         for (rank, state) in (0..).zip(&self.ranks) {
             let stuck = state.prerequisites.iter().position(|operation| operation.unmet > 0);
-            if let Some(index) = stuck.filter(|_| blocked.iter().all(|other| other.rank != rank)) {
+            if let Some(index) = stuck
+                && blocked.iter().all(|other| other.rank != rank)
+            {
                 let call = format!("operation {}", index + 1);
                 blocked.push(Blocked {
                     rank,

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::device_state::{DeviceAccess, Devices};
 use super::matching::{Envelope, Matching};
-use crate::collective::{Choices, Communicator, RoundModel, Step};
+use crate::collective::{AlgorithmChoices, Communicator, RoundModel, Step};
 use crate::cost::{Costs, Crowding};
 use crate::machine::Machine;
 use crate::net::{FlowModel, Notice, Notices, PacketModel, Path};
@@ -41,7 +41,7 @@ pub(super) struct Engine<'a> {
     pub(super) machine: &'a Machine,
     pub(super) options: Options,
     pub(super) costs: Costs<'a>,
-    pub(super) choices: Choices<'a>,
+    pub(super) choices: AlgorithmChoices<'a>,
     pub(super) now: Time,
     pub(super) queue: Queue<Event>,
     pub(super) flows: FlowModel<'a>,
@@ -64,7 +64,7 @@ pub(super) struct Engine<'a> {
     /// By communicator and rank, how many collectives the rank has begun there.
     pub(super) collectives_begun: FxHashMap<(u32, u32), u32>,
     /// The rounds that some members have reached and others not yet.
-    pub(super) gatherings: FxHashMap<Channel, Gathering>,
+    pub(super) rounds_barriers: FxHashMap<CollectiveChannel, RoundsBarrier>,
     /// Every wait that held an actor up.
     pub(super) delays: Vec<Delay>,
     /// The end of the actor that ended last.
@@ -125,18 +125,18 @@ pub(super) struct Request {
     pub(super) cause: Moment,
     /// The processor time that its end takes.
     pub(super) cost: Time,
-    pub(super) purpose: Purpose,
+    pub(super) purpose: RequestPurpose,
 }
 
 /// What a request is for, to book its time and to say why a replay is stuck.
 #[derive(Clone, Copy)]
-pub(super) enum Purpose {
+pub(super) enum RequestPurpose {
     Send(Envelope),
     Recv(Envelope),
     Other(Activity),
 }
 
-/// What one rank's actors have in common.
+/// The state of one simulated rank, which all of its actors share.
 pub(super) struct Rank {
     /// Picoseconds for each of the trace's units of compute.
     pub(super) pace: f64,
@@ -168,18 +168,19 @@ pub(super) struct Prerequisites {
 /// What an actor is there for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
-    /// It runs a rank's events.
+    /// The actor runs a rank's events.
     Rank,
-    /// It runs a nonblocking collective, and then completes this request.
+    /// The actor runs a nonblocking collective, and then completes this request.
     Background(u32),
-    /// It is about to run the operation with this index in its rank's schedule.
+    /// The actor is about to run the operation with this index in its rank's schedule.
     Scheduled(u32),
-    /// It has begun that operation.
+    /// The actor has begun the operation with this index.
     Operating(u32),
     Ended,
 }
 
-/// Something that runs events, one after another, by a clock of its own.
+/// A simulated thread: it runs events, one after another, by a clock of its own. A rank has one,
+/// and more for its nonblocking collectives and scheduled operations.
 pub(super) struct Actor<'a> {
     pub(super) role: Role,
     /// Where it has got to.
@@ -224,7 +225,7 @@ impl<'a> Actor<'a> {
 #[derive(Default)]
 pub(super) struct CollectiveInProgress {
     pub(super) steps: std::vec::IntoIter<Step>,
-    pub(super) channel: Channel,
+    pub(super) channel: CollectiveChannel,
     pub(super) crowding: Crowding,
     /// The requests that the next [`Step::Wait`] waits for.
     pub(super) started: Vec<u32>,
@@ -232,13 +233,13 @@ pub(super) struct CollectiveInProgress {
 
 /// What keeps one collective's messages apart from all others.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub(super) struct Channel {
+pub(super) struct CollectiveChannel {
     pub(super) comm: u32,
     pub(super) tag: u32,
 }
 
 /// The members that wait for the others, to begin their rounds.
-pub(super) struct Gathering {
+pub(super) struct RoundsBarrier {
     /// The request that each of them waits for.
     pub(super) requests: Vec<u32>,
     /// The arrival of the last of them.
@@ -289,7 +290,7 @@ pub(super) struct Message {
 
 impl Engine<'_> {
     /// Makes a request that is not done yet.
-    pub(super) fn request(&mut self, purpose: Purpose, cause: Moment) -> u32 {
+    pub(super) fn request(&mut self, purpose: RequestPurpose, cause: Moment) -> u32 {
         let request =
             Request { done: None, waiter: NONE, dropped: false, cause, cost: Time::ZERO, purpose };
         self.requests.insert(request)

@@ -1,6 +1,6 @@
 //! The mechanisms that full nodes and large jobs need.
 
-use regatta_sim::Trust;
+use regatta_sim::Uncertainty;
 use regatta_trace::FileOp;
 
 use super::*;
@@ -147,7 +147,8 @@ fn the_range_narrows_with_calibration_and_widens_beyond_what_was_measured() {
     let trace = everyone(64, all(Collective::Allreduce, 8));
     let range = |settings| {
         let prediction = predict(&trace, settings);
-        let range = Trust::new(&trace, &machine(settings), prediction.nodes).range(&prediction);
+        let range =
+            Uncertainty::new(&trace, &machine(settings), prediction.nodes).range(&prediction);
         assert!(range.low < prediction.time && prediction.time < range.high);
         (range.high, range.reasons.concat())
     };

@@ -65,12 +65,19 @@ pub fn write(
     Ok(left_out)
 }
 
+/// Whether the program made a call itself, or the call is part of an expanded collective.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Source {
+    Program,
+    Collective,
+}
+
 /// Turns one rank's events into lines.
 struct Writer<'a> {
     rank: u32,
     text: String,
-    /// The arguments of the `wait` for each open request, by whether `expand` made it.
-    open: FxHashMap<(bool, u32), String>,
+    /// The arguments of the `wait` for each open request, by its source and number.
+    open: FxHashMap<(Source, u32), String>,
     /// A tag of its own for each tag of a communicator other than the whole job.
     tags: &'a mut FxHashMap<(u32, u32), u32>,
 }
@@ -90,29 +97,31 @@ impl Writer<'_> {
             op @ Op::Collective { comm: 0, .. } => self.collective(op),
             op @ (Op::Collective { .. } | Op::Exchange { .. }) => {
                 for part in expand(self.rank, op) {
-                    self.message(&part, true);
+                    self.message(&part, Source::Collective);
                 }
             }
             Op::Sleep | Op::File { .. } => {
                 self.line(format_args!("sleep {}", event.time as f64 / 1e9))
             }
             Op::Put { .. } | Op::Get { .. } | Op::Unmodelled => return false,
-            op => self.message(op, false),
+            op => self.message(op, Source::Program),
         }
         true
     }
 
-    fn tag(&mut self, comm: u32, tag: u32, expanded: bool) -> i64 {
+    fn tag(&mut self, comm: u32, tag: u32, source: Source) -> i64 {
         let fresh = COLLECTIVE_TAGS / 2 + self.tags.len() as u32;
+        if source == Source::Collective {
+            return (COLLECTIVE_TAGS + comm).into();
+        }
         match (comm, tag) {
-            _ if expanded => (COLLECTIVE_TAGS + comm).into(),
             (_, ANY) => -444,
             (0, _) => tag.into(),
             _ => (*self.tags.entry((comm, tag)).or_insert(fresh)).into(),
         }
     }
 
-    fn message(&mut self, op: &Op, expanded: bool) {
+    fn message(&mut self, op: &Op, source: Source) {
         let (verb, comm, peer, tag, bytes, request) = match *op {
             Op::Send { comm, peer, tag, bytes, request, .. } => {
                 ("send", comm, peer, tag, bytes, request)
@@ -121,22 +130,24 @@ impl Writer<'_> {
                 ("recv", comm, peer, tag, bytes, request)
             }
             Op::Wait { request, outcome } => {
-                let key = self.open.remove(&(expanded, request));
-                if let Some(key) = key.filter(|_| outcome != Outcome::Freed) {
+                let key = self.open.remove(&(source, request));
+                if outcome != Outcome::Freed
+                    && let Some(key) = key
+                {
                     self.line(format_args!("wait {key}"));
                 }
                 return;
             }
             _ => return,
         };
-        let tag = self.tag(comm, tag, expanded);
+        let tag = self.tag(comm, tag, source);
         let rank = i64::from(self.rank);
         let peer = if peer == ANY { -555 } else { i64::from(peer) };
         let prefix = if request == 0 { "" } else { "i" };
         self.line(format_args!("{prefix}{verb} {peer} {tag} {bytes} {BYTE}"));
         if request != 0 {
             let (from, to) = if verb == "send" { (rank, peer) } else { (peer, rank) };
-            self.open.insert((expanded, request), format!("{from} {to} {tag}"));
+            self.open.insert((source, request), format!("{from} {to} {tag}"));
         }
     }
 

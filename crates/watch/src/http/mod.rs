@@ -28,7 +28,7 @@ use routes::Routes;
 
 const MOST_CONNECTIONS: usize = 64;
 const LONGEST_HEAD: usize = 8192;
-/// For a handshake, for a whole request to arrive, and for a whole answer to leave.
+/// The time limit for a handshake, for a whole request to arrive, and for a whole answer to leave.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// How the daemon serves metrics and profiles.

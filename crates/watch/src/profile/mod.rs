@@ -107,7 +107,7 @@ impl Profiler {
         let _ = self.0.try_send(Message::Sample(subjects, sample));
     }
 
-    /// Gives an account's profile, and forgets it.
+    /// Returns an account's profile, and forgets it.
     pub(crate) fn take(&self, account: Owner) -> Profile {
         self.ask(move |all| all.remove(&Subject::Account(account))).flatten().unwrap_or_else(empty)
     }

@@ -90,8 +90,9 @@ impl View {
     pub(super) fn lines(&self, width: usize, height: usize) -> (Vec<String>, Option<usize>) {
         let rows = self.rows();
         let index = self.selected_index(&rows);
-        let Some(entered) = index.filter(|_| self.is_inside).map(|index| &rows[index].name) else {
-            return self.main_table(&rows, index.unwrap_or(0), width, height);
+        let entered = match index {
+            Some(index) if self.is_inside => &rows[index].name,
+            _ => return self.main_table(&rows, index.unwrap_or(0), width, height),
         };
         let screen = match (self.grouping, self.interval.job(entered)) {
             (Grouping::Job, Some(job)) => self.one_job(job, width, height),

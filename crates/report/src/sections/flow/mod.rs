@@ -49,7 +49,9 @@ pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
         report.panel("Why tasks ran", reruns(&flow.reruns));
     }
     let first_app = flow.errors.iter().position(|error| error.starts_with("error: app `"));
-    if let Some(error) = flow.errors.first().filter(|_| first_app != Some(0)) {
+    if first_app != Some(0)
+        && let Some(error) = flow.errors.first()
+    {
         report.lines.push(format!("cause: {}", headline(error)));
     }
     if let Some(at) = first_app {

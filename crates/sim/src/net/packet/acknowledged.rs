@@ -5,7 +5,7 @@
 //! RapidIO's logical layer responds to each packet. Its transport layer is the fabric's routing by
 //! destination, and its physical layer is the credits and the control symbols in `header`.
 
-use super::fabric::{Fabric, Kind, Packet};
+use super::fabric::{Fabric, Packet, PacketKind};
 use super::stream::Stream;
 use super::transport::Transport;
 use crate::machine::{Network, Protocol};
@@ -14,6 +14,7 @@ use crate::net::transfer::Notices;
 /// The extended header that an InfiniBand acknowledgement adds.
 const ACKNOWLEDGEMENT: u32 = 4;
 
+/// One connection's routes, and how much of its window is in use.
 struct Connection {
     /// The route of data packets.
     out: u32,
@@ -37,13 +38,13 @@ impl Acknowledged {
     pub(super) fn new(network: &Network) -> Self {
         let every_packet = network.protocol == Some(Protocol::Rapidio);
         let answer_bytes =
-            network.framing().1 as u32 + if every_packet { 0 } else { ACKNOWLEDGEMENT };
+            network.framing().header as u32 + if every_packet { 0 } else { ACKNOWLEDGEMENT };
         let window = network.window.unwrap_or(256);
         Self { every_packet, window, answer_bytes: answer_bytes.max(1), connections: Vec::new() }
     }
 
     fn is_answered(&self, packet: &Packet) -> bool {
-        self.every_packet || packet.kind == Kind::Data { urgent: true }
+        self.every_packet || packet.kind == PacketKind::Data { urgent: true }
     }
 }
 
@@ -58,7 +59,9 @@ impl Transport for Acknowledged {
         let Connection { out, lane, unanswered, .. } = self.connections[stream.id as usize];
         if stream.ready() && unanswered < self.window {
             let packet = stream.take(out, lane);
-            self.connections[stream.id as usize].unanswered += u32::from(self.is_answered(&packet));
+            if self.is_answered(&packet) {
+                self.connections[stream.id as usize].unanswered += 1;
+            }
             fabric.inject(packet);
         }
     }
@@ -71,7 +74,7 @@ impl Transport for Acknowledged {
         out: &mut Notices,
     ) {
         let connection = &mut self.connections[stream.id as usize];
-        if let Kind::Answer { .. } = packet.kind {
+        if let PacketKind::Answer { .. } = packet.kind {
             connection.unanswered -= 1;
             return;
         }

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use crate::machine::{Machine, Network, Protocol};
+use crate::machine::{Framing, Machine, Network, Protocol};
 use crate::net::links::{Hop, Link};
 use crate::prediction::PacketCounts;
 use crate::queue::Queue;
@@ -21,20 +21,22 @@ const BLOCK: u64 = 64;
 /// The output buffer of an Ethernet switch port, unless the machine gives one.
 const ETHERNET_BUFFER: u64 = 1 << 20;
 
+/// Whether a packet carries data or answers one that did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
-    /// With whether the receiver should answer it at once.
+pub(super) enum PacketKind {
+    /// A piece of a message. It is `urgent` if the receiver should answer it at once.
     Data { urgent: bool },
-    /// With whether it says that the receiver had no room.
+    /// An acknowledgement. It says `busy` if the receiver had no room.
     Answer { busy: bool },
 }
 
+/// One packet of a stream, with the route and lane that it takes.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Packet {
     pub(super) stream: u32,
     /// Its position in the stream.
     pub(super) number: u64,
-    pub(super) kind: Kind,
+    pub(super) kind: PacketKind,
     /// Its size on the wire.
     pub(super) bytes: u32,
     pub(super) route: u32,
@@ -68,6 +70,7 @@ struct LaneId {
     lane: u32,
 }
 
+/// Something that is due in the fabric at a set time.
 enum Event {
     /// A packet can be sent on from the far end of its last channel.
     Reach(u32),
@@ -136,7 +139,7 @@ impl<'a> Fabric<'a> {
         if network.protocol == Some(Protocol::Rapidio) {
             weights.push(255);
         }
-        let (mtu, header) = network.framing();
+        let Framing { mtu, header } = network.framing();
         Self {
             now: Time::ZERO,
             counts: PacketCounts::default(),
@@ -194,7 +197,7 @@ impl<'a> Fabric<'a> {
             _ => network.hop_latency,
         };
         // By default there is room for all that is sent before credit for the first can be back.
-        let (mtu, header) = network.framing();
+        let Framing { mtu, header } = network.framing();
         let enough =
             ((3.0 * delay.seconds() * rate) as u64).saturating_add(4 * (mtu + header + BLOCK));
         let credits = network.buffer.map_or(enough, |buffer| buffer.0) / BLOCK;
@@ -317,7 +320,9 @@ impl<'a> Fabric<'a> {
         for _ in 0..=channel.lanes.len() {
             let (current, left) = channel.turn;
             let lane = &mut channel.lanes[current];
-            if let Some(&id) = lane.asking.front().filter(|_| left > 0) {
+            if left > 0
+                && let Some(&id) = lane.asking.front()
+            {
                 let bytes = u64::from(self.moving[id].packet.bytes);
                 let blocks = if credited { bytes.div_ceil(BLOCK) } else { 0 };
                 if let Some(credits) = lane.credits.checked_sub(blocks) {
@@ -334,10 +339,8 @@ impl<'a> Fabric<'a> {
 
     fn transmit(&mut self, index: u32, id: u32) {
         let PacketInFlight { packet, hop, tail } = self.moving[id];
-        let input = hop
-            .checked_sub(1)
-            .filter(|_| self.uses_credits())
-            .and_then(|hop| self.place(&packet, hop));
+        let input =
+            if hop > 0 && self.uses_credits() { self.place(&packet, hop - 1) } else { None };
         let last = self.place(&packet, hop + 1).is_none();
         let now = self.now;
         let bytes = u64::from(packet.bytes);
@@ -356,7 +359,7 @@ impl<'a> Fabric<'a> {
         let whole = last || self.network.protocol == Some(Protocol::Tcp);
         self.moving[id] = PacketInFlight { packet, hop: hop + 1, tail: end + channel.delay };
         self.queue.push(if whole { end } else { now } + channel.delay, Event::Reach(id));
-        if leaves_node && matches!(packet.kind, Kind::Data { .. }) {
+        if leaves_node && matches!(packet.kind, PacketKind::Data { .. }) {
             self.queue.push(
                 now,
                 Event::Launched { stream: packet.stream, number: packet.number, until: end },

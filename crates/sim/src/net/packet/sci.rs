@@ -6,10 +6,10 @@
 
 use rustc_hash::FxHashMap;
 
-use super::fabric::{Fabric, Kind, Packet};
+use super::fabric::{Fabric, Packet, PacketKind};
 use super::stream::Stream;
 use super::transport::Transport;
-use crate::machine::Network;
+use crate::machine::{Framing, Network};
 use crate::net::links::{Hop, Link};
 use crate::net::transfer::Notices;
 
@@ -26,6 +26,7 @@ struct Leg {
     queue: Link,
 }
 
+/// One connection's way through the torus, and how many of its packets the source still keeps.
 struct Connection {
     legs: Vec<Leg>,
     /// The packets that the source keeps copies of.
@@ -44,7 +45,7 @@ pub(super) struct Sci<'a> {
 
 impl<'a> Sci<'a> {
     pub(super) fn new(network: &'a Network) -> Self {
-        let (mtu, header) = network.framing();
+        let Framing { mtu, header } = network.framing();
         let room = network.buffer.map_or(OUTSTANDING.into(), |buffer| buffer.0 / (mtu + header));
         Self { network, room, held: FxHashMap::default(), connections: Vec::new() }
     }
@@ -97,12 +98,12 @@ impl Transport for Sci<'_> {
         let Some(index) = legs.iter().position(on) else { return };
         let leg = &legs[index];
         match (packet.kind, leg.echo) {
-            (Kind::Data { .. }, Some(echo)) => {
+            (PacketKind::Data { .. }, Some(echo)) => {
                 let next = &legs[index + 1];
                 let held = self.held.entry(next.queue).or_default();
                 let busy = *held >= self.room;
                 fabric.inject(Packet {
-                    kind: Kind::Answer { busy },
+                    kind: PacketKind::Answer { busy },
                     ..packet.answer(ECHO_BYTES, echo)
                 });
                 if !busy {
@@ -110,15 +111,15 @@ impl Transport for Sci<'_> {
                     fabric.inject(Packet { route: next.route, ..packet });
                 }
             }
-            (Kind::Answer { busy: true }, _) => {
+            (PacketKind::Answer { busy: true }, _) => {
                 fabric.counts.resent += 1;
                 stream.waiting += u32::from(index == 0);
                 fabric.inject(stream.packet(packet.number, leg.route, 0));
             }
-            (Kind::Answer { .. }, _) if index == 0 => *kept -= 1,
+            (PacketKind::Answer { .. }, _) if index == 0 => *kept -= 1,
             (kind, _) => {
                 *self.held.entry(leg.queue).or_insert(1) -= 1;
-                if let Kind::Data { .. } = kind {
+                if let PacketKind::Data { .. } = kind {
                     stream.accept(packet.number, fabric.now, out);
                 }
             }

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::fabric::{Kind, Packet};
-use crate::machine::Network;
+use super::fabric::{Packet, PacketKind};
+use crate::machine::{Framing, Network};
 use crate::net::transfer::{Notice, Notices, Transfer};
 use crate::units::Time;
 
+/// A transfer whose packets are part of a stream.
 struct Message {
     transfer: Transfer,
     /// The number after that of its last packet.
@@ -34,7 +35,7 @@ pub(super) struct Stream {
 
 impl Stream {
     pub(super) fn new(id: u32, network: &Network) -> Self {
-        let (mtu, header) = network.framing();
+        let Framing { mtu, header } = network.framing();
         Self {
             id,
             mtu,
@@ -71,7 +72,7 @@ impl Stream {
         let ended = self.ended_by(number).map(|index| self.messages[index].transfer.bytes);
         let data =
             ended.map_or(self.mtu, |bytes| bytes - bytes.saturating_sub(1) / self.mtu * self.mtu);
-        let kind = Kind::Data { urgent: ended.is_some() };
+        let kind = PacketKind::Data { urgent: ended.is_some() };
         let bytes = (data + self.header).max(1) as u32;
         Packet { stream: self.id, number, kind, bytes, route, lane }
     }
@@ -118,6 +119,6 @@ impl Stream {
 impl Packet {
     /// An answer to this packet, of `bytes` bytes, to go by `route`.
     pub(super) fn answer(self, bytes: u32, route: u32) -> Self {
-        Self { kind: Kind::Answer { busy: false }, bytes, route, ..self }
+        Self { kind: PacketKind::Answer { busy: false }, bytes, route, ..self }
     }
 }

@@ -1,7 +1,7 @@
 //! TCP Reno (RFC 5681), with RFC 6582's handling of several losses in one window and RFC 6298's
 //! timer. Windows are counted in segments, and connections are already open.
 
-use super::fabric::{Fabric, Kind, Packet};
+use super::fabric::{Fabric, Packet, PacketKind};
 use super::stream::Stream;
 use super::transport::Transport;
 use crate::machine::Network;
@@ -16,7 +16,7 @@ const RECEIVE_WINDOW: u32 = 4096;
 const LEAST_TIMEOUT: Time = Time(200_000_000_000);
 const FIRST_TIMEOUT: Time = Time(1_000_000_000_000);
 
-/// The sender's idea of what the network can hold.
+/// TCP Reno's congestion control: the sender's estimate of what the network can hold.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Reno {
     /// How many segments may be unacknowledged.
@@ -79,6 +79,7 @@ impl Reno {
     }
 }
 
+/// The state of both ends of one TCP connection.
 struct Connection {
     /// The route of segments.
     out: u32,
@@ -141,7 +142,7 @@ impl Connection {
             self.timed = None;
             stream.waiting += 1;
             fabric.inject(Packet {
-                kind: Kind::Data { urgent: true },
+                kind: PacketKind::Data { urgent: true },
                 ..stream.packet(acked, self.out, self.lane)
             });
         }
@@ -182,7 +183,7 @@ impl Transport for Tcp<'_> {
             tcp.sent = tcp.sent.max(stream.next);
             // This stands in for the timer with which a real receiver answers a lone segment.
             if stream.next == tcp.acked + window {
-                packet.kind = Kind::Data { urgent: true };
+                packet.kind = PacketKind::Data { urgent: true };
             }
             fabric.inject(packet);
         }
@@ -201,14 +202,14 @@ impl Transport for Tcp<'_> {
         out: &mut Notices,
     ) {
         let tcp = &mut self.connections[stream.id as usize];
-        let Kind::Data { urgent } = packet.kind else {
+        let PacketKind::Data { urgent } = packet.kind else {
             return tcp.acknowledged(fabric, stream, packet.number);
         };
         if self.network.loss > 0.0 && self.random.f64() < self.network.loss {
             fabric.counts.dropped += 1;
         } else if !stream.accept(packet.number, fabric.now, out) || urgent || packet.number % 2 == 1
         {
-            let bytes = self.network.framing().1.max(1) as u32;
+            let bytes = self.network.framing().header.max(1) as u32;
             fabric.inject(Packet { number: stream.received, ..packet.answer(bytes, tcp.back) });
         }
     }

@@ -41,7 +41,7 @@ fn run(machine: &Machine, transfers: &[(u32, u32, u64)]) -> (Vec<f64>, PacketCou
         assert_eq!(arrivals[token as usize].replace(time.seconds()), None, "{token} came twice");
         assert!(latest.insert((from, to), token) < Some(token), "{token} was overtaken");
     }
-    let cut: u64 = transfers.iter().map(|t| t.2.div_ceil(network.framing().0).max(1)).sum();
+    let cut: u64 = transfers.iter().map(|t| t.2.div_ceil(network.framing().mtu).max(1)).sum();
     assert_eq!(packets.counts().delivered, cut);
     (
         arrivals.into_iter().map(|time| time.expect("a transfer was lost")).collect(),

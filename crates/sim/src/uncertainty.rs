@@ -9,19 +9,19 @@ use crate::machine::{Calibration, Machine};
 use crate::prediction::Prediction;
 use crate::units::Time;
 
-/// For compute that was recorded with a core for each rank.
+/// The factors for compute that was recorded with a core for each rank.
 const COMPUTE: Factors = Factors { low: 0.95, high: 1.08 };
-/// For compute that was recorded with more ranks than cores.
+/// The factors for compute that was recorded with more ranks than cores.
 const CROWDED_COMPUTE: Factors = Factors { low: 0.8, high: 1.2 };
-/// For communication on a machine whose file holds no measurement.
+/// The factors for communication on a machine whose file holds no measurement.
 const UNMEASURED: Factors = Factors { low: 0.7, high: 4.0 };
-/// For communication on a machine whose messages were measured.
+/// The factors for communication on a machine whose messages were measured.
 const MESSAGES_MEASURED: Factors = Factors { low: 0.7, high: 2.1 };
-/// For communication on a machine that was tuned to its collectives.
+/// The factors for communication on a machine that was tuned to its collectives.
 const TUNED: Factors = Factors { low: 0.65, high: 1.55 };
 /// A job of up to this many times the measured nodes is taken to behave as they did.
 const NEAR_MEASURED: f64 = 8.0;
-/// What each doubling of the nodes beyond that adds to the upper factor.
+/// The upper factor is multiplied by this for each doubling of the nodes beyond [`NEAR_MEASURED`].
 const PER_DOUBLING: f64 = 1.25;
 /// A range is wide, and says why, if its ends differ by more than this factor.
 const WIDE: f64 = 1.25;
@@ -37,36 +37,37 @@ pub struct Factors {
 
 /// The uncertainty of a replay, in its two parts.
 #[derive(Clone, Debug)]
-pub struct Trust {
-    /// For the program's own work.
+pub struct Uncertainty {
+    /// The factors for the program's own work.
     pub compute: Factors,
-    /// For the rest of the time.
+    /// The factors for the rest of the time.
     pub communication: Factors,
     /// What makes the factors wide, each as a sentence without its full stop.
     pub reasons: Vec<String>,
 }
 
-impl Trust {
+impl Uncertainty {
     /// How far to trust a replay of `trace` on `nodes` nodes of `machine`.
     pub fn new(trace: &Trace, machine: &Machine, nodes: u32) -> Self {
-        let mut trust = Self { compute: COMPUTE, communication: UNMEASURED, reasons: Vec::new() };
+        let mut uncertainty =
+            Self { compute: COMPUTE, communication: UNMEASURED, reasons: Vec::new() };
         match &machine.calibration {
-            Some(calibration) => trust.weigh(calibration, nodes),
-            None => trust.reasons.push(format!(
+            Some(calibration) => uncertainty.weigh(calibration, nodes),
+            None => uncertainty.reasons.push(format!(
                 "{} is not calibrated, and real machines are mostly slower than their \
                  specifications; see `regatta calibrate --help`",
                 machine.name
             )),
         }
         if trace.was_short_of_cores() {
-            trust.compute = CROWDED_COMPUTE;
-            trust.reasons.push(
+            uncertainty.compute = CROWDED_COMPUTE;
+            uncertainty.reasons.push(
                 "the recording had more ranks than free cores, so its mean compute is good to \
                  about 20% and its imbalance is not to be trusted; chance delays are evened out"
                     .to_owned(),
             );
         }
-        trust
+        uncertainty
     }
 
     fn weigh(&mut self, calibration: &Calibration, nodes: u32) {

@@ -17,7 +17,8 @@ pub(crate) enum Step {
     Combine {
         bytes: u64,
     },
-    /// Copies so many bytes within its own buffers, in so many separate blocks.
+    /// Copies `bytes` within its own buffers. Each of the `blocks` that it packs or unpacks costs
+    /// extra time, so a contiguous copy has 0.
     Copy {
         bytes: u64,
         blocks: u32,
@@ -25,23 +26,31 @@ pub(crate) enum Step {
     /// Says what the node's other ranks do during the steps that follow.
     Crowd(Crowding),
     /// Waits for every member, and then takes part in rounds that are timed as a whole.
-    Rounds(Shifts),
+    Rounds(ExchangeRounds),
 }
 
 /// Rounds in which every member sends one block for each other member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Shifts {
-    /// How many members each sends to in a round, going further ahead from round to round. With
-    /// none, the members form a ring, and each always sends to the next.
-    pub(crate) batch: Option<u16>,
+pub(crate) struct ExchangeRounds {
+    pub(crate) partners: Partners,
     /// The size of a block.
     pub(crate) bytes: u64,
     /// Whether each block that arrives is combined into a reduction.
     pub(crate) combines: bool,
 }
 
-/// One member's share of an algorithm among some ranks. Members are counted from the root.
-pub(super) struct Plan<'a> {
+/// Whom a member sends to in each of the [`ExchangeRounds`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Partners {
+    /// Always the next member, which passes the blocks on.
+    Ring,
+    /// This many members at once, further ahead from round to round.
+    Batches(u16),
+}
+
+/// Writes down the steps that one member takes in an algorithm among some ranks. Members are
+/// counted from the root.
+pub(super) struct StepWriter<'a> {
     /// The ranks of the whole job that take part.
     members: &'a [u32],
     /// The root's position in `members`.
@@ -52,8 +61,9 @@ pub(super) struct Plan<'a> {
     pub(super) size: u32,
     /// The size of the pieces in which data goes through a tree, if it is cut up.
     pub(super) segment: Option<u64>,
-    /// Whether [`Shifts`] stay one step, and do not become messages.
-    pub(super) in_rounds: bool,
+    /// If true, [`ExchangeRounds`] are written as one [`Step::Rounds`]. If false, they are expanded
+    /// into sends and receives.
+    pub(super) times_rounds_whole: bool,
     pub(super) steps: &'a mut Vec<Step>,
 }
 
@@ -62,12 +72,12 @@ pub(super) fn powers(limit: u32) -> impl DoubleEndedIterator<Item = u32> {
     (0..limit.next_power_of_two().ilog2()).map(|bit| 1 << bit)
 }
 
-impl<'a> Plan<'a> {
-    /// A plan that adds to `steps` for the member at position `own`, with the root at `root`.
+impl<'a> StepWriter<'a> {
+    /// A writer that adds to `steps` for the member at position `own`, with the root at `root`.
     pub(super) fn new(members: &'a [u32], own: u32, root: u32, steps: &'a mut Vec<Step>) -> Self {
         let size = members.len() as u32;
         let me = (own + size - root) % size;
-        Self { members, root, me, size, segment: None, in_rounds: false, steps }
+        Self { members, root, me, size, segment: None, times_rounds_whole: false, steps }
     }
 
     fn rank(&self, member: u32) -> u32 {
