@@ -123,7 +123,7 @@ def ours(scratch: Path, count: int) -> Callable[[], float]:
 
 def bench_touch(scratch: Path) -> Iterator[Row]:
     line = f"seq -f out%.0f {TASKS} | xargs -n 1 -P {CORES} touch"
-    mine, xargs = interleave(2, ours(scratch, TASKS), rate(scratch, TASKS, ["sh", "-c", line]))
+    mine, xargs = interleave(3, ours(scratch, TASKS), rate(scratch, TASKS, ["sh", "-c", line]))
     yield compare(f"{TASKS:,} touch apps", mine, "xargs -P", xargs, unit="/s", at_least=0.8)
 
 
@@ -187,6 +187,35 @@ def bench_table(scratch: Path) -> Iterator[Row]:
     yield Row("readData of 1,000,000 rows", figure(times), target="< 3 s", met=sorted(times)[1] < 3)
     factor = int((scratch / "peak").read_text()) * 1024 / sheet.stat().st_size
     yield Row("Its peak memory", f"{factor:.1f} x the file", target="<= 8 x", met=factor <= 8)
+
+
+def refusal(words: Words, scratch: Path) -> Callable[[], float]:
+    """The time in which a flow names the limit that it has passed, with 2 GB of address space."""
+    capped: Words = ["sh", "-c", 'ulimit -v 2000000 && exec "$@"', "sh", REGATTA, "flow", *words]
+
+    def measure() -> float:
+        start = time.perf_counter()
+        done = subprocess.run(capped, cwd=scratch, capture_output=True, text=True, check=False)
+        names_limit = "the limit" in done.stderr or "at most" in done.stderr
+        if done.returncode not in (1, 2) or not names_limit:
+            raise RuntimeError(f"{words} exited with {done.returncode}:\n{done.stderr[-2000:]}")
+        return time.perf_counter() - start
+
+    return measure
+
+
+def bench_limits(scratch: Path) -> Iterator[Row]:
+    (scratch / "sheet.csv").write_text("id,tissue,lane,dose,reads\n" + "s,t,1,1,r\n" * 10_000_001)
+    for depth in range(15):
+        (scratch / f"{depth}.conf").write_text(f'include "{depth + 1}.conf"\n' * 4)
+    (scratch / "15.conf").write_text("executionRetries: 1\n")
+    cases: dict[str, Words] = {
+        "a table of over 10,000,000 lines": ["-e", TABLE],
+        "includes that multiply": ["-config", "0.conf", "-listconfig"],
+    }
+    for name, words in cases.items():
+        (times,) = interleave(3, refusal(words, scratch))
+        yield Row(f"Refusing {name}", figure(times), target="< 1 s", met=sorted(times)[1] < 1)
 
 
 def bench_start(scratch: Path) -> Iterator[Row]:
