@@ -12,7 +12,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         let mut sources = Sources::default();
         let read = regatta_flow::config::from_text(name, text, &mut sources);
         for diagnostic in read.map_or_else(|errors| errors, |(_, warnings)| warnings) {
-            diagnostic.render(&sources, false);
+            diagnostic.render(&sources);
         }
     }
 });

@@ -14,6 +14,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         Ok(Import { name: name.into(), text: text.into() })
     }) {
         Ok(program) => evaluate(&program, &sources, text),
-        Err(errors) => errors.iter().for_each(|error| drop(error.render(&sources, false))),
+        Err(errors) => errors.iter().for_each(|error| drop(error.render(&sources))),
     }
 });

@@ -33,7 +33,7 @@ fn compiled(script: String) -> (Program, Sources) {
     let main = sources.add("main.swift", script);
     match compile(&mut sources, main, &mut |_, _| unreachable!("only the library is imported")) {
         Ok(program) => (program, sources),
-        Err(errors) => panic!("{}", errors[0].render(&sources, false)),
+        Err(errors) => panic!("{}", errors[0].render(&sources)),
     }
 }
 

@@ -20,7 +20,7 @@ pub fn evaluate(program: &Program, sources: &Sources, text: &str) {
                     _ => (request_id, Reply::Text(text.into())),
                 },
                 Action::Fail { error, .. } => {
-                    error.render(sources, false);
+                    error.render(sources);
                     continue;
                 }
                 _ => continue,

@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::host::{Host, merge};
 use crate::hostlist;
 use crate::slurm::QUERY_TIME_LIMIT;
-use crate::starter::Starter;
+use crate::starter::{Component, Starter};
 
 /// The nodes that a batch system has granted.
 #[derive(Clone, Debug, PartialEq)]
@@ -82,7 +82,7 @@ fn slurm(var: Variables<'_>) -> Result<Option<Allocation>, Error> {
         let position = hosts.iter().position(|host| Some(&host.name) == this_host.as_ref())?;
         repeated_counts(&var("SLURM_JOB_CPUS_PER_NODE")?).nth(position)
     };
-    let job_cpus_beyond_shell = job_cpus_here().filter(|_| is_shell);
+    let job_cpus_beyond_shell = if is_shell { job_cpus_here() } else { None };
     let starter = Starter::Slurm { job };
     Ok(Some(Allocation { hosts, starter, this_host, cpus_per_task, job_cpus_beyond_shell }))
 }
@@ -123,7 +123,7 @@ fn heterogeneous_slurm(var: Variables<'_>) -> Result<Option<Allocation>, Error> 
         for host in members {
             // An agent has the processors of one component, so a shared node counts for the first.
             if !component_of.contains_key(&host.name) {
-                component_of.insert(host.name.clone(), (number, id.clone()));
+                component_of.insert(host.name.clone(), Component { number, job: id.clone() });
                 hosts.push(host);
             }
         }

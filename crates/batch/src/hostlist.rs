@@ -19,16 +19,26 @@ struct NameRange {
     position: u32,
     count: u32,
     prefix: String,
-    /// The first number and its least width. A name without one is a range of its own.
-    number: Option<(u32, u8)>,
+    /// A name without a number is a range of its own.
+    number: Option<Counter>,
     suffix: String,
+}
+
+/// The number that counts up within a [`NameRange`].
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Counter {
+    first: u32,
+    /// It is padded with zeros to this many digits.
+    width: u8,
 }
 
 impl NameRange {
     fn name(&self, offset: u32) -> String {
         let Self { prefix, suffix, .. } = self;
         match self.number {
-            Some((first, width)) => format!("{prefix}{:01$}{suffix}", first + offset, width.into()),
+            Some(Counter { first, width }) => {
+                format!("{prefix}{:01$}{suffix}", first + offset, width.into())
+            }
             None => prefix.clone(),
         }
     }
@@ -66,14 +76,14 @@ impl HostList {
         let counted = if label.starts_with(|c: char| c.is_ascii_digit()) { name } else { label };
         let end = counted.trim_end_matches(|c: char| !c.is_ascii_digit()).len();
         let start = name[..end].trim_end_matches(|c: char| c.is_ascii_digit()).len();
-        let number = name[start..end].parse().ok().filter(|_| end - start < 10);
+        let number = if end - start < 10 { name[start..end].parse().ok() } else { None };
         let (prefix, suffix) =
             if number.is_some() { (&name[..start], &name[end..]) } else { (name, "") };
         self.ranges.push(NameRange {
             position: self.len(),
             count: 1,
             prefix: prefix.to_owned(),
-            number: number.map(|first| (first, (end - start) as u8)),
+            number: number.map(|first| Counter { first, width: (end - start) as u8 }),
             suffix: suffix.to_owned(),
         });
     }

@@ -16,4 +16,4 @@ pub mod time_limit;
 pub use allocation::{Allocation, CpusPerTask};
 pub use error::Error;
 pub use host::{Host, merge};
-pub use starter::{HostGroup, Starter};
+pub use starter::{Component, HostGroup, Starter};

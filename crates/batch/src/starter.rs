@@ -22,8 +22,8 @@ pub enum Starter {
     SlurmComponents {
         /// The id of the first component, which stands for the whole job.
         job: String,
-        /// For each node, the number of its component and that component's own id.
-        component_of: BTreeMap<String, (u32, String)>,
+        /// The component that each node belongs to.
+        component_of: BTreeMap<String, Component>,
     },
     /// `pbs_tmrsh`, of PBS Professional and OpenPBS.
     Pbs,
@@ -38,6 +38,15 @@ pub enum Starter {
         /// The nodes of the Flux instance, in the order of their ranks.
         hosts: Vec<String>,
     },
+}
+
+/// One part of a heterogeneous Slurm job.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Component {
+    /// Its position among the parts, as `--het-group` takes it.
+    pub number: u32,
+    /// Its own job id.
+    pub job: String,
 }
 
 /// Hosts that one command reaches. Where there are several, each finds its own name in
@@ -79,7 +88,8 @@ impl Starter {
         let mut groups: Vec<HostGroup> = Vec::new();
         for (position, (host, step_flags)) in hosts.iter().zip(step_flags).enumerate() {
             let joins = |group: &&mut HostGroup| group.step_flags == step_flags;
-            match self.is_slurm().then(|| groups.iter_mut().find(joins)).flatten() {
+            let shared = if self.is_slurm() { groups.iter_mut().find(joins) } else { None };
+            match shared {
                 Some(group) => {
                     group.hosts.push(host.clone());
                     group.positions.push(position);
@@ -120,7 +130,7 @@ impl Starter {
 
 /// The flags of `srun` for each host of a heterogeneous job.
 fn component_flags(
-    component_of: &BTreeMap<String, (u32, String)>,
+    component_of: &BTreeMap<String, Component>,
     hosts: &[String],
 ) -> Vec<Vec<String>> {
     let mut members: BTreeMap<_, Vec<usize>> = BTreeMap::new();
@@ -130,7 +140,7 @@ fn component_flags(
         }
     }
     let mut all = vec![Vec::new(); hosts.len()];
-    for ((number, job), positions) in members {
+    for (Component { number, job }, positions) in members {
         let names: Vec<_> = positions.iter().map(|&position| hosts[position].clone()).collect();
         for (position, flags) in positions.into_iter().zip(slurm::whole_node_flags(job, &names)) {
             all[position] = [flags, vec![format!("--het-group={number}")]].concat();

@@ -159,8 +159,13 @@ impl Console {
             Diagnostic { message: printable_lines(&problem.message), notes, ..problem.clone() };
         let has_colour =
             self.is_terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        self.show(&problem.render(sources, has_colour));
-        self.log(&problem.render(sources, false));
+        let plain = problem.render(sources);
+        if has_colour {
+            self.show(&problem.render_in_colour(sources));
+        } else {
+            self.show(&plain);
+        }
+        self.log(&plain);
     }
 
     /// Called a few times a second.

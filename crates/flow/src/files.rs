@@ -158,17 +158,25 @@ pub(crate) fn copy(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 /// Adds a finished output to a device or pipe, which must never be replaced.
-pub(crate) fn pour(from: &Path, device: &Path) -> io::Result<()> {
+pub(crate) fn append_to_device(from: &Path, device: &Path) -> io::Result<()> {
     io::copy(&mut File::open(from)?, &mut File::options().append(true).open(device)?).map(drop)
 }
 
-/// Moves a finished output to its name in one step, so that nobody sees a part of it. If a folder
-/// `replaces_folder`, the old one is removed with all that it holds.
-pub(crate) fn place(from: &Path, to: &Path, replaces_folder: bool) -> io::Result<()> {
+/// What may already have the name that an output is given.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Replacing {
+    /// At most a file, which a rename replaces.
+    File,
+    /// Anything, such as a folder. It is removed with all that it holds.
+    Anything,
+}
+
+/// Moves a finished output to its name in one step, so that nobody sees a part of it.
+pub(crate) fn place(from: &Path, to: &Path, replacing: Replacing) -> io::Result<()> {
     let beside = || tempfile::Builder::new().prefix(PRIVATE).tempdir_in(folder_of(to));
     let replace = |from: &Path| {
         let move_new = || with_parents(to, |to| move_into_place(from, to));
-        if !replaces_folder {
+        if replacing == Replacing::File {
             return move_new();
         }
         let aside = beside()?;

@@ -70,17 +70,11 @@ const OWN_FLAGS: [&str; 18] = [
 /// Flags that hold work back, so that to overlook one would run what was not meant to run.
 const RESTRAINING_FLAGS: [&str; 5] = ["dryrun", "target", "typecheck", "compileonly", "resume"];
 
-/// Flags of Swift/K that change nothing here, and whether each takes a value.
-const IGNORED_FLAGS: [(&str, bool); 8] = [
-    ("runid", true),
-    ("cdm.file", true),
-    ("tui", false),
-    ("monitor", false),
-    ("recompile", false),
-    ("minimallogging", false),
-    ("reducedlogging", false),
-    ("pauseonstart", false),
-];
+/// Flags of Swift/K that change nothing here, and take a value.
+const IGNORED_OPTIONS: [&str; 2] = ["runid", "cdm.file"];
+/// Flags of Swift/K that change nothing here, and stand alone.
+const IGNORED_SWITCHES: [&str; 6] =
+    ["tui", "monitor", "recompile", "minimallogging", "reducedlogging", "pauseonstart"];
 
 /// What the command line asks for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -144,8 +138,9 @@ impl Options {
                 flag.split_once('=').map_or((flag, None), |(flag, value)| (flag, Some(value)));
             let takes_value =
                 options.apply(flag, attached.or(after.first().map(String::as_str)))?;
-            let used;
-            (used, rest) = rest.split_at(1 + usize::from(takes_value && attached.is_none()));
+            let word_count = if takes_value && attached.is_none() { 2 } else { 1 };
+            let used = &rest[..word_count];
+            rest = &rest[word_count..];
             if !["resume", "force", "target", "detach"].contains(&flag.to_lowercase().as_str()) {
                 options.words.extend_from_slice(used);
             }
@@ -177,12 +172,16 @@ impl Options {
         let formats = first_literals(scripts, "args");
         let review = |(at, word): (usize, &String)| {
             let name = word.strip_prefix('-')?.trim_start_matches('-');
-            let (name, is_bare) = name.split_once('=').map_or((name, true), |it| (it.0, false));
+            let is_bare = !name.contains('=');
+            let name = name.split('=').next()?;
             let is_for_arg = names.iter().any(|it| it == name);
             let mut keys = formats.iter().flat_map(|it| it.split(['[', ']', ' ', '=', ':']));
             let is_read = is_for_arg || keys.any(|key| key.trim_start_matches('-') == name);
             let value = self.arguments.get(at + 1).filter(|next| !next.starts_with('-'));
-            if let Some(value) = value.filter(|_| is_bare && is_for_arg) {
+            if is_bare
+                && is_for_arg
+                && let Some(value) = value
+            {
                 let problem = Diagnostic::new(format!("`{word} {value}` sets `{name}` to `true`"));
                 return Some(problem.help(format!("write `{word}={value}`")).warning());
             }
@@ -235,12 +234,8 @@ impl Options {
             }
             "logfile" => self.log_file = Some(value()?.into()),
             "ui" => self.hides_progress = value()? == "none",
-            other
-                if let Some((_, takes_value)) =
-                    IGNORED_FLAGS.iter().find(|(name, _)| *name == other) =>
-            {
-                takes_value.then(value).transpose()?;
-            }
+            other if IGNORED_OPTIONS.contains(&other) => drop(value()?),
+            other if IGNORED_SWITCHES.contains(&other) => {}
             _ => {
                 let key = setting(flag)?;
                 let is_switch =

@@ -59,7 +59,8 @@ impl Resources {
 
     /// The share of `whole` that this is, in each of [`Self::amounts`].
     pub fn shares_of(self, whole: Self) -> [f64; 3] {
-        let (parts, wholes) = (self.amounts(), whole.amounts());
+        let parts = self.amounts();
+        let wholes = whole.amounts();
         std::array::from_fn(|at| parts[at] as f64 / wholes[at].max(1) as f64)
     }
 
@@ -78,8 +79,10 @@ impl fmt::Display for Resources {
             1 => Some(format!("1 {noun}")),
             _ => Some(format!("{count} {noun}s")),
         };
-        let memory = (1..u64::MAX).contains(&self.memory);
-        let memory = memory.then(|| format!("{} of memory", memory_text(self.memory)));
+        let memory = match self.memory {
+            0 | u64::MAX => None,
+            bytes => Some(format!("{} of memory", memory_text(bytes))),
+        };
         let parts = [counted(self.cores, "core"), memory, counted(self.gpus, "GPU")];
         match Vec::from_iter(parts.into_iter().flatten()).split_last() {
             Some((only, [])) => out.write_str(only),
@@ -91,7 +94,7 @@ impl fmt::Display for Resources {
 
 /// Amounts that a task or a site states. Each may be left unsaid.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stated {
+pub struct StatedResources {
     /// Cores. A task with ranks states those of each rank.
     pub cores: Option<u32>,
     /// Bytes of memory.
@@ -100,7 +103,7 @@ pub struct Stated {
     pub gpus: Option<u32>,
 }
 
-impl Stated {
+impl StatedResources {
     /// These amounts, and `defaults` for those that are unsaid.
     pub fn or(self, defaults: Resources) -> Resources {
         Resources {
@@ -127,7 +130,7 @@ pub fn parse_memory(text: &str) -> Option<u64> {
         unit => UNITS.iter().position(|known| *known == unit || known[..1] == *unit)?,
     };
     let bytes = number.trim().parse::<f64>().ok()? * 1024f64.powi(power as i32);
-    (1.0..1e19).contains(&bytes).then_some(bytes as u64)
+    if (1.0..1e19).contains(&bytes) { Some(bytes as u64) } else { None }
 }
 
 /// A size as [`parse_memory`] reads it, to one decimal.

@@ -11,9 +11,9 @@ use regatta_swift::{Diagnostic, Digest, Import, Naming, Program, Settings, Sourc
 
 use crate::config::{self, Config, ScriptNames, read_text};
 use crate::console::Console;
-use crate::engine::{self, Setup};
+use crate::engine::{self, RunInputs};
 use crate::options::{HELP, Mode, Options};
-use crate::restart::{Author, EarlierRun};
+use crate::restart::{EarlierRun, LoggedRun};
 use crate::run_files::{RunFiles, StartError};
 use crate::shell::shell_line;
 use crate::status::{FAILED, INVALID, MISSING, USAGE};
@@ -48,7 +48,7 @@ struct Invocation {
 /// Does what `words`, the arguments of `regatta flow`, ask for, and gives the exit status. Under
 /// `-report` or `-profile`, `show_report` is called once the run has ended.
 pub fn run(words: &[String], show_report: fn(&Home, &RunId)) -> u8 {
-    if let Some(result) = assist(words) {
+    if let Some(result) = run_as_service_or_worker(words) {
         return result.map_or_else(
             |cause| {
                 Console::new().say(&format!("regatta: {cause}"));
@@ -82,7 +82,7 @@ pub fn run(words: &[String], show_report: fn(&Home, &RunId)) -> u8 {
 }
 
 /// Acts as one of the processes that a run starts for itself, if that is what `words` ask for.
-fn assist(words: &[String]) -> Option<Result<(), remote::Error>> {
+fn run_as_service_or_worker(words: &[String]) -> Option<Result<(), remote::Error>> {
     match (words.first()?.as_str(), &words[1..]) {
         ("-serve", []) => Some(remote::serve()),
         ("-worker", rest) => Some(remote::work(rest)),
@@ -132,7 +132,7 @@ fn java_properties(folder: &Path) -> Vec<(String, String)> {
 }
 
 /// The run that is about to start. It names its unmapped files as the run that it resumes did.
-fn new_author(options: &Options, earlier: Option<&EarlierRun>) -> Author {
+fn new_logged_run(options: &Options, earlier: Option<&EarlierRun>) -> LoggedRun {
     let script = options.script.clone().unwrap_or("-e".into());
     let command: Vec<String> = [script].into_iter().chain(options.arguments.clone()).collect();
     let seed =
@@ -140,8 +140,8 @@ fn new_author(options: &Options, earlier: Option<&EarlierRun>) -> Author {
     let header = Header::now(Kind::Flow, command);
     let words = options.words.clone();
     match earlier {
-        Some(earlier) => Author { header, words, ..earlier.author.clone() },
-        None => Author {
+        Some(earlier) => LoggedRun { header, words, ..earlier.logged_run.clone() },
+        None => LoggedRun {
             random_seed: header.run.to_string(),
             header,
             words,
@@ -151,16 +151,21 @@ fn new_author(options: &Options, earlier: Option<&EarlierRun>) -> Author {
     }
 }
 
-fn settings_of(options: &Options, config: &Config, author: &Author, folder: &Path) -> Settings {
+fn settings_of(
+    options: &Options,
+    config: &Config,
+    logged_run: &LoggedRun,
+    folder: &Path,
+) -> Settings {
     let text = |word: std::ffi::OsString| word.to_string_lossy().into_owned();
     Settings {
         arguments: options.arguments.clone(),
         environment: env::vars_os().map(|(name, value)| (text(name), text(value))).collect(),
         properties: java_properties(folder),
         max_iterations: config.max_iterations,
-        seed: author.seed.parse().unwrap_or_default(),
-        random_seed: Digest::default().text(&author.random_seed),
-        naming: author.naming,
+        seed: logged_run.seed.parse().unwrap_or_default(),
+        random_seed: Digest::default().text(&logged_run.random_seed),
+        naming: logged_run.naming,
     }
 }
 
@@ -183,9 +188,9 @@ impl Invocation {
             Mode::Run | Mode::DryRun | Mode::Check => {
                 let earlier = self.find_earlier(&options)?;
                 let names_script = options.script.is_some() || options.source.is_some();
-                if let Some(earlier) = earlier.as_ref().filter(|_| !names_script) {
+                if !names_script && let Some(earlier) = &earlier {
                     options =
-                        Options::repeating(words, &earlier.author.words).map_err(bad_usage)?;
+                        Options::repeating(words, &earlier.logged_run.words).map_err(bad_usage)?;
                 }
                 return self.execute(&options, earlier);
             }
@@ -263,7 +268,7 @@ impl Invocation {
     fn execute(&mut self, options: &Options, earlier: Option<EarlierRun>) -> Result<u8, Refused> {
         self.set_up_console(options)?;
         if let Some(earlier) = earlier.as_ref().filter(|earlier| !earlier.was_started_here()) {
-            let Header { run, cwd, .. } = &earlier.author.header;
+            let Header { run, cwd, .. } = &earlier.logged_run.header;
             self.console.say(&format!(
                 "Run {run} was started in {cwd}. This run works in the current directory."
             ));
@@ -279,29 +284,29 @@ impl Invocation {
         let folder = env::current_dir().map_err(|cause| {
             Refused::new(FAILED, format!("cannot find the current directory: {cause}"))
         })?;
-        let (author, files, _guard) = if options.mode == Mode::DryRun {
-            (new_author(options, earlier.as_ref()), None, None)
+        let (logged_run, files, _guard) = if options.mode == Mode::DryRun {
+            (new_logged_run(options, earlier.as_ref()), None, None)
         } else {
-            let (author, files, guard) = self.begin(options, &config, earlier.as_ref())?;
-            (author, Some(files), Some(guard))
+            let (logged_run, files, guard) = self.begin(options, &config, earlier.as_ref())?;
+            (logged_run, Some(files), Some(guard))
         };
-        let setup = Setup {
+        let setup = RunInputs {
             program: &program,
             sources: &self.sources,
-            settings: settings_of(options, &config, &author, &folder),
+            settings: settings_of(options, &config, &logged_run, &folder),
             config,
             selection: options.selection.clone(),
             observe: options.observe.options(),
             regatta: self.regatta.clone(),
             folder,
             home: self.home.clone(),
-            files,
+            run_files: files,
             resumed: earlier.map(|earlier| earlier.entries),
         };
         let ending = engine::run(setup, &mut self.console);
         if options.mode == Mode::Run && (options.observe.report || options.observe.profile) {
             self.console.flush();
-            (self.show_report)(&self.home, &author.header.run);
+            (self.show_report)(&self.home, &logged_run.header.run);
         }
         if let Some(name) = ending.resume_name {
             let targets = options.selection.targets.iter().flat_map(|target| ["-target", target]);
@@ -319,25 +324,29 @@ impl Invocation {
         options: &Options,
         config: &Config,
         earlier: Option<&EarlierRun>,
-    ) -> Result<(Author, RunFiles, Guard), Refused> {
+    ) -> Result<(LoggedRun, RunFiles, Guard), Refused> {
         let cannot = |what, cause| Refused::new(FAILED, format!("cannot {what}: {cause}"));
         // Detaching and the guard both fork, so they come before any thread or unwritten output.
         self.console.flush();
-        let detaching = options.detaches.then(background::start).transpose();
-        let detaching = detaching.map_err(|cause| cannot("detach", cause))?;
-        let mut author = new_author(options, earlier);
-        let guard = Guard::for_tasks(local::mark_of_run(author.header.run.as_str()));
+        let mut detaching = None;
+        if options.detaches {
+            detaching = Some(background::start().map_err(|cause| cannot("detach", cause))?);
+        }
+        let mut logged_run = new_logged_run(options, earlier);
+        let guard = Guard::for_tasks(local::mark_of_run(logged_run.header.run.as_str()));
         let guard = guard.map_err(|cause| cannot("start its guard", cause))?;
-        let files = RunFiles::open(&self.home, config, &mut author, earlier).map_err(|error| {
-            let is_failure = matches!(error, StartError::NoDirectory(_));
-            Refused::new(if is_failure { FAILED } else { USAGE }, error)
-        })?;
+        let files =
+            RunFiles::open(&self.home, config, &mut logged_run, earlier).map_err(|error| {
+                let is_failure = matches!(error, StartError::NoDirectory(_));
+                Refused::new(if is_failure { FAILED } else { USAGE }, error)
+            })?;
         guard.note_leftover(&Leftover::Tree(files.directory.clone()));
         if let Some(detaching) = detaching {
-            detach(detaching, &author.header, &files).map_err(|cause| cannot("detach", cause))?;
+            detach(detaching, &logged_run.header, &files)
+                .map_err(|cause| cannot("detach", cause))?;
             self.console.leave_terminal();
         }
-        Ok((author, files, guard))
+        Ok((logged_run, files, guard))
     }
 }
 

@@ -11,7 +11,7 @@ use regatta_swift::Digest;
 
 use crate::config::{Config, Provider, SiteConfig};
 use crate::files::{self, PRIVATE};
-use crate::restart::{Author, EarlierRun, Entries, RestartLog, ResumeError, is_running};
+use crate::restart::{EarlierRun, LogEntries, LoggedRun, RestartLog, ResumeError, is_running};
 
 /// Why a run cannot start.
 #[derive(Debug, thiserror::Error)]
@@ -49,20 +49,20 @@ pub(crate) struct RunFiles {
 
 impl RunFiles {
     /// Starts the record and the restart log, and makes the run's private directory. A new run gets
-    /// another seed if a live one in this directory has `author`'s.
+    /// another seed if a live one in this directory has `logged_run`'s.
     pub(crate) fn open(
         home: &Home,
         config: &Config,
-        author: &mut Author,
+        logged_run: &mut LoggedRun,
         earlier: Option<&EarlierRun>,
     ) -> Result<Self, StartError> {
-        let writer = Writer::start(home, author.header.clone());
+        let writer = Writer::start(home, logged_run.header.clone());
         let log_writer = writer.clone();
         regatta_node::log::send_to(move |entry| log_writer.log(entry));
         let folder = writer.folder().ok().map(Path::to_owned);
         let prepared = match earlier {
-            Some(earlier) => prepare_resume(author, earlier, folder.as_deref()),
-            None => prepare_new(author, folder.as_deref()),
+            Some(earlier) => prepare_resume(logged_run, earlier, folder.as_deref()),
+            None => prepare_new(logged_run, folder.as_deref()),
         };
         let Prepared { directory, reservation, log } = prepared.inspect_err(|_| {
             let _ = writer.clone().finish(1).and_then(|()| home.remove(writer.id()));
@@ -70,17 +70,17 @@ impl RunFiles {
         let site = |site: &SiteConfig| record::Site {
             name: site.name.clone(),
             submits_each_task: site.provider != Provider::Local
-                && site.coasters.is_none()
+                && site.pilots.is_none()
                 && config.clustering.is_none(),
         };
         let flow = Flow {
-            resumed: earlier.map(|earlier| earlier.author.header.run.clone()),
+            resumed: earlier.map(|earlier| earlier.logged_run.header.run.clone()),
             sites: config.sites.iter().map(site).collect(),
             ..Flow::default()
         };
         Ok(Self {
-            run: author.header.run.to_string(),
-            started: author.header.started,
+            run: logged_run.header.run.to_string(),
+            started: logged_run.header.started,
             directory,
             folder,
             log,
@@ -118,32 +118,38 @@ struct Prepared {
     log: Option<RestartLog>,
 }
 
-fn prepare_new(author: &mut Author, folder: Option<&Path>) -> Result<Prepared, StartError> {
-    let directory = make_private_directory(&author.header)?;
-    let mut reservation = reserve_names(&directory, author);
-    if rival(author).is_some() {
-        let _ = fs::remove_file(reservation_in(&directory, author));
-        author.seed = Digest::default().text(author.header.run.as_str()).to_string();
-        reservation = reserve_names(&directory, author);
+fn prepare_new(logged_run: &mut LoggedRun, folder: Option<&Path>) -> Result<Prepared, StartError> {
+    let directory = make_private_directory(&logged_run.header)?;
+    let mut reservation = reserve_names(&directory, logged_run);
+    if rival(logged_run).is_some() {
+        let _ = fs::remove_file(reservation_in(&directory, logged_run));
+        logged_run.seed = Digest::default().text(logged_run.header.run.as_str()).to_string();
+        reservation = reserve_names(&directory, logged_run);
     }
-    Ok(Prepared { directory, reservation, log: create_log(author, &Entries::default(), folder) })
+    Ok(Prepared {
+        directory,
+        reservation,
+        log: create_log(logged_run, &LogEntries::default(), folder),
+    })
 }
 
 /// The log comes first, so that whoever resumes this run in turn knows to clear up after it.
 fn prepare_resume(
-    author: &Author,
+    logged_run: &LoggedRun,
     earlier: &EarlierRun,
     folder: Option<&Path>,
 ) -> Result<Prepared, StartError> {
-    let log = create_log(author, &earlier.entries, folder);
-    if let Some(log) = log.as_ref().filter(|_| earlier.was_started_here()) {
+    let log = create_log(logged_run, &earlier.entries, folder);
+    if earlier.was_started_here()
+        && let Some(log) = &log
+    {
         earlier.hand_over(log)?;
     }
-    let left_behind = private_name(&earlier.author.header);
-    let _ = files::remove(&Path::new(&author.header.cwd).join(left_behind));
-    let directory = make_private_directory(&author.header)?;
-    let reservation = reserve_names(&directory, author);
-    if let Some(rival) = rival(author) {
+    let left_behind = private_name(&earlier.logged_run.header);
+    let _ = files::remove(&Path::new(&logged_run.header.cwd).join(left_behind));
+    let directory = make_private_directory(&logged_run.header)?;
+    let reservation = reserve_names(&directory, logged_run);
+    if let Some(rival) = rival(logged_run) {
         let _ = fs::remove_dir_all(&directory);
         return Err(StartError::NamesInUse(Box::new(rival)));
     }
@@ -151,11 +157,15 @@ fn prepare_resume(
 }
 
 /// Starts the log in the run's `folder`, or else in the current directory.
-fn create_log(author: &Author, entries: &Entries, folder: Option<&Path>) -> Option<RestartLog> {
+fn create_log(
+    logged_run: &LoggedRun,
+    entries: &LogEntries,
+    folder: Option<&Path>,
+) -> Option<RestartLog> {
     let in_home = folder.map(|folder| folder.join(RESTART_LOG));
-    let here = Path::new(&author.header.cwd).join(format!("{}.rlog", author.header.run));
+    let here = Path::new(&logged_run.header.cwd).join(format!("{}.rlog", logged_run.header.run));
     let mut places = in_home.into_iter().chain([here]);
-    places.find_map(|path| RestartLog::create(path, author, entries).ok())
+    places.find_map(|path| RestartLog::create(path, logged_run, entries).ok())
 }
 
 fn private_name(header: &Header) -> String {
@@ -171,26 +181,26 @@ fn make_private_directory(header: &Header) -> Result<PathBuf, StartError> {
     made.map_err(StartError::NoDirectory)
 }
 
-fn reservation_in(directory: &Path, author: &Author) -> PathBuf {
-    directory.join(format!("names-{}", author.seed))
+fn reservation_in(directory: &Path, logged_run: &LoggedRun) -> PathBuf {
+    directory.join(format!("names-{}", logged_run.seed))
 }
 
 /// Says that this run uses the unmapped names of its seed. Each run says so before it looks for a
 /// [`rival`], so of two that start together at least one sees the other.
-fn reserve_names(directory: &Path, author: &Author) -> Option<File> {
-    let mut file = File::create(reservation_in(directory, author)).ok()?;
-    file.write_all(&serde_json::to_vec(&author.header).ok()?).ok()?;
+fn reserve_names(directory: &Path, logged_run: &LoggedRun) -> Option<File> {
+    let mut file = File::create(reservation_in(directory, logged_run)).ok()?;
+    file.write_all(&serde_json::to_vec(&logged_run.header).ok()?).ok()?;
     Some(file)
 }
 
 /// Another live run in this directory that has the same seed.
-fn rival(author: &Author) -> Option<Header> {
-    let entries = fs::read_dir(&author.header.cwd).ok()?.flatten();
+fn rival(logged_run: &LoggedRun) -> Option<Header> {
+    let entries = fs::read_dir(&logged_run.header.cwd).ok()?.flatten();
     let mut private = entries.filter(|it| it.file_name().to_string_lossy().starts_with(PRIVATE));
     private.find_map(|entry| {
-        let path = reservation_in(&entry.path(), author);
+        let path = reservation_in(&entry.path(), logged_run);
         let header: Header = serde_json::from_slice(&fs::read(&path).ok()?).ok()?;
-        let is_other = header.run != author.header.run && header.cwd == author.header.cwd;
-        (is_other && is_running(&header, &path)).then_some(header)
+        let is_other = header.run != logged_run.header.run && header.cwd == logged_run.header.cwd;
+        if is_other && is_running(&header, &path) { Some(header) } else { None }
     })
 }

@@ -13,7 +13,7 @@ pub use regatta_swift::{Command, Glob};
 use serde::{Deserialize, Serialize};
 
 use crate::files;
-use crate::resources::{Resources, Stated};
+use crate::resources::{Resources, StatedResources};
 use crate::software::Conda;
 
 /// One try at one task on one site. Unique within a run.
@@ -54,7 +54,7 @@ pub struct Context {
     pub resumed: Option<String>,
 
     /// A directory of this run's on the file system where the outputs go. It is removed at the end.
-    pub landing_root: PathBuf,
+    pub output_root: PathBuf,
     /// The `regatta` binary.
     pub executable: PathBuf,
     /// Where its events go.
@@ -83,7 +83,7 @@ pub struct Attempt {
     /// How many MPI ranks each command has, if the app is an MPI program.
     pub ranks: Option<u32>,
     /// The cores, memory and GPUs that it asks for.
-    pub request: Stated,
+    pub request: StatedResources,
     /// The software that its commands run with.
     pub software: Software,
     /// Where its ranks go, as `HOST:SLOTS`, once a batch job has been chosen for it.
@@ -174,7 +174,7 @@ pub enum Event {
         /// Which one.
         attempt: AttemptId,
         /// Where all of its outputs lie, or why there are none.
-        result: Result<Landing, Failure>,
+        result: Result<AttemptDirectory, Failure>,
         /// What it used.
         usage: Usage,
     },
@@ -190,7 +190,7 @@ pub enum Event {
     /// What each kind of node of the site has. This is a site's first event.
     Nodes(Vec<Resources>),
     /// It can now make use of this many attempts at once.
-    Room(usize),
+    Parallelism(usize),
     /// Something the user should know.
     Warning(String),
     /// The site cannot run anything more, for this reason. It must still end the attempts it has.
@@ -300,7 +300,7 @@ pub struct Usage {
 /// A directory on the engine's host that holds an attempt's outputs at their paths. The engine
 /// moves them to their mapped names if it keeps this result. Dropping it removes the directory.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Landing {
+pub struct AttemptDirectory {
     /// Never sent: the receiver decides where files go.
     #[serde(skip)]
     directory: PathBuf,
@@ -311,7 +311,7 @@ pub struct Landing {
     pub is_kept: bool,
 }
 
-impl Landing {
+impl AttemptDirectory {
     /// Makes the directory, and those above it.
     pub fn create(directory: PathBuf) -> io::Result<Self> {
         fs::create_dir_all(&directory)?;
@@ -329,7 +329,7 @@ impl Landing {
     }
 }
 
-impl Drop for Landing {
+impl Drop for AttemptDirectory {
     fn drop(&mut self) {
         // What cannot be removed now goes with the run's whole directory.
         if !self.is_kept && fs::remove_dir(&self.directory).is_err() {

@@ -71,15 +71,20 @@ impl Diagnostic {
         }
     }
 
-    /// The text to show, with terminal colours if asked.
-    pub fn render(&self, sources: &Sources, colour: bool) -> String {
-        let plain = self.lay_out(sources, false);
-        let printable = regatta_text::printable_lines(&plain);
-        // Among the escapes of the colours, those of a script could not be told apart.
-        if colour && printable == plain { self.lay_out(sources, true) } else { printable }
+    /// The text to show where there are no colours.
+    pub fn render(&self, sources: &Sources) -> String {
+        regatta_text::printable_lines(&self.lay_out(sources, Buffer::no_color()))
     }
 
-    fn lay_out(&self, sources: &Sources, colour: bool) -> String {
+    /// The text to show on a terminal.
+    pub fn render_in_colour(&self, sources: &Sources) -> String {
+        let plain = self.lay_out(sources, Buffer::no_color());
+        let printable = regatta_text::printable_lines(&plain);
+        // Among the escapes of the colours, those of a script could not be told apart.
+        if printable == plain { self.lay_out(sources, Buffer::ansi()) } else { printable }
+    }
+
+    fn lay_out(&self, sources: &Sources, mut buffer: Buffer) -> String {
         let mut shown = if self.is_warning {
             report::Diagnostic::warning()
         } else {
@@ -87,7 +92,8 @@ impl Diagnostic {
         };
         shown.message.clone_from(&self.message);
         for (span, text) in &self.labels {
-            let (file, start) = (span.source.0 as usize, span.start as usize);
+            let file = span.source.0 as usize;
+            let start = span.start as usize;
             let line = sources.files.line_index(file, start).unwrap_or(0);
             let line = sources.files.line_range(file, line).unwrap_or_default();
             if line.len() > MAX_QUOTED_LINE {
@@ -104,7 +110,6 @@ impl Diagnostic {
             shown.labels.push(label(file, range).with_message(text));
         }
         shown.notes.extend(self.notes.iter().cloned());
-        let mut buffer = if colour { Buffer::ansi() } else { Buffer::no_color() };
         match term::emit_to_write_style(
             &mut buffer,
             &term::Config::default(),

@@ -44,7 +44,8 @@ const PARENT: &str = "__parent__";
 pub fn sandbox_path(name: &str) -> String {
     let (top, path) = match split_url(name) {
         Some((_, rest)) => (Some("__remote__"), rest),
-        None => (local_name(name).starts_with('/').then_some(ROOT), local_name(name)),
+        None if local_name(name).starts_with('/') => (Some(ROOT), local_name(name)),
+        None => (None, local_name(name)),
     };
     let steps = path.split('/').filter(|step| !matches!(*step, "" | "."));
     top.into_iter()

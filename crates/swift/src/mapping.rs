@@ -54,7 +54,8 @@ impl Mapping {
                 let digest = path.iter().fold(position, |digest, key| key.mix_into(digest));
                 Some(self.generated_name(variable, &digest.to_string()[..24]))
             }
-            Self::Single(name) | Self::Test { name, .. } => path.is_empty().then(|| name.clone()),
+            Self::Single(name) | Self::Test { name, .. } if path.is_empty() => Some(name.clone()),
+            Self::Single(_) | Self::Test { .. } => None,
             Self::Simple(pattern, found) => {
                 found.get(path).cloned().or_else(|| Some(pattern.name(path)))
             }
@@ -183,14 +184,14 @@ impl Pattern {
         let prefix = self.prefix.rsplit('/').next()?;
         let middle = name.rsplit('/').next()?.strip_prefix(prefix)?.strip_suffix(&self.suffix)?;
         let mut path = Vec::new();
-        self.descend(ty, middle, &mut path).then_some(path)
+        if self.descend(ty, middle, &mut path) { Some(path) } else { None }
     }
 
     /// Reads `text` as the keys that lead to a file within a `ty`, and adds them to `path`. Says
     /// whether that was possible.
     fn descend(&self, ty: &Type, text: &str, path: &mut Vec<Key>) -> bool {
         let choices: Vec<(Key, &Type, &str)> = match ty {
-            Type::Struct(shape) => (shape.fields.iter())
+            Type::Struct(struct_type) => (struct_type.fields.iter())
                 .filter_map(|(name, field)| {
                     Some((Key::Field(name.clone()), field, text.strip_prefix(name.as_str())?))
                 })
@@ -200,8 +201,10 @@ impl Pattern {
                     text[*at..].starts_with('.') || text[*at..].starts_with(&self.separator)
                 };
                 let end = text.char_indices().map(|(at, _)| at).skip(1).find(is_break);
-                let (word, rest) =
-                    text.split_at(end.filter(|_| array.item.is_composite()).unwrap_or(text.len()));
+                let (word, rest) = match end {
+                    Some(end) if array.item.is_composite() => text.split_at(end),
+                    _ => (text, ""),
+                };
                 parse_key(&array.key, word)
                     .map(|key| (key, &array.item, rest))
                     .into_iter()

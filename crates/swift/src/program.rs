@@ -30,16 +30,16 @@ impl Program {
     }
 }
 
-/// Numbers a part of a variable that becomes complete at one moment: a field of a struct variable,
-/// or the whole of any other variable.
+/// The number of a *region*: a field of a struct variable, or the whole of any other variable.
+/// Writers are tracked by region, so one field can be complete while another is still written.
 pub(crate) type Region = u32;
 
 /// A declared variable, a parameter, or one that the checker added to hold a result.
 pub(crate) struct Variable {
     pub(crate) name: Rc<str>,
     pub(crate) ty: Type,
-    /// Tells variables of one name apart without depending on line numbers, which edits change.
-    pub(crate) salt: u64,
+    /// Tells it from the block's other variables. Unlike a line number, it survives edits elsewhere.
+    pub(crate) stable_id: u64,
     /// One region for each field of a struct, or one for the whole.
     pub(crate) regions: Range<Region>,
     /// The slot of the hidden variable that is set when this one's mapper is ready.
@@ -51,15 +51,15 @@ pub(crate) struct Variable {
 pub(crate) struct Block {
     pub(crate) variables: Vec<Variable>,
     /// How many of the variables are supplied from outside: parameters and loop variables.
-    pub(crate) bound: usize,
+    pub(crate) supplied_count: usize,
     pub(crate) statements: Vec<Statement>,
 }
 
 /// An app, or a procedure written in Swift.
 pub(crate) struct Procedure {
     pub(crate) name: Rc<str>,
-    /// How many outputs it has. The block's bound variables are the outputs, then the inputs.
-    pub(crate) outputs: usize,
+    /// How many outputs it has. The block's supplied variables are the outputs, then the inputs.
+    pub(crate) output_count: usize,
     pub(crate) block: Block,
     pub(crate) app: Option<App>,
 }
@@ -69,7 +69,7 @@ pub(crate) struct App {
     pub(crate) commands: Vec<Command>,
     /// The key and value of each `profile` line.
     pub(crate) profile: Vec<(Expr, Expr)>,
-    /// The globals it names, which are inputs too.
+    /// The top-level positions of the global variables that it names, which are inputs too.
     pub(crate) globals: Vec<usize>,
 }
 
@@ -86,8 +86,8 @@ pub(crate) struct Statement {
     pub(crate) kind: StatementKind,
     /// Its position among all the statements of the program.
     pub(crate) number: u32,
-    /// As for [`Variable::salt`].
-    pub(crate) salt: u64,
+    /// Tells it from the block's other statements. Unlike `number`, it survives edits elsewhere.
+    pub(crate) stable_id: u64,
     /// What it may write, sorted. A region closes when every statement that lists it has finished.
     pub(crate) writes: Vec<Region>,
 }
@@ -114,9 +114,10 @@ pub(crate) enum StatementKind {
         otherwise: Block,
     },
     Foreach(Foreach),
-    /// `test` lies within `body`, binds the next count, and holds the calls that `until` makes.
+    /// Runs `body` again and again, until the condition `until` holds.
     Iterate {
         body: Block,
+        /// The scope of `until`, within `body`. It has the next count, and the calls that `until` makes.
         test: Block,
         until: Expr,
     },
@@ -128,8 +129,8 @@ pub(crate) struct Foreach {
     pub(crate) body: Block,
     /// Its position among the program's `foreach` loops.
     pub(crate) number: usize,
-    /// The regions that the body writes and the loop also walks.
-    pub(crate) feeds: Vec<Region>,
+    /// The regions of `array` that `body` adds to, so that the loop feeds itself.
+    pub(crate) fed_regions: Vec<Region>,
 }
 
 /// The mapper in a variable's declaration.

@@ -87,7 +87,9 @@ impl Type {
     pub(crate) fn has_leaf(&self, test: fn(&Type) -> bool) -> bool {
         match self {
             Type::Array(array) => array.item.has_leaf(test),
-            Type::Struct(shape) => shape.fields.iter().any(|(_, field)| field.has_leaf(test)),
+            Type::Struct(struct_type) => {
+                struct_type.fields.iter().any(|(_, field)| field.has_leaf(test))
+            }
             leaf => test(leaf),
         }
     }
@@ -100,8 +102,8 @@ impl Type {
     pub(crate) fn has_file_at(&self, path: &[Key]) -> bool {
         match (self, path) {
             (Type::File(_), []) => true,
-            (Type::Struct(shape), [Key::Field(name), rest @ ..]) => {
-                shape.field(name).is_some_and(|(_, field)| field.has_file_at(rest))
+            (Type::Struct(struct_type), [Key::Field(name), rest @ ..]) => {
+                struct_type.field(name).is_some_and(|(_, field)| field.has_file_at(rest))
             }
             (Type::Array(array), [key, rest @ ..]) => {
                 !matches!(key, Key::Field(_)) && array.item.has_file_at(rest)
@@ -110,20 +112,33 @@ impl Type {
         }
     }
 
-    /// How deeply the type nests, and how many leaves it has when every array has one element.
-    pub(crate) fn extent(&self) -> (usize, usize) {
-        let parts: Vec<_> = match self {
-            Type::Array(array) => vec![array.item.extent()],
-            Type::Struct(shape) => shape.fields.iter().map(|(_, field)| field.extent()).collect(),
-            _ => return (0, 1),
-        };
-        parts.iter().fold((0, 0), |(depth, leaves), part| (depth.max(part.0 + 1), leaves + part.1))
+    /// How many levels of arrays and structs the type has.
+    pub(crate) fn depth(&self) -> usize {
+        match self {
+            Type::Array(array) => array.item.depth() + 1,
+            Type::Struct(struct_type) => {
+                struct_type.fields.iter().map(|(_, field)| field.depth() + 1).max().unwrap_or(0)
+            }
+            _ => 0,
+        }
+    }
+
+    /// How many leaves the type has when every array has one element.
+    pub(crate) fn leaf_count(&self) -> usize {
+        match self {
+            Type::Array(array) => array.item.leaf_count(),
+            Type::Struct(struct_type) => {
+                struct_type.fields.iter().map(|(_, field)| field.leaf_count()).sum()
+            }
+            _ => 1,
+        }
     }
 }
 
 impl fmt::Display for Type {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (mut base, mut dimensions) = (self, String::new());
+        let mut base = self;
+        let mut dimensions = String::new();
         while let Type::Array(array) = base {
             match array.key {
                 Type::Int | Type::Unknown => dimensions.push_str("[]"),
@@ -140,7 +155,7 @@ impl fmt::Display for Type {
             Type::Auto => "auto",
             Type::File(name) if name.is_empty() => "file",
             Type::File(name) => name,
-            Type::Struct(shape) => &shape.name,
+            Type::Struct(struct_type) => &struct_type.name,
             Type::Array(_) | Type::Unknown => "any",
         };
         write!(out, "{name}{dimensions}")

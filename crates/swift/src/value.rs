@@ -35,7 +35,7 @@ pub(crate) enum Value {
 
 /// A struct's type, and the value of each of its fields in order.
 pub(crate) struct StructValue {
-    pub(crate) shape: Rc<StructType>,
+    pub(crate) struct_type: Rc<StructType>,
     pub(crate) fields: Vec<Value>,
 }
 
@@ -80,19 +80,19 @@ impl Value {
         value.ok_or_else(|| ValueError::WrongType { wanted: ty.clone(), found: word.into() })
     }
 
-    pub(crate) fn structure(shape: &Rc<StructType>, fields: Vec<Value>) -> Value {
-        Value::Struct(Rc::new(StructValue { shape: shape.clone(), fields }))
+    pub(crate) fn structure(struct_type: &Rc<StructType>, fields: Vec<Value>) -> Value {
+        Value::Struct(Rc::new(StructValue { struct_type: struct_type.clone(), fields }))
     }
 
     /// The row at `position`, which must exist.
     pub(crate) fn row(rows: &Rows, position: usize) -> Value {
         let parse = |ty, cell| Value::parse(ty, cell).unwrap_or(Value::Nothing);
         let mut cells = rows.cells(position);
-        let Type::Struct(shape) = rows.item() else {
+        let Type::Struct(struct_type) = rows.item() else {
             return parse(rows.item(), cells.next().unwrap_or_default());
         };
-        let fields = shape.fields.iter().zip(cells).map(|((_, ty), cell)| parse(ty, cell));
-        Value::structure(shape, fields.collect())
+        let fields = struct_type.fields.iter().zip(cells).map(|((_, ty), cell)| parse(ty, cell));
+        Value::structure(struct_type, fields.collect())
     }
 
     /// An array of `items`, with keys that count from zero.
@@ -142,7 +142,10 @@ impl Value {
 
     /// This value, unless it is an optional argument that was left out.
     pub(crate) fn given(&self) -> Option<&Value> {
-        (!matches!(self, Value::Nothing)).then_some(self)
+        match self {
+            Value::Nothing => None,
+            given => Some(given),
+        }
     }
 
     /// This primitive as the key of an array.
@@ -158,17 +161,17 @@ impl Value {
 
     /// The elements or fields one step down.
     pub(crate) fn parts(&self) -> Vec<(Key, Value)> {
-        let Value::Struct(record) = self else { return self.entries().collect() };
-        let keys = record.shape.fields.iter().map(|(name, _)| Key::Field(name.clone()));
-        keys.zip(record.fields.iter().cloned()).collect()
+        let Value::Struct(structure) = self else { return self.entries().collect() };
+        let keys = structure.struct_type.fields.iter().map(|(name, _)| Key::Field(name.clone()));
+        keys.zip(structure.fields.iter().cloned()).collect()
     }
 
     /// The element or field under `key`, if there is one.
     pub(crate) fn part(&self, key: &Key) -> Option<Value> {
         match (self, key) {
-            (Value::Struct(record), Key::Field(name)) => {
-                let (position, _) = record.shape.field(name)?;
-                Some(record.fields[position].clone())
+            (Value::Struct(structure), Key::Field(name)) => {
+                let (position, _) = structure.struct_type.field(name)?;
+                Some(structure.fields[position].clone())
             }
             (Value::Array(entries), _) => {
                 let position = entries.binary_search_by(|(other, _)| other.cmp(key)).ok()?;
@@ -190,8 +193,8 @@ impl Value {
                     item.each_leaf(visit);
                 }
             }
-            Value::Struct(record) => {
-                for field in &record.fields {
+            Value::Struct(structure) => {
+                for field in &structure.fields {
                     field.each_leaf(visit);
                 }
             }

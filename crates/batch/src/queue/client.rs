@@ -9,7 +9,7 @@ use regatta_node::command;
 use serde::{Deserialize, Serialize};
 
 use super::dialect::Dialect;
-use super::listing::{Listed, Offer, State};
+use super::listing::{Destination, ListedJob, State};
 use super::submission::Submission;
 use super::{condor, grid_engine, pbs, slurm};
 use crate::error::Error;
@@ -78,7 +78,7 @@ impl Queue {
         job.check()?;
         self.watch_clusters_in(&job.options);
         let script = format!("{}.sh", job.name);
-        job.write(&script, &job.script(self.system != System::Condor)?)?;
+        job.write(&script, &job.script(self.system)?)?;
         let mut command = self.dialect().submission(job, &script)?;
         command.current_dir(&job.directory);
         let id = self.id_from(&command).or_else(|error| {
@@ -106,14 +106,14 @@ impl Queue {
     }
 
     /// The user's jobs whose names start with `prefix`.
-    pub fn list(&self, prefix: &str) -> Result<Vec<Listed>, Error> {
+    pub fn list(&self, prefix: &str) -> Result<Vec<ListedJob>, Error> {
         let dialect = self.dialect();
         let mut jobs = dialect.read_listing(&self.output(&dialect.listing())?)?;
         let clusters = self.other_clusters().clone();
         for cluster in clusters {
             let output = self.output(dialect.listing().args(["-M", &cluster]))?;
             for job in dialect.read_listing(&output)? {
-                jobs.push(Listed { id: format!("{};{cluster}", job.id), ..job });
+                jobs.push(ListedJob { id: format!("{};{cluster}", job.id), ..job });
             }
         }
         jobs.retain(|job| job.name.starts_with(prefix));
@@ -121,7 +121,7 @@ impl Queue {
     }
 
     /// What is still known of jobs that are no longer listed. A system may keep no such record.
-    pub fn history(&self, ids: &[String]) -> Vec<Listed> {
+    pub fn history(&self, ids: &[String]) -> Vec<ListedJob> {
         let commands = ids.chunks(IDS_PER_COMMAND).filter_map(|ids| self.dialect().history(ids));
         let outputs = commands.filter_map(|command| self.output(&command).ok());
         outputs.flat_map(|output| self.dialect().read_history(&output)).collect()
@@ -145,7 +145,7 @@ impl Queue {
             }
         }
         let Some(failure) = failure else { return Ok(()) };
-        let goes_on = |job: &Listed| job.state == State::Active && ids.contains(&job.id);
+        let goes_on = |job: &ListedJob| job.state == State::Active && ids.contains(&job.id);
         match self.list("") {
             Ok(jobs) if !jobs.iter().any(goes_on) => Ok(()),
             _ => Err(failure),
@@ -154,16 +154,18 @@ impl Queue {
 
     /// Slurm's partitions, or the sites that an HTCondor `collector` (by default the local one)
     /// knows.
-    pub fn offers(&self, collector: Option<&str>) -> Result<Vec<Offer>, Error> {
+    pub fn destinations(&self, collector: Option<&str>) -> Result<Vec<Destination>, Error> {
         Ok(match self.system {
             System::Slurm => {
-                let mut sinfo = slurm::offers();
+                let mut sinfo = slurm::destinations();
                 if let Some(cluster) = self.other_clusters().first() {
                     sinfo.args(["-M", cluster]);
                 }
-                slurm::read_offers(&self.output(&sinfo)?)
+                slurm::read_destinations(&self.output(&sinfo)?)
             }
-            System::Condor => condor::read_offers(&self.output(&condor::offers(collector))?),
+            System::Condor => {
+                condor::read_destinations(&self.output(&condor::destinations(collector))?)
+            }
             System::Pbs | System::GridEngine => Vec::new(),
         })
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::Command;
 
 use super::dialect::{Dialect, is_number};
-use super::listing::{Ending, Listed, Offer, State};
+use super::listing::{Destination, Ending, ListedJob, State};
 use super::submission::Submission;
 use crate::error::Error;
 
@@ -72,7 +72,7 @@ impl Dialect for Condor {
         command
     }
 
-    fn read_listing(&self, output: &str) -> Result<Vec<Listed>, Error> {
+    fn read_listing(&self, output: &str) -> Result<Vec<ListedJob>, Error> {
         let row = |line: &str| {
             let [id, status, code, name, reason] = line.splitn(5, '\t').collect::<Vec<_>>()[..]
             else {
@@ -88,7 +88,7 @@ impl Dialect for Condor {
                 ("5", _) => State::Ended(Ending::Held(reason.into())),
                 _ => State::Active,
             };
-            Some(Listed::new(id, name, state))
+            Some(ListedJob::new(id, name, state))
         };
         Ok(output.lines().filter_map(row).collect())
     }
@@ -105,7 +105,7 @@ impl Dialect for Condor {
     }
 }
 
-pub(super) fn offers(collector: Option<&str>) -> Command {
+pub(super) fn destinations(collector: Option<&str>) -> Command {
     let mut command = Command::new("condor_status");
     command.args(collector.into_iter().flat_map(|collector| ["-pool", collector]));
     command.args(["-constraint", "SlotType =!= \"Dynamic\"", "-af:t", "TotalSlotCpus"]);
@@ -114,23 +114,23 @@ pub(super) fn offers(collector: Option<&str>) -> Command {
 }
 
 /// Slots that name no site make up the pool itself.
-pub(super) fn read_offers(output: &str) -> Vec<Offer> {
-    let mut offers = BTreeMap::new();
+pub(super) fn read_destinations(output: &str) -> Vec<Destination> {
+    let mut destinations = BTreeMap::new();
     for line in output.lines() {
         let mut fields = line.split('\t');
         let Some(cores) = fields.next().and_then(|cores| cores.parse::<f64>().ok()) else {
             continue;
         };
         let site = SITE_ATTRIBUTES.iter().zip(fields).find(|(_, name)| *name != "undefined");
-        let offer = offers.entry(site).or_insert_with(|| Offer {
+        let destination = destinations.entry(site).or_insert_with(|| Destination {
             name: site.map_or("pool", |(_, name)| name).into(),
             is_default: site.is_none(),
             cores_per_node: u32::MAX,
             requirements: site.map(|(attribute, name)| format!("{attribute} == {}", literal(name))),
-            ..Offer::default()
+            ..Destination::default()
         });
-        offer.nodes += 1;
-        offer.cores_per_node = offer.cores_per_node.min((cores as u32).max(1));
+        destination.nodes += 1;
+        destination.cores_per_node = destination.cores_per_node.min((cores as u32).max(1));
     }
-    offers.into_values().collect()
+    destinations.into_values().collect()
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::listing::Listed;
+use super::listing::ListedJob;
 use super::submission::Submission;
 use crate::error::Error;
 
@@ -11,20 +11,20 @@ pub(super) trait Dialect: Sync {
     /// The command that submits the file `script`, to be run in the job's directory.
     fn submission(&self, job: &Submission, script: &str) -> Result<Command, Error>;
 
-    /// The job's id in what that command printed.
+    /// The job's id in what the command of [`Self::submission`] printed.
     fn id_in<'a>(&self, output: &'a str) -> Option<&'a str>;
 
     /// One command that lists all of the user's jobs.
     fn listing(&self) -> Command;
 
-    /// The jobs in what that command printed.
-    fn read_listing(&self, output: &str) -> Result<Vec<Listed>, Error>;
+    /// The jobs in what the command of [`Self::listing`] printed.
+    fn read_listing(&self, output: &str) -> Result<Vec<ListedJob>, Error>;
 
     /// A command that tells of jobs which are no longer listed, if the system has one.
     fn history(&self, ids: &[String]) -> Option<Command>;
 
-    /// The jobs in what that command printed.
-    fn read_history(&self, output: &str) -> Vec<Listed> {
+    /// The jobs in what the command of [`Self::history`] printed.
+    fn read_history(&self, output: &str) -> Vec<ListedJob> {
         self.read_listing(output).unwrap_or_default()
     }
 

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::dialect::{Dialect, is_number};
-use super::listing::{Ending, Listed, State};
+use super::listing::{Ending, ListedJob, State};
 use super::submission::{Submission, clock};
 use crate::error::Error;
 
@@ -50,7 +50,7 @@ impl Dialect for GridEngine {
         command
     }
 
-    fn read_listing(&self, output: &str) -> Result<Vec<Listed>, Error> {
+    fn read_listing(&self, output: &str) -> Result<Vec<ListedJob>, Error> {
         let document = roxmltree::Document::parse(output).map_err(|cause| Error::Unexpected {
             program: "qstat -xml".into(),
             expected: "XML",
@@ -65,7 +65,7 @@ impl Dialect for GridEngine {
                 }
                 _ => State::Active,
             };
-            Some(Listed::new(field("JB_job_number")?, field("JB_name")?, state))
+            Some(ListedJob::new(field("JB_job_number")?, field("JB_name")?, state))
         };
         Ok(document
             .descendants()
@@ -82,10 +82,10 @@ impl Dialect for GridEngine {
         Some(command)
     }
 
-    fn read_history(&self, output: &str) -> Vec<Listed> {
+    fn read_history(&self, output: &str) -> Vec<ListedJob> {
         let field = |name| {
             let mut lines = output.lines().rev().map(str::split_whitespace);
-            lines.find_map(|mut words| (words.next() == Some(name)).then(|| words.next())?)
+            lines.find_map(|mut words| if words.next() == Some(name) { words.next() } else { None })
         };
         let state = State::Ended(match field("failed") {
             Some("37" | "44") => Ending::TimedOut,
@@ -95,7 +95,7 @@ impl Dialect for GridEngine {
             _ => Ending::Exited,
         });
         let job = field("jobnumber").zip(field("jobname"));
-        Vec::from_iter(job.map(|(id, name)| Listed::new(id, name, state)))
+        Vec::from_iter(job.map(|(id, name)| ListedJob::new(id, name, state)))
     }
 
     fn canceller(&self) -> &'static str {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 /// One of the user's jobs, as the system sees it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Listed {
+pub struct ListedJob {
     /// The id that the system gave it. On another of Slurm's clusters it is `ID;CLUSTER`.
     pub id: String,
     /// The name that it was submitted under.
@@ -16,7 +16,7 @@ pub struct Listed {
     pub waits_for: Option<String>,
 }
 
-impl Listed {
+impl ListedJob {
     pub(super) fn new(id: &str, name: &str, state: State) -> Self {
         Self { id: id.into(), name: name.into(), state, waits_for: None }
     }
@@ -66,7 +66,7 @@ impl fmt::Display for Ending {
 
 /// A part of a system that jobs can be sent to: a partition, or a site of an HTCondor pool.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Offer {
+pub struct Destination {
     /// Its name.
     pub name: String,
     /// Whether jobs go there unless they say otherwise.
@@ -83,7 +83,7 @@ pub struct Offer {
     pub requirements: Option<String>,
 }
 
-/// What some of the nodes of an [`Offer`] have.
+/// What some of the nodes of an [`Destination`] have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NodeKind {
     /// Their cores.

@@ -15,5 +15,5 @@ mod submission;
 mod tests;
 
 pub use client::{Queue, System};
-pub use listing::{Ending, Listed, NodeKind, Offer, State};
+pub use listing::{Destination, Ending, ListedJob, NodeKind, State};
 pub use submission::{Submission, clock};

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use regatta_node::command;
 
 use super::dialect::{Dialect, is_number};
-use super::listing::{Ending, Listed, State};
+use super::listing::{Ending, ListedJob, State};
 use super::submission::{Submission, clock};
 use crate::error::Error;
 use crate::slurm::QUERY_TIME_LIMIT;
@@ -62,7 +62,7 @@ impl Dialect for Pbs {
         command
     }
 
-    fn read_listing(&self, output: &str) -> Result<Vec<Listed>, Error> {
+    fn read_listing(&self, output: &str) -> Result<Vec<ListedJob>, Error> {
         // A long value goes on after a newline and a tab.
         let output = output.replace("\n\t", "");
         let job = |block: &str| {
@@ -70,7 +70,7 @@ impl Dialect for Pbs {
             let id = lines.next()?.trim();
             let fields: HashMap<_, _> =
                 lines.filter_map(|line| line.trim().split_once(" = ")).collect();
-            Some(Listed::new(id, fields.get("Job_Name")?, state_of(&fields)))
+            Some(ListedJob::new(id, fields.get("Job_Name")?, state_of(&fields)))
         };
         Ok(output.split("Job Id:").skip(1).filter_map(job).collect())
     }

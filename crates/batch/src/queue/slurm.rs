@@ -6,7 +6,7 @@ use std::process::Command;
 use regatta_text::parse_duration;
 
 use super::dialect::{Dialect, is_number};
-use super::listing::{Ending, Listed, NodeKind, Offer, State};
+use super::listing::{Destination, Ending, ListedJob, NodeKind, State};
 use super::submission::{Submission, clock};
 use crate::error::Error;
 use crate::slurm::without_job_variables;
@@ -73,13 +73,13 @@ impl Dialect for Slurm {
         command
     }
 
-    fn read_listing(&self, output: &str) -> Result<Vec<Listed>, Error> {
+    fn read_listing(&self, output: &str) -> Result<Vec<ListedJob>, Error> {
         let row = |line: &str| {
             let [id, state, reason, name] = line.splitn(4, '|').collect::<Vec<_>>()[..] else {
                 return None;
             };
-            let waits_for = (state == "PENDING").then(|| reason.to_owned());
-            Some(Listed { waits_for, ..Listed::new(id, name, state_of(state, reason)) })
+            let waits_for = if state == "PENDING" { Some(reason.to_owned()) } else { None };
+            Some(ListedJob { waits_for, ..ListedJob::new(id, name, state_of(state, reason)) })
         };
         Ok(output.lines().filter_map(row).collect())
     }
@@ -147,15 +147,15 @@ pub(super) fn clusters_named(options: &BTreeMap<String, String>) -> Vec<String> 
     names.filter(|name| !name.is_empty() && *name != "all").map(str::to_owned).collect()
 }
 
-pub(super) fn offers() -> Command {
+pub(super) fn destinations() -> Command {
     let mut command = Command::new("sinfo");
     command.args(["--noheader", "--exact", "--format=%P|%a|%l|%D|%c|%m|%G"]);
     command
 }
 
 /// A partition has a line for each kind of node.
-pub(super) fn read_offers(output: &str) -> Vec<Offer> {
-    let mut offers: Vec<Offer> = Vec::new();
+pub(super) fn read_destinations(output: &str) -> Vec<Destination> {
+    let mut destinations: Vec<Destination> = Vec::new();
     for line in output.lines() {
         let fields: Vec<&str> = line.split('|').collect();
         let [name, "up", limit, nodes, cores, ref others @ ..] = fields[..] else {
@@ -173,13 +173,13 @@ pub(super) fn read_offers(output: &str) -> Vec<Offer> {
         let kind =
             NodeKind { cores, memory: memory_mib.map(|mib| mib.saturating_mul(1 << 20)), gpus };
         let plain = name.trim_end_matches('*');
-        match offers.iter_mut().find(|offer| offer.name == plain) {
-            Some(offer) => {
-                offer.nodes = offer.nodes.saturating_add(nodes);
-                offer.cores_per_node = offer.cores_per_node.min(cores);
-                offer.node_kinds.push(kind);
+        match destinations.iter_mut().find(|destination| destination.name == plain) {
+            Some(destination) => {
+                destination.nodes = destination.nodes.saturating_add(nodes);
+                destination.cores_per_node = destination.cores_per_node.min(cores);
+                destination.node_kinds.push(kind);
             }
-            None => offers.push(Offer {
+            None => destinations.push(Destination {
                 name: plain.into(),
                 is_default: plain != name,
                 nodes,
@@ -190,5 +190,5 @@ pub(super) fn read_offers(output: &str) -> Vec<Offer> {
             }),
         }
     }
-    offers
+    destinations
 }

@@ -7,6 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::client::System;
 use crate::error::Error;
 
 /// A batch job to submit. Its output and errors go to `NAME.log` in its directory.
@@ -62,12 +63,13 @@ impl Submission {
     }
 
     /// The shell script that the batch system runs.
-    pub(super) fn script(&self, changes_directory: bool) -> Result<String, Error> {
+    pub(super) fn script(&self, system: System) -> Result<String, Error> {
         let quoted = |words: Vec<&str>| {
             shlex::try_join(words).map_err(|cause| Error::Setting(cause.to_string()))
         };
         let mut text = String::from("#!/bin/sh\n");
-        if changes_directory {
+        // HTCondor starts a job among copies of its files, in a directory of its own.
+        if system != System::Condor {
             text += &format!("cd {} || exit\n", quoted(vec![&self.directory.to_string_lossy()])?);
         }
         Ok(format!("{text}exec {}\n", quoted(self.words.iter().map(String::as_str).collect())?))
@@ -83,12 +85,18 @@ impl Submission {
 
     /// The memory that it asks for on each node in whole MiB, if it asks for any.
     pub(super) fn memory_mib(&self) -> Option<u64> {
-        (self.memory_per_node > 0).then(|| self.memory_per_node.div_ceil(1 << 20))
+        match self.memory_per_node {
+            0 => None,
+            bytes => Some(bytes.div_ceil(1 << 20)),
+        }
     }
 
     /// The GPUs that it asks for on each node, if any.
     pub(super) fn gpus(&self) -> Option<u32> {
-        (self.gpus_per_node > 0).then_some(self.gpus_per_node)
+        match self.gpus_per_node {
+            0 => None,
+            count => Some(count),
+        }
     }
 
     /// The name of the file that takes the job's output.

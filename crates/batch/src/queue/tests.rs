@@ -15,7 +15,7 @@ fn job() -> Submission {
 
 fn states(system: System, output: &str) -> Vec<String> {
     let listed = Queue::new(system).dialect().read_listing(output).unwrap();
-    let text = |job: Listed| match job.state {
+    let text = |job: ListedJob| match job.state {
         State::Active => format!("{} {} goes on", job.id, job.name),
         State::Ended(ending) => format!("{} {} {ending}", job.id, job.name),
     };
@@ -162,15 +162,16 @@ fn a_command_that_hangs_is_given_up() {
 fn partitions_and_grid_sites_are_summed_up() {
     let rows =
         "a*|up|1-02:00:00|3|16+\na*|up|1-02:00:00|1|8\nb|down|30:00|1|4\nc|up|infinite|2|4\n";
-    let brief = |it: Offer| (it.name, it.is_default, it.nodes, it.cores_per_node, it.max_walltime);
+    let brief =
+        |it: Destination| (it.name, it.is_default, it.nodes, it.cores_per_node, it.max_walltime);
     assert_eq!(
-        Vec::from_iter(slurm::read_offers(rows).into_iter().map(brief)),
+        Vec::from_iter(slurm::read_destinations(rows).into_iter().map(brief)),
         [
             ("a".into(), true, 4, 8, Some(Duration::from_secs(93_600))),
             ("c".into(), false, 2, 4, None)
         ]
     );
-    let grid = condor::read_offers("8\tX-CE\tX\n4.0\tX-CE\tX\n1\tundefined\tundefined\n");
+    let grid = condor::read_destinations("8\tX-CE\tX\n4.0\tX-CE\tX\n1\tundefined\tundefined\n");
     assert_eq!((grid[0].name.as_str(), grid[1].nodes, grid[1].cores_per_node), ("pool", 2, 4));
     assert_eq!(grid[1].requirements.as_deref(), Some("GLIDEIN_ResourceName == \"X-CE\""));
 }
@@ -189,7 +190,7 @@ proptest! {
         let directory = root.path().join(&word);
         fs::create_dir(&directory).unwrap();
         let words = ["printf", "%s", &word].map(String::from).into();
-        let script = Submission { directory, words, ..job() }.script(true).unwrap();
+        let script = Submission { directory, words, ..job() }.script(System::Slurm).unwrap();
         let output = Command::new("sh").args(["-c", &script]).output().unwrap();
         prop_assert_eq!(output.stdout, word.as_bytes());
     }
@@ -200,6 +201,6 @@ proptest! {
             prop_assert_eq!(dialect.id_in(&output), None);
             let _ = (dialect.read_listing(&output), dialect.read_history(&output));
         }
-        prop_assert!(slurm::read_offers(&output).is_empty());
+        prop_assert!(slurm::read_destinations(&output).is_empty());
     }
 }

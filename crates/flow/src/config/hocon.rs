@@ -49,13 +49,13 @@ fn read_into(
 ) -> Parsed {
     let text = &sources.text(source).to_owned();
     let mut parser = Parser { sources, tree, source, text, at: 0, included };
-    parser.skip(true);
+    parser.skip_separators();
     if parser.rest().starts_with('{') {
         parser.object(prefix)?
     } else {
         parser.members(prefix)?
     }
-    parser.skip(true);
+    parser.skip_separators();
     if parser.rest().is_empty() { Ok(()) } else { parser.fail("this closes nothing") }
 }
 
@@ -85,14 +85,19 @@ impl<'a> Parser<'a> {
         Err(Box::new(Diagnostic::at(self.since(self.at), message)))
     }
 
-    /// Skips blanks and comments, and with `lines` also line ends and commas.
-    fn skip(&mut self, lines: bool) {
-        loop {
-            self.take_until(|c| if matches!(c, '\n' | ',') { !lines } else { !c.is_whitespace() });
-            if !self.eat("#") && !self.eat("//") {
-                return;
-            }
+    /// Skips blanks and a comment, up to the end of the line.
+    fn skip_blanks(&mut self) {
+        self.take_until(|c| c == '\n' || !c.is_whitespace());
+        if self.eat("#") || self.eat("//") {
             self.take_until(|c| c == '\n');
+        }
+    }
+
+    /// Skips all that may stand between two settings: blanks, comments, line ends and commas.
+    fn skip_separators(&mut self) {
+        self.skip_blanks();
+        while self.eat("\n") || self.eat(",") {
+            self.skip_blanks();
         }
     }
 
@@ -111,14 +116,14 @@ impl<'a> Parser<'a> {
 
     fn members(&mut self, prefix: &[String]) -> Parsed {
         loop {
-            self.skip(true);
+            self.skip_separators();
             if self.rest().is_empty() || self.rest().starts_with('}') {
                 return Ok(());
             }
             let start = self.at;
             let key = self.key()?;
             let span = self.since(start);
-            self.skip(false);
+            self.skip_blanks();
             if key == ["include"] && !self.rest().starts_with([':', '=', '{']) {
                 self.include(prefix)?;
                 continue;
@@ -220,7 +225,7 @@ impl<'a> Parser<'a> {
         if self.rest().trim_start().starts_with(['{', '[']) {
             self.take_until(|c| !c.is_whitespace());
         }
-        self.skip(false);
+        self.skip_blanks();
         let mut value = None;
         if self.eat("[") {
             value = Some(self.list()?);
@@ -238,10 +243,10 @@ impl<'a> Parser<'a> {
         if self.rest().starts_with('{') {
             return self.object(&path);
         }
-        let earlier = self.tree.get(&path).filter(|_| appends).map(|entry| &entry.value);
+        let earlier = self.tree.get(&path).map(|entry| &entry.value);
         let value = match (earlier, value) {
             (_, None) => return Ok(()),
-            (Some(Value::List(items)), Some(Value::Text(item))) => {
+            (Some(Value::List(items)), Some(Value::Text(item))) if appends => {
                 Value::List([&items[..], &[item]].concat())
             }
             (_, Some(value)) => value,
@@ -254,7 +259,7 @@ impl<'a> Parser<'a> {
         let mut items = Vec::new();
         let mut unresolved = None;
         loop {
-            self.skip(true);
+            self.skip_separators();
             if self.eat("]") {
                 return Ok(unresolved.unwrap_or(Value::List(items)));
             }
@@ -313,9 +318,11 @@ impl<'a> Parser<'a> {
             .collect();
         Ok(match &copies[..] {
             [(target, only)] if target == path => Some(only.value.clone()),
-            [] => variable(&name)
-                .map(Value::Text)
-                .or_else(|| (!is_optional).then_some(Value::Unresolved(name))),
+            [] => match variable(&name) {
+                Some(text) => Some(Value::Text(text)),
+                None if is_optional => None,
+                None => Some(Value::Unresolved(name)),
+            },
             _ if path.is_empty() => return self.fail("a list cannot hold an object"),
             _ => {
                 for (target, entry) in copies {

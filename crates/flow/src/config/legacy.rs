@@ -134,8 +134,10 @@ pub(super) fn read_sites(
         let is_empty = tag.split('>').next().is_some_and(|inside| inside.ends_with('/'));
         depth = if tag.starts_with('/') {
             depth.saturating_sub(1)
+        } else if is_empty {
+            depth
         } else {
-            depth + usize::from(!is_empty)
+            depth + 1
         };
         if depth > MAX_NESTING {
             return Err(Box::new(Diagnostic::at(

@@ -76,14 +76,10 @@ fn usual_files(request: &Request) -> Vec<PathBuf> {
     let site = std::env::var_os("SWIFT_SITE_CONF").map(PathBuf::from);
     // Swift 0.95 took the name of a folder.
     let site = site.map(|path| if path.is_dir() { path.join("swift.properties") } else { path });
-    let here = |name: &str| request.file.is_none().then(|| PathBuf::from(name));
-    let usual = [
-        site,
-        own("swift.properties"),
-        own("swift.conf"),
-        here("swift.properties"),
-        here("swift.conf"),
-    ];
+    let mut usual = vec![site, own("swift.properties"), own("swift.conf")];
+    if request.file.is_none() {
+        usual.extend([Some("swift.properties".into()), Some("swift.conf".into())]);
+    }
     usual.into_iter().flatten().filter(|path| path.exists()).collect()
 }
 

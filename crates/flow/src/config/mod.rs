@@ -17,6 +17,6 @@ mod values;
 
 pub use load::{Request, ScriptNames, from_text, load};
 pub(crate) use properties::modern_key;
-pub use settings::{AppConfig, Clustering, Coasters, Config, Provider, SiteConfig, Staging};
+pub use settings::{AppConfig, Clustering, Config, PilotSettings, Provider, SiteConfig, Staging};
 pub(crate) use text::{read_text, variable};
 pub use values::parse_time;

@@ -55,15 +55,11 @@ const IGNORED_PROPERTIES: [&str; 16] = [
 /// The `swift.conf` key for an old property; one that does nothing here becomes `tracingEnabled`,
 /// which does nothing.
 pub(crate) fn modern_key(property: &str) -> Option<&'static str> {
-    let ignored = IGNORED_PROPERTIES
-        .iter()
-        .any(|old| old.eq_ignore_ascii_case(property))
-        .then_some("tracingEnabled");
-    PROPERTIES
-        .iter()
-        .find(|(old, _)| old.eq_ignore_ascii_case(property))
-        .map(|(_, new)| *new)
-        .or(ignored)
+    if let Some((_, key)) = PROPERTIES.iter().find(|(old, _)| old.eq_ignore_ascii_case(property)) {
+        return Some(key);
+    }
+    let is_ignored = IGNORED_PROPERTIES.iter().any(|old| old.eq_ignore_ascii_case(property));
+    if is_ignored { Some("tracingEnabled") } else { None }
 }
 
 /// Whether a file given to `-config` is in the old form.

@@ -1,4 +1,4 @@
-//! The names of providers, living and dead.
+//! The names of providers, and what to use in place of those that Swift/K had and regatta has not.
 
 use regatta_batch::queue::System;
 

@@ -79,6 +79,8 @@ impl Reader<'_> {
             text.split_once(',')
                 .and_then(|(low, high)| Some((low.trim().parse().ok()?, high.trim().parse().ok()?)))
         };
+        let replicates = self.flag(&["replicationEnabled"]).unwrap_or(sites.len() > 1);
+        let clusters = self.flag(&["clusteringEnabled"]).unwrap_or(false);
         Config {
             // Each dialect keeps the default that its distribution had.
             lazy_errors: self.flag(&["lazyErrors"]).unwrap_or(!is_legacy),
@@ -87,11 +89,8 @@ impl Reader<'_> {
                 .unwrap_or(0),
             max_iterations: self.count(&["maxForeachThreads"]).unwrap_or(16_384),
             removes_temporaries: self.flag(&["fileGCEnabled"]),
-            replication: self
-                .flag(&["replicationEnabled"])
-                .unwrap_or(sites.len() > 1)
-                .then_some(replication),
-            clustering: self.flag(&["clusteringEnabled"]).unwrap_or(false).then_some(clustering),
+            replication: if replicates { Some(replication) } else { None },
+            clustering: if clusters { Some(clustering) } else { None },
             submit_throttle: self.count(&["jobSubmitThrottle"]).unwrap_or(4),
             site_submit_throttle: self.count(&["hostJobSubmitThrottle"]).unwrap_or(2),
             transfer_throttle: self.count(&["fileTransfersThrottle"]).unwrap_or(4),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::resources::{Stated, parse_memory};
+use crate::resources::{StatedResources, parse_memory};
 
 /// The keys of [`Requirements`], in a `profile` line or under `app.NAME`.
 pub(crate) const REQUIREMENT_KEYS: [&str; 7] =
@@ -84,9 +84,9 @@ impl Requirements {
     }
 
     /// The resources of a task that has run out of memory so many times.
-    pub(crate) fn request(&self, times_out_of_memory: usize) -> Stated {
+    pub(crate) fn request(&self, times_out_of_memory: usize) -> StatedResources {
         let memory = self.memory.get(times_out_of_memory).or(self.memory.last()).copied();
-        Stated { cores: self.cores, memory, gpus: self.gpus }
+        StatedResources { cores: self.cores, memory, gpus: self.gpus }
     }
 
     /// Whether the site of this name may run the task.

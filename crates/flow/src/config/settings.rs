@@ -7,7 +7,7 @@ use regatta_batch::queue::System;
 use regatta_swift::Span;
 use serde::{Deserialize, Serialize};
 
-use crate::resources::Stated;
+use crate::resources::StatedResources;
 use crate::scheduler::Replication;
 
 /// The settings of one run.
@@ -83,7 +83,7 @@ pub struct SiteConfig {
     /// `[user@]host[:port]` if the provider is reached through ssh.
     pub login: Option<String>,
     /// Present if tasks run inside pilot jobs.
-    pub coasters: Option<Coasters>,
+    pub pilots: Option<PilotSettings>,
     /// How files reach it, if the configuration says.
     pub staging: Option<Staging>,
     /// `workDirectory`, on the site.
@@ -91,7 +91,7 @@ pub struct SiteConfig {
     /// `scratch`: node-local storage for task directories.
     pub scratch: Option<String>,
     /// `cores`, `memory` and `gpus`: what each of its nodes has for tasks.
-    pub node: Stated,
+    pub node: StatedResources,
     /// `keepSiteDir`.
     pub keep_directories: bool,
     /// `maxParallelTasks`.
@@ -116,7 +116,7 @@ pub struct SiteConfig {
 
 /// How pilots are asked for. Each field is the option of the same name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Coasters {
+pub struct PilotSettings {
     /// Pilot jobs at once.
     pub max_jobs: usize,
     /// The cores that a pilot takes on each node. Absent means all of them.
@@ -157,7 +157,7 @@ pub struct AppConfig {
 impl SiteConfig {
     /// Whether tasks are plain children of the engine.
     pub fn is_local(&self) -> bool {
-        self.provider == Provider::Local && self.login.is_none() && self.coasters.is_none()
+        self.provider == Provider::Local && self.login.is_none() && self.pilots.is_none()
     }
 
     /// How the site runs `program`, if it does.

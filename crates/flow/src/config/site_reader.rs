@@ -7,14 +7,14 @@ use super::keys::BUILT_IN_SITES;
 use super::load::ScriptNames;
 use super::providers::provider_named;
 use super::requirements::{REQUIREMENT_KEYS, Requirements};
-use super::settings::{AppConfig, Coasters, Provider, SiteConfig, Staging};
+use super::settings::{AppConfig, PilotSettings, Provider, SiteConfig, Staging};
 use super::tree::{Entry, path};
 use super::values::Reader;
-use crate::resources::{Stated, parse_memory};
+use crate::resources::{StatedResources, parse_memory};
 use crate::scheduler::weight;
 
 /// What a site's `execution` says.
-struct Execution {
+struct ExecutionSettings {
     provider: Provider,
     /// The host to reach the provider through.
     login: Option<String>,
@@ -27,7 +27,7 @@ impl Reader<'_> {
         self.check_keys(&["site", name]);
         self.check_keys(&key("execution"));
         self.check_keys(&["site", name, "execution", "options"]);
-        let Execution { provider, login, has_pilots } = self.execution(name);
+        let ExecutionSettings { provider, login, has_pilots } = self.execution(name);
         let (mut max_parallel, initial_parallel) = self.parallelism(name);
         if provider == Provider::Local && !has_pilots {
             let per_node = self.count(&["site", name, "execution", "options", "tasksPerNode"]);
@@ -42,7 +42,7 @@ impl Reader<'_> {
                 .and_then(|entry| entry.span),
             provider,
             login,
-            coasters: has_pilots.then(|| self.coasters(name)),
+            pilots: if has_pilots { Some(self.pilots(name)) } else { None },
             staging: self.staging(name),
             work_directory: self.text(&key("workDirectory")),
             scratch: self.text(&key("scratch")),
@@ -78,9 +78,9 @@ impl Reader<'_> {
     }
 
     /// What the site says that each of its nodes has.
-    fn node(&mut self, name: &str) -> Stated {
+    fn node(&mut self, name: &str) -> StatedResources {
         let key = |last| ["site", name, last];
-        Stated {
+        StatedResources {
             cores: self.count(&key("cores")).map(|cores| cores.try_into().unwrap_or(u32::MAX)),
             memory: self.parsed(&key("memory"), "a size such as \"64 GB\"", parse_memory),
             gpus: self.parsed(&key("gpus"), "a whole number", |text| text.parse().ok()),
@@ -138,12 +138,13 @@ impl Reader<'_> {
         let staging = self
             .parsed(&["site", name, "staging"], wanted, parse)
             .or_else(|| self.parsed(&["staging"], wanted, parse));
-        staging.or_else(|| {
-            self.flag(&["useProviderStaging"]).and_then(|is_on| is_on.then_some(Staging::Link))
-        })
+        if staging.is_none() && self.flag(&["useProviderStaging"]) == Some(true) {
+            return Some(Staging::Link);
+        }
+        staging
     }
 
-    fn execution(&mut self, name: &str) -> Execution {
+    fn execution(&mut self, name: &str) -> ExecutionSettings {
         let key = |last| ["site", name, "execution", last];
         let is_cluster = name != "local" && BUILT_IN_SITES.contains(&name);
         let kind = self
@@ -174,7 +175,7 @@ impl Reader<'_> {
             }
         }
         if !chain.iter().any(|word| is_ssh(word)) {
-            return Execution { provider, login: None, has_pilots };
+            return ExecutionSettings { provider, login: None, has_pilots };
         }
         let url = self.text(&key("URL")).unwrap_or_default();
         let host = url.rsplit("://").next().unwrap_or_default().trim_end_matches('/');
@@ -188,12 +189,12 @@ impl Reader<'_> {
                 None,
             );
         }
-        Execution { provider, login: Some(host.into()), has_pilots }
+        ExecutionSettings { provider, login: Some(host.into()), has_pilots }
     }
 
-    fn coasters(&mut self, name: &str) -> Coasters {
+    fn pilots(&mut self, name: &str) -> PilotSettings {
         let key = |last| ["site", name, "execution", "options", last];
-        Coasters {
+        PilotSettings {
             max_jobs: self.count(&key("maxJobs")).unwrap_or(20),
             tasks_per_node: self.count(&key("tasksPerNode")),
             node_granularity: self.count(&key("nodeGranularity")).unwrap_or(1).min(1 << 20),

@@ -35,9 +35,12 @@ pub(super) fn expand(text: &str) -> String {
     while let Some((before, (name, after))) =
         rest.split_once('{').and_then(|(before, inner)| Some((before, inner.split_once('}')?)))
     {
-        match variable(name).filter(|_| before.ends_with('$') || name.contains('.')) {
-            Some(value) => expanded.extend([before.strip_suffix('$').unwrap_or(before), &value]),
-            None => expanded.extend([before, "{", name, "}"]),
+        let is_reference = before.ends_with('$') || name.contains('.');
+        match variable(name) {
+            Some(value) if is_reference => {
+                expanded.extend([before.strip_suffix('$').unwrap_or(before), &value])
+            }
+            _ => expanded.extend([before, "{", name, "}"]),
         }
         rest = after;
     }

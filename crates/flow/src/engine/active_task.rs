@@ -7,11 +7,11 @@ use regatta_swift::{Digest, RequestError, RequestId, Task, Work};
 
 use super::products::ProductId;
 use crate::config::requirements::Requirements;
-use crate::identity::contents::{Content, Maker};
+use crate::identity::contents::{AppId, Content};
 use crate::identity::fingerprint::Fingerprint;
 use crate::identity::paths::RealPath;
 use crate::scheduler::SiteId;
-use crate::site::{Failure, Landing, Software};
+use crate::site::{AttemptDirectory, Failure, Software};
 
 /// One of a task's inputs or outputs.
 #[derive(Clone)]
@@ -65,7 +65,7 @@ impl Provision {
 /// A task whose files have been located, and whose outputs have been found harmless.
 pub(super) struct AdmittedTask {
     pub(super) task: Box<Task>,
-    /// In the order of the task's own, with any repeats.
+    /// One for each of `task.inputs`, in the same order and with any repeats.
     pub(super) inputs: Vec<TaskFile>,
     pub(super) outputs: Vec<TaskFile>,
     /// Names it in the restart log.
@@ -90,13 +90,17 @@ impl AdmittedTask {
         self.task.procedure.to_string()
     }
 
-    pub(super) fn maker(&self) -> Maker {
-        Maker::named(&self.task.procedure)
+    pub(super) fn maker(&self) -> AppId {
+        AppId::named(&self.task.procedure)
     }
 
     /// All that it declares it will make.
     pub(super) fn products(&self) -> impl Iterator<Item = ProductId> {
-        let external = self.task.has_external_output.then(|| ProductId::of_external(self.task.id));
+        let external = if self.task.has_external_output {
+            Some(ProductId::of_external(self.task.id))
+        } else {
+            None
+        };
         self.outputs.iter().map(TaskFile::product).chain(external)
     }
 }
@@ -125,8 +129,8 @@ pub(super) struct FailedTry {
     pub(super) error: RequestError,
     pub(super) site: SiteId,
     pub(super) failure: Failure,
-    /// Its directory, which goes with this unless it is kept.
-    pub(super) directory: Option<Landing>,
+    /// Its directory, which is removed when this is dropped unless it is marked as kept.
+    pub(super) directory: Option<AttemptDirectory>,
 }
 
 /// Where and when a task ran.
@@ -173,7 +177,10 @@ impl ActiveTask {
             admitted,
             purpose,
             awaited: 0,
-            reason: matches!(purpose, Purpose::Remake).then_some(Reason::Output),
+            reason: match purpose {
+                Purpose::Remake => Some(Reason::Output),
+                Purpose::Script(_) | Purpose::Target => None,
+            },
             is_forced: false,
             inputs: Vec::new(),
             fingerprints: Vec::new(),

@@ -12,8 +12,9 @@ use super::claims::OutputStage;
 use super::error::TaskError;
 use super::state::{Engine, Step};
 use crate::config::keys::{APP_OPTIONS, profile_key};
+use crate::files::{self, Replacing};
 use crate::identity::fingerprint::{commands_of, task_key};
-use crate::identity::paths::RealPath;
+use crate::identity::paths::{Inode, RealPath};
 use crate::restart::Search;
 use crate::scheduler::TaskId;
 
@@ -27,7 +28,9 @@ impl Engine<'_> {
             }
             Ok(admitted) => self.admit_for_targets(request, admitted),
             Err(error) => {
-                self.tally.failed += u64::from(is_app);
+                if is_app {
+                    self.tally.failed += 1;
+                }
                 self.is_halted |= !self.config.lazy_errors;
                 self.answer(request, Err(error.into()));
             }
@@ -41,13 +44,12 @@ impl Engine<'_> {
         self.steps.push_back(Step::Prepare(id));
     }
 
-    /// Finds the file of a mapped name.
-    pub(super) fn locate(&mut self, name: String, is_temporary: bool) -> TaskFile {
+    /// Finds the file of a name that the script has chosen.
+    pub(super) fn locate(&mut self, name: String) -> TaskFile {
         let (path, kind) = match Location::of(&name) {
-            Location::Local(path) if is_temporary => (path, FileKind::Temporary),
             Location::Local(path) => (path, FileKind::Mapped),
             Location::Url(url) => {
-                let directory = self.files.as_ref().map_or(Path::new(""), |it| &it.directory);
+                let directory = self.run_files.as_ref().map_or(Path::new(""), |it| &it.directory);
                 (
                     directory.join(format!("download-{}", Digest::default().text(&url))),
                     FileKind::Url,
@@ -57,13 +59,36 @@ impl Engine<'_> {
         TaskFile { in_sandbox: sandbox_path(&name), real: self.resolver.resolve(&path), name, kind }
     }
 
+    /// Finds a file that the script has left unmapped.
+    pub(super) fn locate_temporary(&mut self, name: String) -> TaskFile {
+        let mut file = self.locate(name);
+        if file.kind == FileKind::Mapped {
+            file.kind = FileKind::Temporary;
+        }
+        file
+    }
+
     fn check_task(&mut self, mut task: Box<Task>) -> Result<Rc<AdmittedTask>, TaskError> {
         self.check_profile_keys(&mut task);
         let (sites, provisions) = self.provide(&task)?;
-        let inputs =
-            task.inputs.iter().map(|it| self.locate(it.name(), it.is_temporary())).collect();
-        let outputs = task.outputs.iter().map(|it| self.locate(it.name.clone(), it.is_temporary));
-        let outputs: Vec<TaskFile> = outputs.collect();
+        let mut inputs = Vec::with_capacity(task.inputs.len());
+        for input in &task.inputs {
+            let name = input.name();
+            inputs.push(if input.is_temporary() {
+                self.locate_temporary(name)
+            } else {
+                self.locate(name)
+            });
+        }
+        let mut outputs = Vec::with_capacity(task.outputs.len());
+        for output in &task.outputs {
+            let name = output.name.clone();
+            outputs.push(if output.is_temporary {
+                self.locate_temporary(name)
+            } else {
+                self.locate(name)
+            });
+        }
         let mapped =
             outputs.iter().filter(|it| it.kind == FileKind::Mapped && !it.real.is_device());
         let key = task_key(&task, mapped.map(|output| output.real.id));
@@ -144,11 +169,13 @@ impl Engine<'_> {
                 return Err(both());
             }
             if paths.iter().any(|real| input.real.path.starts_with(&real.path)) {
-                let (output, input) = (output.name.clone(), input.name.clone());
+                let output = output.name.clone();
+                let input = input.name.clone();
                 return Err(TaskError::SwallowsInput { app: task.app(), output, input });
             }
             if let Some(existing) = other_links
-                && fs::metadata(&input.real.path).is_ok_and(|it| is_same_file(&it, existing))
+                && fs::metadata(&input.real.path)
+                    .is_ok_and(|it| Inode::of(&it) == Inode::of(existing))
                 && !self.was_made_by(task, &output.real, Search::All)
             {
                 return Err(both());
@@ -192,7 +219,7 @@ impl Engine<'_> {
         let mut ids = self.resolver.folders_above(&real);
         ids.push(real.id);
         let is_input = ids.iter().any(|id| self.claims.inputs.contains_key(id))
-            || self.claims.linked_inputs.contains(&(existing.dev(), existing.ino()));
+            || self.claims.linked_inputs.contains(&Inode::of(&existing));
         if is_input && existing.is_file() {
             return Err(TaskError::WritesToInput { name: name.into() });
         }
@@ -201,7 +228,7 @@ impl Engine<'_> {
 
     /// Notes that the script reads the file of this name, so that no task replaces it.
     pub(super) fn declare_input(&mut self, name: String) {
-        let file = self.locate(name, false);
+        let file = self.locate(name);
         if file.kind != FileKind::Url && !file.name.is_empty() {
             self.protect(&file.real);
         }
@@ -214,11 +241,11 @@ impl Engine<'_> {
         }
         self.claims.inputs.insert(real.id, None);
         if let Some(displaced) = self.claims.displaced.remove(&real.id) {
-            let is_restored = crate::files::place(&displaced, &real.path, false).is_ok();
+            let is_restored = files::place(&displaced, &real.path, Replacing::File).is_ok();
             let name = self.resolver.shown(&real.path);
             let RequestError { message, notes } =
                 TaskError::ReplacedInput { name, is_restored }.into();
-            self.fail(&Diagnostic { notes, ..Diagnostic::new(message) }, true);
+            self.abort(&Diagnostic { notes, ..Diagnostic::new(message) });
         }
         match fs::symlink_metadata(&real.path) {
             Ok(link) if link.is_symlink() => {
@@ -227,15 +254,11 @@ impl Engine<'_> {
                 }
             }
             Ok(file) if file.is_file() && file.nlink() > 1 => {
-                self.claims.linked_inputs.insert((file.dev(), file.ino()));
+                self.claims.linked_inputs.insert(Inode::of(&file));
             }
             _ => {}
         }
     }
-}
-
-fn is_same_file(first: &fs::Metadata, second: &fs::Metadata) -> bool {
-    (first.dev(), first.ino()) == (second.dev(), second.ino())
 }
 
 /// `path` without `.`, and without the steps that a `..` takes back.

@@ -19,20 +19,22 @@ use crate::resources::Resources;
 use crate::scheduler::{self, Action, Limits, Scheduler, SiteId, TaskId};
 use crate::shell::command_line;
 use crate::site::{
-    AttemptId, Context, Direction, Event, Failure, FailureKind, Landing, PilotState, Reporter,
-    Usage,
+    AttemptDirectory, AttemptId, Context, Direction, Event, Failure, FailureKind, PilotState,
+    Reporter, Usage,
 };
 
 /// The frames that an error shows of a task that ran out of time.
 const FRAMES_SHOWN: usize = 12;
 
-/// What the user is told of a failed attempt, which was the task's `attempts`th.
+/// What the user is told of a failed attempt. The task has had so many `attempts` in all.
 fn explain(active: &ActiveAttempt, failure: &Failure, attempts: u32) -> RequestError {
     let row = &active.row;
     let was_stopped = row.outcome == Outcome::Expired && !failure.is_out_of_time;
-    let cause = match active.walltime.filter(|_| was_stopped) {
-        Some(limit) => format!("was stopped after twice its maxWallTime of {} s", limit.as_secs()),
-        None => failure.cause.clone(),
+    let cause = match active.walltime {
+        Some(limit) if was_stopped => {
+            format!("was stopped after twice its maxWallTime of {} s", limit.as_secs())
+        }
+        _ => failure.cause.clone(),
     };
     let mut error = RequestError::from(format!("app `{}` {cause}", row.app));
     if let Some(line) = active.commands.get(failure.command) {
@@ -45,8 +47,10 @@ fn explain(active: &ActiveAttempt, failure: &Failure, attempts: u32) -> RequestE
     if !failure.log.is_empty() {
         error = error.note(format!("stderr: {}", failure.log.replace('\n', "\n        ")));
     }
-    if let Some(place) = active.place.as_ref().filter(|_| row.outcome == Outcome::Expired) {
-        let mut frames = stack_lines(&place.frames);
+    if row.outcome == Outcome::Expired
+        && let Some(stack) = &active.last_stack
+    {
+        let mut frames = stack_lines(&stack.frames);
         frames.truncate(FRAMES_SHOWN);
         if !frames.is_empty() {
             error = error.note(format!("it was in: {}", frames.join("\n           ")));
@@ -66,7 +70,7 @@ fn explain(active: &ActiveAttempt, failure: &Failure, attempts: u32) -> RequestE
 
 impl Engine<'_> {
     pub(super) fn open_sites(&mut self) -> Result<(), Box<Diagnostic>> {
-        let Some(files) = &self.files else { return Ok(()) };
+        let Some(files) = &self.run_files else { return Ok(()) };
         let mut limits = Vec::new();
         for (number, config) in self.config.sites.iter().enumerate() {
             let sender = self.sender.clone();
@@ -74,7 +78,7 @@ impl Engine<'_> {
             let context = Context {
                 run: files.run.clone(),
                 resumed: files.flow.resumed.as_ref().map(ToString::to_string),
-                landing_root: files.directory.clone(),
+                output_root: files.directory.clone(),
                 executable: self.regatta.clone(),
                 reporter: Reporter::new(report),
             };
@@ -177,9 +181,13 @@ impl Engine<'_> {
             return;
         }
         let submitted = self.now().as_secs_f64();
-        let (Some(task), Some(files)) = (self.tasks.get(&task_id), &mut self.files) else { return };
+        let (Some(task), Some(files)) = (self.tasks.get(&task_id), &mut self.run_files) else {
+            return;
+        };
         let config = &self.config.sites[site.0];
-        files.flow.retried += u64::from(task.last_failure.is_some());
+        if task.last_failure.is_some() {
+            files.flow.retried += 1;
+        }
         let row = record::Attempt {
             task: task_id.0,
             app: task.admitted.app(),
@@ -193,7 +201,7 @@ impl Engine<'_> {
             commands: Vec::new(),
             walltime: None,
             request: Resources::default(),
-            place: None,
+            last_stack: None,
             row,
         };
         match describe(id, task, config, task.admitted.provision_on(site)) {
@@ -239,7 +247,9 @@ impl Engine<'_> {
             }
             Event::Started { attempt, host, worker } => {
                 let Some(active) = self.sites.attempts.get_mut(&attempt) else { return };
-                self.sites.running += u64::from(active.row.started.is_none());
+                if active.row.started.is_none() {
+                    self.sites.running += 1;
+                }
                 active.row.started = Some(now);
                 active.row.host = host;
                 active.row.worker = worker;
@@ -250,22 +260,22 @@ impl Engine<'_> {
             Event::Stacks(capture) => self.on_stacks(capture),
             Event::Ended { attempt, result, usage } => self.on_ended(attempt, result, usage),
             Event::Pilot { name, cores, state } => {
-                let Some(files) = &mut self.files else { return };
-                let time_of = |wanted| (state == wanted).then_some(now);
-                let times = PilotTimes {
-                    requested: time_of(PilotState::Requested),
-                    started: time_of(PilotState::Started),
-                    ended: time_of(PilotState::Ended),
-                };
+                let Some(files) = &mut self.run_files else { return };
+                let mut times = PilotTimes { requested: None, started: None, ended: None };
+                match state {
+                    PilotState::Requested => times.requested = Some(now),
+                    PilotState::Started => times.started = Some(now),
+                    PilotState::Ended => times.ended = Some(now),
+                }
                 files.recorder.pilot(&config.name, name, cores, times);
             }
-            Event::Room(room)
+            Event::Parallelism(room)
                 if config.max_parallel.is_none() && !self.provisions.widened.contains(&site) =>
             {
                 let room = room.max(config.initial_parallel.unwrap_or(1));
-                self.schedule(scheduler::Event::Room(site, room));
+                self.schedule(scheduler::Event::Parallelism(site, room));
             }
-            Event::Room(_) => {}
+            Event::Parallelism(_) => {}
             Event::Nodes(nodes) => self.on_nodes(site, nodes),
             Event::Warning(text) => {
                 self.console.say(&format!("warning: site `{}`: {text}", config.name))
@@ -281,16 +291,18 @@ impl Engine<'_> {
             self.console.report(&news.warning(), self.sources);
         } else if self.stop.is_none() {
             // Every task that is left would only fail with the same words.
-            self.fail(&news.help("`regatta sites check` tries a site on its own"), true);
+            self.abort(&news.help("`regatta sites check` tries a site on its own"));
         }
         self.sites.down.insert(site, reason);
         self.schedule(scheduler::Event::Down(site));
     }
 
-    fn on_ended(&mut self, id: AttemptId, result: Result<Landing, Failure>, usage: Usage) {
+    fn on_ended(&mut self, id: AttemptId, result: Result<AttemptDirectory, Failure>, usage: Usage) {
         let Some(mut active) = self.sites.attempts.remove(&id) else { return };
         self.forget_stack(id);
-        self.sites.running -= u64::from(active.row.started.is_some());
+        if active.row.started.is_some() {
+            self.sites.running -= 1;
+        }
         active.row = record::Attempt {
             ended: self.now().as_secs_f64(),
             run_s: usage.run_s,
@@ -304,7 +316,7 @@ impl Engine<'_> {
         let is_wanted = self.sites.scheduler.as_ref().is_some_and(|it| it.wants(id));
         let mut verdict = Ok(());
         match result {
-            Ok(landing) if is_wanted => self.on_success(active, landing),
+            Ok(attempt_directory) if is_wanted => self.on_success(active, attempt_directory),
             Err(failure) if is_wanted && self.stop.is_none() => {
                 verdict = Err(failure.kind);
                 self.on_failure(active, failure);
@@ -323,7 +335,7 @@ impl Engine<'_> {
         }
     }
 
-    fn on_success(&mut self, active: ActiveAttempt, landing: Landing) {
+    fn on_success(&mut self, active: ActiveAttempt, attempt_directory: AttemptDirectory) {
         let row = record::Attempt { outcome: Outcome::Done, ..active.row };
         let provision =
             self.tasks.get(&active.task).and_then(|task| task.admitted.provision_on(active.site));
@@ -336,14 +348,14 @@ impl Engine<'_> {
             ended: row.ended,
             attempt: Some(row),
         };
-        self.commit(active.task, landing, execution);
+        self.commit(active.task, attempt_directory, execution);
     }
 
     fn on_failure(&mut self, mut active: ActiveAttempt, failure: Failure) {
         let directory = self.directory_of(&failure, active.site);
         if failure.is_out_of_time || active.row.outcome == Outcome::Expired {
             active.row.outcome = Outcome::Expired;
-            self.record_last_place(&active);
+            self.record_last_stack(&active);
         } else {
             active.row.outcome = match failure.kind {
                 FailureKind::App => Outcome::Failed,
@@ -354,7 +366,9 @@ impl Engine<'_> {
         let Some(task) = self.tasks.get_mut(&active.task) else { return };
         task.failures += 1;
         let is_out_of_memory = failure.kind == FailureKind::Memory;
-        task.times_out_of_memory += usize::from(is_out_of_memory);
+        if is_out_of_memory {
+            task.times_out_of_memory += 1;
+        }
         let sizes =
             task.admitted.provision_on(active.site).map_or(0, |it| it.requirements.memory.len());
         let has_larger_size = is_out_of_memory && task.times_out_of_memory < sizes;
@@ -370,21 +384,21 @@ impl Engine<'_> {
     }
 
     /// Takes over the directory that a failed attempt has left on this host, if it has.
-    fn directory_of(&self, failure: &Failure, site: SiteId) -> Option<Landing> {
-        let mut directory = Landing::at(failure.directory.clone()?);
+    fn directory_of(&self, failure: &Failure, site: SiteId) -> Option<AttemptDirectory> {
+        let mut directory = AttemptDirectory::at(failure.directory.clone()?);
         directory.is_kept = self.config.sites[site.0].keep_directories;
         Some(directory)
     }
 
     pub(super) fn record_attempt(&mut self, row: record::Attempt) {
-        if let Some(files) = &mut self.files {
+        if let Some(files) = &mut self.run_files {
             files.recorder.attempt(row);
         }
     }
 
     /// Records each site's load, if it has changed.
     pub(super) fn sample_loads(&mut self, now: Duration) {
-        let (Some(scheduler), Some(files)) = (&self.sites.scheduler, &mut self.files) else {
+        let (Some(scheduler), Some(files)) = (&self.sites.scheduler, &mut self.run_files) else {
             return;
         };
         for (number, site) in self.config.sites.iter().enumerate() {

@@ -11,11 +11,11 @@ use regatta_node::trees::{self, Search};
 use regatta_swift::{RequestError, decode};
 
 use super::error::TaskError;
-use super::state::{Continuation, Engine, Message};
-use crate::identity::contents::{Budget, Content, Reading};
+use super::state::{Continuation, Engine, Message, Sweeper};
+use crate::identity::contents::{Content, ReadAs, ReadBudget};
 use crate::identity::paths::RealPath;
 use crate::local;
-use crate::site::Landing;
+use crate::site::AttemptDirectory;
 
 /// How many bytes the engine's own thread hashes for one step of a task. That takes about as long
 /// as handing the work to another thread and back.
@@ -24,7 +24,7 @@ const QUICK_BYTES: u64 = 512 << 10;
 const SWEEP_BACKLOG: usize = 256;
 
 /// What was found at each of some paths.
-pub(super) type Contents = Vec<io::Result<Content>>;
+pub(super) type ReadResults = Vec<io::Result<Content>>;
 
 impl Engine<'_> {
     /// Does `work` on a helper thread, and then `finish` with its result on the engine's.
@@ -61,11 +61,11 @@ impl Engine<'_> {
     /// otherwise.
     pub(super) fn read_contents(
         &mut self,
-        paths: Vec<(RealPath, Reading)>,
-        finish: impl FnOnce(&mut Engine, Contents) + Send + 'static,
+        paths: Vec<(RealPath, ReadAs)>,
+        finish: impl FnOnce(&mut Engine, ReadResults) + Send + 'static,
     ) {
-        let mut contents = Contents::with_capacity(paths.len());
-        let mut budget = Budget(QUICK_BYTES);
+        let mut contents = ReadResults::with_capacity(paths.len());
+        let mut budget = ReadBudget(QUICK_BYTES);
         for (path, reading) in &paths {
             match self.contents.read(path, *reading, &mut budget) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
@@ -78,7 +78,7 @@ impl Engine<'_> {
         let cache = self.contents.clone();
         let read_rest = move || {
             for (path, reading) in &paths[contents.len()..] {
-                contents.push(cache.read(path, *reading, &mut Budget::unlimited()));
+                contents.push(cache.read(path, *reading, &mut ReadBudget::unlimited()));
             }
             contents
         };
@@ -89,7 +89,7 @@ impl Engine<'_> {
     pub(super) fn helper_command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
 
-        if let Some(files) = &self.files {
+        if let Some(files) = &self.run_files {
             let mark = local::mark_of_run(&files.run);
             command.env(mark.name, mark.value);
         }
@@ -98,21 +98,25 @@ impl Engine<'_> {
 
     /// Removes a task's directory in the background: even an empty one can wait for the disk longer
     /// than a short task runs.
-    pub(super) fn sweep(&mut self, landing: Landing) {
-        let (queue, _) = self.helpers.sweeper.get_or_insert_with(|| {
-            let (queue, landings) = sync_channel(SWEEP_BACKLOG);
-            (queue, thread::spawn(move || for _removed_when_dropped in landings {}))
+    pub(super) fn sweep(&mut self, attempt_directory: AttemptDirectory) {
+        let sweeper = self.helpers.sweeper.get_or_insert_with(|| {
+            let (queue, directories) = sync_channel(SWEEP_BACKLOG);
+            let thread = thread::spawn(move || for _removed_when_dropped in directories {});
+            Sweeper { queue, thread }
         });
-        drop(queue.try_send(landing));
+        // If the queue is full, the directory is dropped, and so removed, on this thread.
+        drop(sweeper.queue.try_send(attempt_directory));
     }
 
     /// Ends the commands that are still running, and finishes sweeping.
     pub(super) fn stop_helpers(&mut self) {
-        if let Some((queue, sweeper)) = self.helpers.sweeper.take() {
+        if let Some(Sweeper { queue, thread }) = self.helpers.sweeper.take() {
             drop(queue);
-            let _ = sweeper.join();
+            let _ = thread.join();
         }
-        if let Some(files) = self.files.as_ref().filter(|_| self.helpers.pending > 0) {
+        if self.helpers.pending > 0
+            && let Some(files) = &self.run_files
+        {
             self.helpers.general.clear();
             self.helpers.downloads.clear();
             let mark = local::mark_of_run(&files.run);

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use regatta_record::flow::ContentHash;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::identity::paths::PathId;
+use crate::identity::paths::{Inode, PathId};
 
 /// How far the task that has a path as its output has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,8 +20,8 @@ pub(super) enum OutputStage {
 pub(super) struct FileClaims {
     /// The script's inputs and programs, each with what it held when a task first read it.
     pub(super) inputs: FxHashMap<PathId, Option<ContentHash>>,
-    /// The device and inode of each input that has other names too.
-    pub(super) linked_inputs: FxHashSet<(u64, u64)>,
+    /// The inputs that have other names too, as hard links.
+    pub(super) linked_inputs: FxHashSet<Inode>,
     pub(super) outputs: FxHashMap<PathId, OutputStage>,
     /// The files that the script itself has appended to.
     pub(super) appended: FxHashSet<PathId>,
@@ -32,6 +32,6 @@ pub(super) struct FileClaims {
     pub(super) displaced: FxHashMap<PathId, PathBuf>,
     /// What small inputs held before any app saw them.
     pub(super) originals: FxHashMap<PathId, Vec<u8>>,
-    /// The size of all of those.
+    /// The total size of `originals`.
     pub(super) original_bytes: u64,
 }

@@ -10,18 +10,18 @@ use regatta_swift::{Diagnostic, Digest, Glob, Reply, RequestError, Work};
 use rustc_hash::FxHashSet;
 
 use super::active_task::{AdmittedTask, Execution, FileKind, Purpose, TaskFile};
-use super::background::Contents;
+use super::background::ReadResults;
 use super::error::TaskError;
 use super::products::{Presence, Product};
 use super::state::Engine;
-use crate::files;
-use crate::identity::contents::{Content, Reading};
+use crate::files::{self, Replacing};
+use crate::identity::contents::{Content, ReadAs};
 use crate::restart::{FinishedTask, FolderKey, NameId, Search};
 use crate::scheduler::TaskId;
-use crate::site::Landing;
+use crate::site::AttemptDirectory;
 
 /// A task's outputs, once they have their names.
-struct Placed {
+struct PlacedOutputs {
     /// The declared ones, and then those that were found.
     outputs: Vec<TaskFile>,
     /// The attributes of each just before it was moved, if it is a plain file that was moved.
@@ -31,7 +31,7 @@ struct Placed {
 impl Engine<'_> {
     /// Runs a task that copies or writes its one output.
     pub(super) fn make_file(&mut self, id: TaskId, task: &AdmittedTask) {
-        let (Some(files), Some(output)) = (&self.files, task.outputs.first().cloned()) else {
+        let (Some(files), Some(output)) = (&self.run_files, task.outputs.first().cloned()) else {
             return;
         };
         let directory = files.directory.join(format!("made-{}", id.0));
@@ -39,23 +39,25 @@ impl Engine<'_> {
             if let Work::Write(text) = &task.task.work { text.clone() } else { String::new() };
         let source = task.inputs.first().map(|input| input.real.path.clone());
         // A file that is about to be removed can give its contents away.
-        let may_link =
-            task.inputs.iter().all(|it| it.kind == FileKind::Temporary && self.removes(&it.name));
+        let may_link = task
+            .inputs
+            .iter()
+            .all(|it| it.kind == FileKind::Temporary && self.is_removed_after_use(&it.name));
         let make = move |path: &Path| match &source {
             Some(source) if may_link && fs::hard_link(source, path).is_ok() => Ok(()),
             Some(source) => files::copy(source, path),
             None => fs::write(path, &text),
         };
         let work = move || {
-            let made = Landing::create(directory).and_then(|landing| {
-                files::with_parents(&landing.directory().join(&output.in_sandbox), make)?;
-                Ok(landing)
+            let made = AttemptDirectory::create(directory).and_then(|attempt_directory| {
+                files::with_parents(&attempt_directory.directory().join(&output.in_sandbox), make)?;
+                Ok(attempt_directory)
             });
             made.map_err(TaskError::io("make", &output.name))
         };
         let started = self.now().as_secs_f64();
         self.in_background(work, move |engine, made| match made {
-            Ok(landing) => {
+            Ok(attempt_directory) => {
                 let ended = engine.now().as_secs_f64();
                 let host = regatta_host::name();
                 let commands = Vec::new();
@@ -68,21 +70,27 @@ impl Engine<'_> {
                     ended,
                     attempt: None,
                 };
-                engine.commit(id, landing, execution);
+                engine.commit(id, attempt_directory, execution);
             }
             Err(error) => engine.conclude(id, Err(error.into())),
         });
     }
 
-    /// Takes the outputs of a task that has succeeded, which lie in `landing`.
-    pub(super) fn commit(&mut self, id: TaskId, landing: Landing, execution: Execution) {
+    /// Takes the outputs of a task that has succeeded, which lie in `attempt_directory`.
+    pub(super) fn commit(
+        &mut self,
+        id: TaskId,
+        attempt_directory: AttemptDirectory,
+        execution: Execution,
+    ) {
         let Some(active) = self.tasks.get_mut(&id) else { return };
         active.execution = Some(Box::new(execution));
         let inputs = self.inputs_to_verify(id);
         self.read_contents(inputs, move |engine, contents| {
-            let placed =
-                engine.verify_inputs(id, contents).and_then(|()| engine.place_all(id, &landing));
-            engine.sweep(landing);
+            let placed = engine
+                .verify_inputs(id, contents)
+                .and_then(|()| engine.place_all(id, &attempt_directory));
+            engine.sweep(attempt_directory);
             match placed {
                 Ok(placed) => engine.hash_outputs(id, placed),
                 Err(error) => engine.conclude(id, Err(error.into())),
@@ -90,17 +98,21 @@ impl Engine<'_> {
         });
     }
 
-    fn place_all(&mut self, id: TaskId, landing: &Landing) -> Result<Placed, TaskError> {
-        let mut placed = Placed { outputs: Vec::new(), before: Vec::new() };
+    fn place_all(
+        &mut self,
+        id: TaskId,
+        attempt_directory: &AttemptDirectory,
+    ) -> Result<PlacedOutputs, TaskError> {
+        let mut placed = PlacedOutputs { outputs: Vec::new(), before: Vec::new() };
         let Some(active) = self.tasks.get(&id) else { return Ok(placed) };
         let task = active.admitted.clone();
         let is_remake = matches!(active.purpose, Purpose::Remake);
         placed.outputs.clone_from(&task.outputs);
-        let found = match self.log.tasks.get(&task.key) {
+        let found = match self.resumed_log.tasks.get(&task.key) {
             Some(earlier) if is_remake => earlier.found.clone(),
-            _ => landing.found.iter().map(|path| Glob::mapped_name(path)).collect(),
+            _ => attempt_directory.found.iter().map(|path| Glob::mapped_name(path)).collect(),
         };
-        placed.outputs.extend(found.into_iter().map(|name| self.locate(name, false)));
+        placed.outputs.extend(found.into_iter().map(|name| self.locate(name)));
         if !is_remake {
             self.claim_found(&task, &placed.outputs[task.outputs.len()..])?;
         }
@@ -108,15 +120,20 @@ impl Engine<'_> {
         let mut sources = Vec::new();
         // Every output is checked before any is moved, so that a refusal changes nothing.
         for (output, is_moved) in placed.outputs.iter().zip(moved) {
-            let source = landing.directory().join(&output.in_sandbox);
-            let source = is_moved.then(|| self.check_place(&task, output, source));
-            sources.push(source.transpose()?);
+            let source = attempt_directory.directory().join(&output.in_sandbox);
+            sources.push(if is_moved {
+                Some(self.check_place(&task, output, source)?)
+            } else {
+                None
+            });
         }
         for (output, source) in placed.outputs.iter().zip(sources) {
-            let before = source.map(|source| self.place(&task, output, source)).transpose();
-            placed.before.push(
-                before.map_err(TaskError::io("put in place the output", &output.name))?.flatten(),
-            );
+            let before = match source {
+                Some(source) => self.place(&task, output, source),
+                None => Ok(None),
+            };
+            let before = before.map_err(TaskError::io("put in place the output", &output.name))?;
+            placed.before.push(before);
         }
         Ok(placed)
     }
@@ -151,29 +168,29 @@ impl Engine<'_> {
         task: &AdmittedTask,
         output: &TaskFile,
         path: PathBuf,
-    ) -> Result<Move, TaskError> {
+    ) -> Result<PendingMove, TaskError> {
         let made = fs::metadata(&path).map_err(TaskError::io("find the output", &output.name))?;
         let existing = fs::symlink_metadata(&output.real.path).ok();
         if existing.is_some() && output.kind == FileKind::Mapped && !output.real.is_device() {
             self.check_against_inputs(task, output)?;
             self.check_folder(task, output)?;
         }
-        Ok(Move { path, made, existing })
+        Ok(PendingMove { path, made, existing })
     }
 
-    /// Gives the output's attributes if it is a plain file that keeps them.
+    /// Moves one output to its name. If it is a plain file, gives the attributes that it had before.
     fn place(
         &mut self,
         task: &AdmittedTask,
         output: &TaskFile,
-        Move { path, made, existing }: Move,
+        PendingMove { path, made, existing }: PendingMove,
     ) -> std::io::Result<Option<Metadata>> {
         let place = &output.real.path;
         let followed = existing.as_ref().and_then(|_| fs::metadata(place).ok());
         if output.real.is_device()
             || followed.as_ref().is_some_and(|it| !it.is_file() && !it.is_dir())
         {
-            return files::pour(&path, place).map(|()| None);
+            return files::append_to_device(&path, place).map(|()| None);
         }
         if made.is_dir() {
             // A kill must not leave a folder that no log explains, so this comes first.
@@ -189,7 +206,8 @@ impl Engine<'_> {
             (it.is_dir() && made.is_dir())
                 || (output.kind == FileKind::Temporary && it.is_dir() != made.is_dir())
         });
-        files::place(&path, place, replaces_folder)?;
+        let replacing = if replaces_folder { Replacing::Anything } else { Replacing::File };
+        files::place(&path, place, replacing)?;
         Ok(Some(made).filter(Metadata::is_file))
     }
 
@@ -198,16 +216,16 @@ impl Engine<'_> {
         if self.was_made_by(task, &output.real, Search::Latest) {
             return;
         }
-        let Some(files) = &self.files else { return };
+        let Some(files) = &self.run_files else { return };
         let aside = files.directory.join(format!("replaced-{:x}", output.real.id.0));
         if fs::hard_link(&output.real.path, &aside).is_ok() {
             self.claims.displaced.insert(output.real.id, aside);
         }
     }
 
-    fn hash_outputs(&mut self, id: TaskId, placed: Placed) {
+    fn hash_outputs(&mut self, id: TaskId, placed: PlacedOutputs) {
         let Some(active) = self.tasks.get(&id) else { return };
-        let reading = Reading::NewOutput(active.admitted.maker());
+        let reading = ReadAs::NewOutput(active.admitted.maker());
         let paths = placed.outputs.iter().map(|output| (output.real.clone(), reading)).collect();
         self.read_contents(paths, move |engine, contents| {
             let result = engine.record_success(id, placed, contents);
@@ -219,8 +237,8 @@ impl Engine<'_> {
     fn record_success(
         &mut self,
         id: TaskId,
-        placed: Placed,
-        contents: Contents,
+        placed: PlacedOutputs,
+        contents: ReadResults,
     ) -> Result<Reply, TaskError> {
         let Some(active) = self.tasks.get(&id) else { return Ok(Reply::Unknown) };
         let task = active.admitted.clone();
@@ -235,8 +253,10 @@ impl Engine<'_> {
             self.check_new_output(&task, file, before, &content)?;
             outputs.push((file, content));
         }
-        let earlier = self.log.tasks.get(&task.key).filter(|_| is_remake);
-        let execution = earlier.map_or_else(|| fastrand::u64(..), |earlier| earlier.execution);
+        let execution = match self.resumed_log.tasks.get(&task.key) {
+            Some(earlier) if is_remake => earlier.execution,
+            _ => fastrand::u64(..),
+        };
         for (file, content) in &outputs {
             let presence = Presence::OnDisk;
             self.add_output(file, Product { hash: content.hash, execution, presence, is_forced });
@@ -244,7 +264,7 @@ impl Engine<'_> {
             self.program_hashes.remove(&file.real.id);
         }
         if !is_remake {
-            self.add_external(&task, execution, is_forced);
+            self.add_external(&task, Product { is_forced, ..Product::external(execution) });
         }
         if let Some(output) = task.outputs.iter().find(|output| output.kind == FileKind::Mapped) {
             self.latest_output = Some(output.name.clone());
@@ -283,7 +303,9 @@ impl Engine<'_> {
     }
 
     fn record_provenance(&mut self, id: TaskId, outputs: &[(&TaskFile, Content)]) {
-        let (Some(active), Some(files)) = (self.tasks.get(&id), &mut self.files) else { return };
+        let (Some(active), Some(files)) = (self.tasks.get(&id), &mut self.run_files) else {
+            return;
+        };
         let Some(execution) = &active.execution else { return };
         let task = &active.admitted.task;
         let stamp = |file: &TaskFile, content: &Content| match file.kind {
@@ -321,25 +343,25 @@ impl Engine<'_> {
 
     pub(super) fn log_task(&mut self, key: Digest, finished: &FinishedTask) {
         self.log_files();
-        let log = self.files.as_mut().and_then(|files| files.log.as_mut());
+        let log = self.run_files.as_mut().and_then(|files| files.log.as_mut());
         let result = log.map(|log| log.add_task(key, finished));
         self.warn_if_unlogged(result);
-        if let Some(earlier) = self.log.tasks.get_mut(&key) {
+        if let Some(earlier) = self.resumed_log.tasks.get_mut(&key) {
             earlier.clone_from(finished);
         }
     }
 
     pub(super) fn log_folder(&mut self, key: FolderKey, names: &[NameId]) {
-        let log = self.files.as_mut().and_then(|files| files.log.as_mut());
+        let log = self.run_files.as_mut().and_then(|files| files.log.as_mut());
         let result = log.map(|log| log.add_folder(key, names));
         self.warn_if_unlogged(result);
-        self.log.folders.entry(key).or_default().extend(names);
+        self.resumed_log.folders.entry(key).or_default().extend(names);
     }
 
     /// Logs the hashes that have been taken, so that no resume has to take them again.
     pub(super) fn log_files(&mut self) {
         let hashed = self.contents.take_unlogged();
-        let log = self.files.as_mut().and_then(|files| files.log.as_mut());
+        let log = self.run_files.as_mut().and_then(|files| files.log.as_mut());
         let result = log.map(|log| log.add_files(&hashed));
         self.warn_if_unlogged(result);
     }
@@ -356,12 +378,15 @@ impl Engine<'_> {
     pub(super) fn conclude(&mut self, id: TaskId, result: Result<Reply, RequestError>) {
         let Some(active) = self.tasks.get_mut(&id) else { return };
         // One that still waits for an input has failed only because that did.
-        let counts = u64::from(active.admitted.is_app() && active.awaited == 0);
+        let is_counted = active.admitted.is_app() && active.awaited == 0;
         let mut attempt = active.execution.take().and_then(|execution| execution.attempt);
         match &result {
-            Ok(_) => self.tally.done += counts,
+            Ok(_) if is_counted => self.tally.done += 1,
+            Ok(_) => {}
             Err(error) => {
-                self.tally.failed += counts;
+                if is_counted {
+                    self.tally.failed += 1;
+                }
                 // Its error comes by way of the evaluator, and no task may start in the meantime.
                 self.is_halted |= !self.config.lazy_errors;
                 if let Some(attempt) = &mut attempt {
@@ -370,7 +395,7 @@ impl Engine<'_> {
                 }
             }
         }
-        if let Some((files, attempt)) = self.files.as_mut().zip(attempt) {
+        if let Some((files, attempt)) = self.run_files.as_mut().zip(attempt) {
             files.recorder.attempt(attempt);
         }
         self.end_task(id, result);
@@ -382,8 +407,10 @@ impl Engine<'_> {
         if active.admitted.is_app() {
             let counts =
                 self.ended_by_app.entry(active.admitted.task.procedure.clone()).or_default();
-            counts.done += u64::from(result.is_ok());
-            counts.failed += u64::from(result.is_err());
+            match result {
+                Ok(_) => counts.done += 1,
+                Err(_) => counts.failed += 1,
+            }
         }
         match active.purpose {
             Purpose::Script(request) => self.answer(request, result),
@@ -397,7 +424,7 @@ impl Engine<'_> {
 }
 
 /// An output that is about to be moved to its name.
-struct Move {
+struct PendingMove {
     /// Where the task left it.
     path: PathBuf,
     made: Metadata,

@@ -8,13 +8,13 @@ use regatta_record::flow::{ContentHash, Reason};
 use regatta_swift::{Digest, Reply};
 
 use super::active_task::{AdmittedTask, FileKind, InputState, TaskFile};
-use super::background::Contents;
+use super::background::ReadResults;
 use super::claims::OutputStage;
 use super::error::TaskError;
 use super::ownership::is_untouched_since;
 use super::products::{Presence, Product, ProductId};
 use super::state::{Engine, Step};
-use crate::identity::contents::{Content, FolderFile, Reading, hash_of_folder};
+use crate::identity::contents::{Content, FolderFile, ReadAs, hash_of_folder};
 use crate::identity::fingerprint::{self, Fingerprint, commands_of};
 use crate::identity::paths::{PathId, RealPath};
 use crate::identity::programs::InputPath;
@@ -23,7 +23,8 @@ use crate::scheduler::{SiteId, TaskId};
 use crate::shell::command_line;
 use crate::site::version_of;
 
-/// Says what the paths that were read for a task are. They come in the order of these fields.
+/// Explains the list of paths that is read for a task: first its inputs, then its new programs, and
+/// then its outputs.
 struct Examined {
     /// For each input, whether it was read.
     read_inputs: Vec<bool>,
@@ -35,8 +36,12 @@ struct Examined {
     programs: Vec<Vec<PathId>>,
 }
 
-/// An output of an earlier run, and what is there now.
-type FoundOutput = (TaskFile, Option<Content>);
+/// An output of an earlier run.
+struct EarlierOutput {
+    file: TaskFile,
+    /// What is there now, if anything is.
+    content: Option<Content>,
+}
 
 /// What to do with a task.
 enum Decision {
@@ -50,18 +55,19 @@ impl Engine<'_> {
         let Some(active) = self.tasks.get(&id) else { return };
         let task = active.admitted.clone();
         let must_run = active.reason.is_some();
-        let found = self.found_earlier(&task).filter(|_| !must_run);
+        let found = if must_run { None } else { self.found_earlier(&task) };
         let needs_hashes = found.is_some() || !self.is_dry_run();
         let mut paths = Vec::new();
         let mut read_inputs = Vec::new();
         for input in &task.inputs {
             let reading = match self.products.get(&input.product()).map(|it| it.presence) {
-                _ if input.kind == FileKind::Url => {
-                    (must_run && !self.is_dry_run()).then_some(Reading::Presence)
+                _ if input.kind == FileKind::Url && must_run && !self.is_dry_run() => {
+                    Some(ReadAs::Presence)
                 }
-                None if !needs_hashes => Some(Reading::Presence),
-                None => Some(Reading::Input),
-                Some(Presence::OnDisk) => Some(Reading::Output),
+                _ if input.kind == FileKind::Url => None,
+                None if !needs_hashes => Some(ReadAs::Presence),
+                None => Some(ReadAs::Input),
+                Some(Presence::OnDisk) => Some(ReadAs::Output),
                 Some(_) => None,
             };
             read_inputs.push(reading.is_some());
@@ -73,14 +79,14 @@ impl Engine<'_> {
             if !self.program_hashes.contains_key(&file.id) {
                 self.protect(file);
                 new_programs.push(file.id);
-                paths.push((file.clone(), Reading::Input));
+                paths.push((file.clone(), ReadAs::Input));
             }
         }
         let mut outputs = Vec::new();
         if let Some(found) = found {
             outputs.clone_from(&task.outputs);
-            outputs.extend(found.into_iter().map(|name| self.locate(name, false)));
-            paths.extend(outputs.iter().map(|output| (output.real.clone(), Reading::Output)));
+            outputs.extend(found.into_iter().map(|name| self.locate(name)));
+            paths.extend(outputs.iter().map(|output| (output.real.clone(), ReadAs::Output)));
         }
         let programs =
             programs.iter().map(|files| files.iter().map(|it| it.id).collect()).collect();
@@ -94,10 +100,10 @@ impl Engine<'_> {
 
     /// What the task's scans found in an earlier run, if one finished it.
     fn found_earlier(&self, task: &AdmittedTask) -> Option<Vec<String>> {
-        if let Some(finished) = self.log.tasks.get(&task.key) {
+        if let Some(finished) = self.resumed_log.tasks.get(&task.key) {
             return Some(finished.found.clone());
         }
-        let old = Some(&self.log.format_1_tasks).filter(|old| !old.is_empty())?;
+        let old = Some(&self.resumed_log.format_1_tasks).filter(|old| !old.is_empty())?;
         Some(old.get(&fingerprint::format_1_key(&task.task))?.found.clone())
     }
 
@@ -123,7 +129,7 @@ impl Engine<'_> {
         &mut self,
         id: TaskId,
         examined: Examined,
-        contents: Contents,
+        contents: ReadResults,
     ) -> Result<(), TaskError> {
         let Some(task) = self.tasks.get(&id).map(|active| active.admitted.clone()) else {
             return Ok(());
@@ -138,7 +144,10 @@ impl Engine<'_> {
         for (path, content) in examined.new_programs.into_iter().zip(&mut contents) {
             self.program_hashes.insert(path, content.map_or(ContentHash(0), |it| it.hash));
         }
-        let outputs: Vec<_> = examined.outputs.into_iter().zip(contents.map(Result::ok)).collect();
+        let mut outputs = Vec::new();
+        for (file, content) in examined.outputs.into_iter().zip(contents) {
+            outputs.push(EarlierOutput { file, content: content.ok() });
+        }
         let fingerprints = self.fingerprints(&task, &inputs, &examined.programs);
         let is_forced = self.is_forced(&task);
         let decision = match self.tasks.get(&id).and_then(|active| active.reason) {
@@ -147,7 +156,7 @@ impl Engine<'_> {
         };
         let is_ready = self.is_dry_run() || inputs.iter().all(|input| input.content.is_some());
         let lacks_files =
-            task.inputs.iter().any(|it| self.on_demand.makers.contains_key(&it.product()));
+            task.inputs.iter().any(|it| self.on_demand.put_off_tasks.contains_key(&it.product()));
         let Some(active) = self.tasks.get_mut(&id) else { return Ok(()) };
         match decision {
             Decision::Skip(finished) => return self.skip(id, &task, finished, &outputs),
@@ -245,13 +254,13 @@ impl Engine<'_> {
         task: &AdmittedTask,
         inputs: &[InputState],
         fingerprints: &[Fingerprint],
-        outputs: &[FoundOutput],
+        outputs: &[EarlierOutput],
         is_forced: bool,
     ) -> Decision {
         if is_forced && self.found_earlier(task).is_some() {
             return Decision::Run(Reason::Forced);
         }
-        let Some(finished) = self.log.tasks.get(&task.key) else {
+        let Some(finished) = self.resumed_log.tasks.get(&task.key) else {
             return self.adopt_from_format_1(task, inputs, fingerprints, outputs);
         };
         // It is enough that one of its sites would run it as it was run.
@@ -259,9 +268,9 @@ impl Engine<'_> {
         if let Some(reason) = differences.min().flatten() {
             return Decision::Run(reason);
         }
-        let is_intact = |((file, content), hash): (&FoundOutput, &ContentHash)| match content {
-            Some(content) => self.own_part(task, file, content) == *hash,
-            None => file.kind == FileKind::Temporary,
+        let is_intact = |(output, hash): (&EarlierOutput, &ContentHash)| match &output.content {
+            Some(content) => self.own_part(task, &output.file, content) == *hash,
+            None => output.file.kind == FileKind::Temporary,
         };
         if outputs.len() == finished.outputs.len()
             && outputs.iter().zip(&finished.outputs).all(is_intact)
@@ -275,8 +284,10 @@ impl Engine<'_> {
     /// The hash of an output, without the files that others have added to it if it is a folder.
     fn own_part(&self, task: &AdmittedTask, output: &TaskFile, content: &Content) -> ContentHash {
         let key = || FolderKey { path: output.real.id, maker: task.maker() };
-        let made =
-            content.files.as_ref().and_then(|files| Some((files, self.log.folders.get(&key())?)));
+        let made = content
+            .files
+            .as_ref()
+            .and_then(|files| Some((files, self.resumed_log.folders.get(&key())?)));
         let Some((files, made)) = made else { return content.hash };
         // The app may have made a link to a folder, whose files count too.
         let is_own =
@@ -291,12 +302,13 @@ impl Engine<'_> {
         task: &AdmittedTask,
         inputs: &[InputState],
         fingerprints: &[Fingerprint],
-        outputs: &[FoundOutput],
+        outputs: &[EarlierOutput],
     ) -> Decision {
-        if self.log.format_1_tasks.is_empty() {
+        if self.resumed_log.format_1_tasks.is_empty() {
             return Decision::Run(Reason::New);
         }
-        let old = self.log.format_1_tasks.get(&fingerprint::format_1_key(&task.task)).cloned();
+        let old =
+            self.resumed_log.format_1_tasks.get(&fingerprint::format_1_key(&task.task)).cloned();
         let Some((old, fingerprint)) = old.zip(fingerprints.first().copied()) else {
             return Decision::Run(Reason::New);
         };
@@ -312,13 +324,13 @@ impl Engine<'_> {
         }
         if outputs
             .iter()
-            .any(|(file, content)| content.is_none() && file.kind != FileKind::Temporary)
+            .any(|output| output.content.is_none() && output.file.kind != FileKind::Temporary)
         {
             return Decision::Run(Reason::Output);
         }
         let execution = old.fingerprint.short();
         let mut hashes = Vec::new();
-        for (file, content) in outputs {
+        for EarlierOutput { file, content } in outputs {
             let files = content.as_ref().and_then(|content| content.files.as_deref());
             let is_old = |it: &&FolderFile| {
                 is_untouched_since(&file.real.path.join(&it.name), old.logged_ns)
@@ -347,18 +359,20 @@ impl Engine<'_> {
         id: TaskId,
         task: &Rc<AdmittedTask>,
         finished: FinishedTask,
-        outputs: &[FoundOutput],
+        outputs: &[EarlierOutput],
     ) -> Result<(), TaskError> {
         let execution = finished.execution;
-        for ((file, content), hash) in outputs.iter().zip(finished.outputs) {
+        for (EarlierOutput { file, content }, hash) in outputs.iter().zip(finished.outputs) {
             let presence = if content.is_some() { Presence::OnDisk } else { Presence::Removed };
             self.add_output(file, Product { hash, execution, presence, is_forced: false });
             if presence == Presence::Removed {
-                self.on_demand.makers.insert(file.product(), task.clone());
+                self.on_demand.put_off_tasks.insert(file.product(), task.clone());
             }
         }
-        self.add_external(task, execution, false);
-        self.tally.skipped += u64::from(task.is_app());
+        self.add_external(task, Product::external(execution));
+        if task.is_app() {
+            self.tally.skipped += 1;
+        }
         self.end_task(id, Ok(Reply::Made { found: finished.found }));
         Ok(())
     }
@@ -371,10 +385,8 @@ impl Engine<'_> {
     }
 
     /// Notes that a task has ended, for those that wait for it by an `external`.
-    pub(super) fn add_external(&mut self, task: &AdmittedTask, execution: u64, is_forced: bool) {
+    pub(super) fn add_external(&mut self, task: &AdmittedTask, product: Product) {
         if task.task.has_external_output {
-            let hash = ContentHash(execution);
-            let product = Product { hash, execution, presence: Presence::OnDisk, is_forced };
             self.products.insert(ProductId::of_external(task.task.id), product);
         }
     }
@@ -422,12 +434,13 @@ impl Engine<'_> {
             self.console.detail(|| command_line(command));
         }
         let is_forced = self.tasks.get(&id).is_some_and(|active| active.is_forced);
-        let earlier = self.log.tasks.get(&task.key).cloned();
+        let earlier = self.resumed_log.tasks.get(&task.key).cloned();
         let found = earlier.as_ref().map(|it| it.found.clone()).unwrap_or_default();
-        let hashes =
-            earlier.filter(|_| reason == Reason::Output).map(|it| it.outputs).unwrap_or_default();
-        let found_files: Vec<_> =
-            found.iter().map(|name| self.locate(name.clone(), false)).collect();
+        let hashes = match earlier {
+            Some(earlier) if reason == Reason::Output => earlier.outputs,
+            _ => Vec::new(),
+        };
+        let found_files: Vec<_> = found.iter().map(|name| self.locate(name.clone())).collect();
         let execution = fastrand::u64(..);
         for (position, output) in task.outputs.iter().chain(&found_files).enumerate() {
             let (hash, presence) = match hashes.get(position) {
@@ -436,7 +449,7 @@ impl Engine<'_> {
             };
             self.add_output(output, Product { hash, execution, presence, is_forced });
         }
-        self.add_external(task, execution, is_forced);
+        self.add_external(task, Product { is_forced, ..Product::external(execution) });
         self.conclude(id, Ok(Reply::Made { found }));
     }
 }

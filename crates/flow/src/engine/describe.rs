@@ -92,7 +92,9 @@ pub(super) fn describe(
     if let Some((key, text)) = RANK_OPTIONS.into_iter().find_map(option) {
         let ranks = text.parse().ok().filter(|ranks| *ranks > 0);
         let ranks = ranks.ok_or_else(|| bad(key, "a number of ranks", text))?;
-        attempt.ranks = (!key.eq_ignore_ascii_case("count") || ranks > 1).then_some(ranks);
+        if ranks > 1 || !key.eq_ignore_ascii_case("count") {
+            attempt.ranks = Some(ranks);
+        }
     }
     Ok(attempt)
 }

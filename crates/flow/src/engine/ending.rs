@@ -14,7 +14,7 @@ use crate::shell::shell_line;
 use crate::status::FAILED;
 
 /// How a run ended.
-pub(crate) struct Ending {
+pub(crate) struct RunEnding {
     /// What to exit with.
     pub(crate) status: u8,
     /// After a failure, what to give `-resume`.
@@ -22,14 +22,14 @@ pub(crate) struct Ending {
 }
 
 impl Engine<'_> {
-    pub(super) fn finish(mut self, inbox: &Receiver<Message>) -> Ending {
+    pub(super) fn finish(mut self, inbox: &Receiver<Message>) -> RunEnding {
         if self.stop.is_none() && self.errors == 0 {
             self.report_unseen_targets();
             self.verify_large_folders();
         }
         self.console.flush();
         if let Some(error) = self.console.take_write_error() {
-            self.fail(&Diagnostic::new(error.to_string()), true);
+            self.abort(&Diagnostic::new(error.to_string()));
         }
         self.stop.get_or_insert(if self.errors > 0 { FAILED } else { 0 });
         self.close_sites(inbox);
@@ -39,19 +39,19 @@ impl Engine<'_> {
         self.record_observed();
         let status = self.stop.unwrap_or(FAILED);
         self.summarise();
-        let Some(files) = self.files.take() else {
+        let Some(files) = self.run_files.take() else {
             self.console.say("This was a dry run: no app was run.");
-            return Ending { status, resume_name: None };
+            return RunEnding { status, resume_name: None };
         };
         let kept_bytes = if status == 0 { self.tidy_temporaries() } else { None };
-        let resume_name = files.resume_name().filter(|_| status != 0);
+        let resume_name = if status == 0 { None } else { files.resume_name() };
         self.close_files(files, status);
         if status == 0 && self.console.shows_progress {
             self.advise(kept_bytes);
         }
         // Freeing a million waiting statements one by one would only delay the exit.
         std::mem::forget(self);
-        Ending { status, resume_name }
+        RunEnding { status, resume_name }
     }
 
     /// Stops the sites, and keeps whatever had finished by then. Only a signal is a reason not to
@@ -105,7 +105,7 @@ impl Engine<'_> {
     /// Removes this script's unmapped files that no resume of this run will need. Gives the size of
     /// those that stay, if any do.
     fn tidy_temporaries(&mut self) -> Option<u64> {
-        for name in self.read_temporaries.iter().filter(|name| self.removes(name)) {
+        for name in self.read_temporaries.iter().filter(|name| self.is_removed_after_use(name)) {
             let _ = files::remove(Path::new(name));
         }
         let own = self.names_seed.map(name_prefix);

@@ -32,7 +32,7 @@ done
 impl Engine<'_> {
     /// Where this run keeps what explains its failures.
     pub(super) fn failed_folder(&self) -> Option<PathBuf> {
-        Some(Path::new(FAILED_FOLDER).join(&self.files.as_ref()?.run))
+        Some(Path::new(FAILED_FOLDER).join(&self.run_files.as_ref()?.run))
     }
 
     /// The error of a task's last try, with the place where that try is kept.

@@ -7,11 +7,11 @@ use regatta_swift::{Diagnostic, sandbox_path};
 use rustc_hash::FxHashMap;
 
 use super::active_task::{FileKind, TaskFile};
-use super::background::Contents;
+use super::background::ReadResults;
 use super::error::TaskError;
 use super::state::Engine;
 use crate::files;
-use crate::identity::contents::{Content, FolderFile, Reading};
+use crate::identity::contents::{Content, FolderFile, ReadAs};
 use crate::identity::paths::{PathId, RealPath};
 use crate::scheduler::TaskId;
 
@@ -51,18 +51,18 @@ impl Engine<'_> {
     }
 
     /// The paths for [`Self::verify_inputs`].
-    pub(super) fn inputs_to_verify(&self, id: TaskId) -> Vec<(RealPath, Reading)> {
+    pub(super) fn inputs_to_verify(&self, id: TaskId) -> Vec<(RealPath, ReadAs)> {
         let inputs = self.tasks.get(&id).into_iter().flat_map(|active| active.input_contents());
         let reading = |file: &TaskFile| match file.kind {
-            FileKind::Url => Reading::Presence,
-            _ if self.products.contains_key(&file.product()) => Reading::Output,
-            _ => Reading::Input,
+            FileKind::Url => ReadAs::Presence,
+            _ if self.products.contains_key(&file.product()) => ReadAs::Output,
+            _ => ReadAs::Input,
         };
         inputs.map(|(file, _)| (file.real.clone(), reading(file))).collect()
     }
 
     /// Checks that the inputs of a task hold, `now` that it has run, what they held before.
-    pub(super) fn verify_inputs(&mut self, id: TaskId, now: Contents) -> Result<(), TaskError> {
+    pub(super) fn verify_inputs(&mut self, id: TaskId, now: ReadResults) -> Result<(), TaskError> {
         let Some(active) = self.tasks.get(&id) else { return Ok(()) };
         let app = active.admitted.app();
         let mut added = Vec::new();
@@ -106,10 +106,7 @@ impl Engine<'_> {
             };
             let name = self.resolver.shown(&changed);
             let error = Diagnostic::new(TaskError::ChangedDuringRun { name }.to_string());
-            self.fail(
-                &error.note("one of the apps that read its folder may have written to it"),
-                true,
-            );
+            self.abort(&error.note("one of the apps that read its folder may have written to it"));
         }
     }
 

@@ -31,4 +31,4 @@ mod run_loop;
 mod state;
 
 pub(crate) use run_loop::run;
-pub(crate) use state::{Selection, Setup};
+pub(crate) use state::{RunInputs, Selection};

@@ -22,32 +22,36 @@ const RECORD_PERIOD: Duration = Duration::from_secs(5);
 
 /// What is being observed, and what has been seen.
 #[derive(Default)]
-pub(super) struct Observing {
+pub(super) struct Observations {
     options: Options,
-    /// The options as attempts carry them.
+    /// `options` as the text that each attempt carries to its node.
     pub(super) encoded: String,
     results: TaskResults,
+    /// When `results` are next written to the record, counted from the start of the run.
     next_record: Duration,
     /// The attempts whose stacks have been asked for, and when each is given up on.
     awaited: FxHashMap<AttemptId, Duration>,
     /// The capture that `regatta stacks` is waiting for.
     asked: Option<AskedCapture>,
-    /// The tasks that ran out of time, and the last capture that was asked for.
+    /// The stacks that the record holds: those of tasks that ran out of time, and the latest that
+    /// `regatta stacks` asked for.
     recorded: TaskStacks,
 }
 
+/// The answer to one `regatta stacks`, while it is gathered.
 struct AskedCapture {
+    /// The attempts whose stacks have not come yet.
     unanswered: FxHashSet<AttemptId>,
     stacks: TaskStacks,
 }
 
-impl Observing {
+impl Observations {
     pub(super) fn new(options: Options) -> Self {
         Self { encoded: options.encode(), options, ..Self::default() }
     }
 }
 
-/// An attempt that is at `place`.
+/// One attempt and its stack, in the form in which tasks with equal stacks are merged.
 fn group_of(active: &ActiveAttempt, place: Place) -> TaskGroup {
     TaskGroup {
         app: active.row.app.clone(),
@@ -59,13 +63,14 @@ fn group_of(active: &ActiveAttempt, place: Place) -> TaskGroup {
     }
 }
 
+/// What is shown in place of a stack that never came.
 fn unanswered() -> Place {
     let note = Some("its node did not answer".into());
     Place { activity: Activity::Unreadable, note, ..Place::default() }
 }
 
 impl Engine<'_> {
-    /// Takes what was seen of one command of an attempt.
+    /// Takes what the observers saw of one command of an attempt, as the node encoded it.
     pub(super) fn on_observed(&mut self, attempt: AttemptId, result: &str) {
         let Some(active) = self.sites.attempts.get(&attempt) else { return };
         let app = active.row.app.clone();
@@ -80,12 +85,12 @@ impl Engine<'_> {
 
     /// Gives the record what has been seen since it was last given any.
     pub(super) fn record_observed(&mut self) {
-        if let Some(files) = &self.files {
+        if let Some(files) = &self.run_files {
             self.observing.results.record(&self.observing.options, files.recorder.writer());
         }
     }
 
-    /// Does what is due about once a second.
+    /// Updates the record, and asks for or gives up on stacks. It is called about once a second.
     pub(super) fn tend_observing(&mut self, now: Duration) {
         if now >= self.observing.next_record {
             self.observing.next_record = now + RECORD_PERIOD;
@@ -93,24 +98,26 @@ impl Engine<'_> {
         }
         let late = self.observing.awaited.iter().filter(|(_, deadline)| **deadline <= now);
         for attempt in Vec::from_iter(late.map(|(attempt, _)| *attempt)) {
-            self.on_place(attempt, unanswered());
+            self.on_stack(attempt, unanswered());
         }
         self.look_at_overdue(now);
         self.serve_stacks_request();
     }
 
-    /// A batch system may end a task soon after its `maxWallTime`, and gives no time for a look then.
+    /// Asks for the stacks of the attempts that have passed their `maxWallTime`. A batch system may
+    /// soon end them without warning.
     fn look_at_overdue(&mut self, now: Duration) {
         let is_overdue = |active: &ActiveAttempt| {
             let times = active.row.started.zip(active.walltime);
             times.is_some_and(|(started, limit)| now.as_secs_f64() >= started + limit.as_secs_f64())
         };
-        let overdue = self.attempts_where(|active| active.place.is_none() && is_overdue(active));
+        let overdue =
+            self.attempts_where(|active| active.last_stack.is_none() && is_overdue(active));
         self.ask_for_stacks(&overdue);
     }
 
     fn serve_stacks_request(&mut self) {
-        let folder = self.files.as_ref().and_then(|files| files.folder.as_ref());
+        let folder = self.run_files.as_ref().and_then(|files| files.folder.as_ref());
         if self.observing.asked.is_some() || !folder.is_some_and(|it| live::wants_stacks(it)) {
             return;
         }
@@ -125,7 +132,8 @@ impl Engine<'_> {
         self.sites.attempts.iter().filter(|(_, active)| test(active)).map(|(id, _)| *id).collect()
     }
 
-    /// Asks the sites where these attempts are. One that has expired is stopped once that is known.
+    /// Asks the sites for the stacks of these attempts. An attempt that has run out of time is
+    /// stopped once its stack has come.
     pub(super) fn ask_for_stacks(&mut self, attempts: &[AttemptId]) {
         let deadline = self.now() + STACKS_PATIENCE;
         let mut by_site = BTreeMap::<SiteId, Vec<AttemptId>>::new();
@@ -144,15 +152,16 @@ impl Engine<'_> {
         }
     }
 
+    /// Takes a site's stacks. The capture has the ids of attempts where a job's would have ranks.
     pub(super) fn on_stacks(&mut self, capture: Capture) {
         for group in capture.groups {
             for number in group.ranks.iter() {
-                self.on_place(AttemptId(number.into()), group.place.clone());
+                self.on_stack(AttemptId(number.into()), group.place.clone());
             }
         }
     }
 
-    fn on_place(&mut self, id: AttemptId, place: Place) {
+    fn on_stack(&mut self, id: AttemptId, place: Place) {
         self.observing.awaited.remove(&id);
         let Some(active) = self.sites.attempts.get_mut(&id) else { return };
         if let Some(asked) = &mut self.observing.asked
@@ -162,8 +171,8 @@ impl Engine<'_> {
         }
         let age_s = self.began.elapsed().as_secs_f64() - active.row.started.unwrap_or_default();
         let is_overdue = active.walltime.is_some_and(|limit| age_s >= limit.as_secs_f64());
-        if is_overdue && (active.place.is_none() || !place.frames.is_empty()) {
-            active.place = Some(Box::new(place));
+        if is_overdue && (active.last_stack.is_none() || !place.frames.is_empty()) {
+            active.last_stack = Some(Box::new(place));
         }
         if active.row.outcome == Outcome::Expired {
             let site = active.site;
@@ -185,7 +194,7 @@ impl Engine<'_> {
         let Some(asked) = self.observing.asked.take_if(|asked| asked.unanswered.is_empty()) else {
             return;
         };
-        if let Some(folder) = self.files.as_ref().and_then(|files| files.folder.as_ref()) {
+        if let Some(folder) = self.run_files.as_ref().and_then(|files| files.folder.as_ref()) {
             live::give_stacks(folder, &asked.stacks);
         }
         self.observing.recorded.groups.retain(|group| group.is_out_of_time);
@@ -193,8 +202,8 @@ impl Engine<'_> {
     }
 
     /// Records where an attempt was when its time ran out.
-    pub(super) fn record_last_place(&mut self, active: &ActiveAttempt) {
-        if let Some(place) = active.place.as_deref() {
+    pub(super) fn record_last_stack(&mut self, active: &ActiveAttempt) {
+        if let Some(place) = active.last_stack.as_deref() {
             let group = TaskGroup { is_out_of_time: true, ..group_of(active, place.clone()) };
             self.record_stacks(vec![group]);
         }
@@ -204,7 +213,7 @@ impl Engine<'_> {
         for group in groups {
             self.observing.recorded.add(group);
         }
-        if let Some(files) = &self.files {
+        if let Some(files) = &self.run_files {
             files.recorder.writer().put(self.observing.recorded.clone());
         }
     }

@@ -11,12 +11,12 @@ use super::background::output_of;
 use super::claims::OutputStage;
 use super::error::TaskError;
 use super::products::{Presence, ProductId};
-use super::state::{Engine, Held, Step, Waiter};
+use super::state::{Engine, HeldRequest, Step, Target, Waiter};
 use crate::scheduler::TaskId;
 
 /// What is needed of a product.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Need {
+pub(super) enum Demand {
     /// Only what it holds, which the restart log may know.
     Hash,
     /// The file itself.
@@ -40,7 +40,7 @@ impl Engine<'_> {
     /// themselves.
     fn prepare(&mut self, id: TaskId) {
         let Some(active) = self.tasks.get(&id) else { return };
-        let need = if active.reason.is_some() { Need::File } else { Need::Hash };
+        let need = if active.reason.is_some() { Demand::File } else { Demand::Hash };
         let task = active.admitted.clone();
         match self.coming_inputs(&task, need) {
             Ok(coming) if coming.is_empty() => self.examine(id),
@@ -56,31 +56,31 @@ impl Engine<'_> {
         }
     }
 
-    /// Sends for the inputs that are not there, and gives them.
+    /// Starts fetching or making the inputs that are not there, and gives those to wait for.
     fn coming_inputs(
         &mut self,
         task: &AdmittedTask,
-        need: Need,
+        need: Demand,
     ) -> Result<Vec<ProductId>, RequestError> {
         let mut coming = Vec::new();
         for file in &task.inputs {
-            coming.extend(self.send_for_file(file, need)?);
+            coming.extend(self.demand_file(file, need)?);
         }
         for external in &task.task.externals {
-            coming.extend(self.send_for(ProductId::of_external(*external), Need::Hash)?);
+            coming.extend(self.demand(ProductId::of_external(*external), Demand::Hash)?);
         }
         Ok(coming)
     }
 
-    /// Gives the product to wait for, unless the file is there.
-    pub(super) fn send_for_file(
+    /// Starts fetching or making a file that is not there, and gives the product to wait for.
+    pub(super) fn demand_file(
         &mut self,
         file: &TaskFile,
-        need: Need,
+        need: Demand,
     ) -> Result<Option<ProductId>, RequestError> {
         let product = file.product();
         if file.kind == FileKind::Url {
-            if need == Need::Hash || self.is_dry_run() {
+            if need == Demand::Hash || self.is_dry_run() {
                 return Ok(None);
             }
             let on_demand = &self.on_demand;
@@ -91,31 +91,34 @@ impl Engine<'_> {
                 self.on_demand.waiters.insert(product, Vec::new());
             }
         }
-        self.send_for(product, need)
+        self.demand(product, need)
     }
 
-    fn send_for(
+    fn demand(
         &mut self,
         product: ProductId,
-        need: Need,
+        need: Demand,
     ) -> Result<Option<ProductId>, RequestError> {
         if let Some(result) = self.on_demand.settled.get(&product) {
             return result.clone().map(|()| None);
         }
         let presence = self.products.get(&product).map(|product| product.presence);
-        if presence.is_some_and(|presence| presence != Presence::Removed || need == Need::Hash) {
+        if presence.is_some_and(|presence| presence != Presence::Removed || need == Demand::Hash) {
             return Ok(None);
         }
-        if let Some(task) = self.on_demand.makers.get(&product).cloned() {
+        if let Some(task) = self.on_demand.put_off_tasks.get(&product).cloned() {
             for own in task.products() {
-                self.on_demand.makers.remove(&own);
+                self.on_demand.put_off_tasks.remove(&own);
                 self.on_demand.waiters.entry(own).or_default();
             }
             let is_remake = presence.is_some();
-            self.tally.skipped -= u64::from(is_remake && task.is_app());
+            if is_remake && task.is_app() {
+                self.tally.skipped -= 1;
+            }
             self.start_task(task, if is_remake { Purpose::Remake } else { Purpose::Target });
         }
-        Ok(self.on_demand.waiters.contains_key(&product).then_some(product))
+        let is_coming = self.on_demand.waiters.contains_key(&product);
+        Ok(if is_coming { Some(product) } else { None })
     }
 
     pub(super) fn wait_for(&mut self, product: ProductId, waiter: Waiter) {
@@ -174,7 +177,7 @@ impl Engine<'_> {
     pub(super) fn locate_targets(&mut self) {
         for name in self.selection.targets.clone() {
             let real = self.resolver.resolve(Path::new(&name));
-            self.on_demand.unseen_targets.push((name, real));
+            self.on_demand.unseen_targets.push(Target { name, real });
         }
     }
 
@@ -182,19 +185,19 @@ impl Engine<'_> {
     pub(super) fn admit_for_targets(&mut self, request: RequestId, task: Rc<AdmittedTask>) {
         let unseen = &mut self.on_demand.unseen_targets;
         let count = unseen.len();
-        unseen.retain(|(_, target)| {
-            !task.outputs.iter().any(|it| target.path.starts_with(&it.real.path))
+        unseen.retain(|target| {
+            !task.outputs.iter().any(|it| target.real.path.starts_with(&it.real.path))
         });
         if unseen.len() < count || task.task.scans.iter().any(|scan| self.may_find_target(scan)) {
             self.start_task(task, Purpose::Script(request));
         } else if !task.task.scans.is_empty() {
-            self.on_demand.held.push(Held::Scan(request, task));
+            self.on_demand.held.push(HeldRequest::Scan(request, task));
         } else {
             for output in &task.outputs {
                 self.claims.outputs.insert(output.real.id, OutputStage::Finished);
             }
             for product in task.products() {
-                self.on_demand.makers.insert(product, task.clone());
+                self.on_demand.put_off_tasks.insert(product, task.clone());
             }
             self.answer(request, Ok(Reply::Made { found: Vec::new() }));
         }
@@ -202,8 +205,8 @@ impl Engine<'_> {
 
     fn may_find_target(&mut self, scan: &Glob) -> bool {
         let folder = self.resolver.resolve(Path::new(&Glob::mapped_name(&scan.directory)));
-        self.on_demand.unseen_targets.iter().any(|(_, target)| {
-            let within = target.path.strip_prefix(&folder.path);
+        self.on_demand.unseen_targets.iter().any(|target| {
+            let within = target.real.path.strip_prefix(&folder.path);
             within.is_ok_and(|name| scan.matches(&name.to_string_lossy()))
         })
     }
@@ -214,11 +217,13 @@ impl Engine<'_> {
         let is_needed = !self.on_demand.unseen_targets.is_empty();
         for held in std::mem::take(&mut self.on_demand.held) {
             match held {
-                Held::Scan(request, task) if is_needed => {
+                HeldRequest::Scan(request, task) if is_needed => {
                     self.start_task(task, Purpose::Script(request))
                 }
-                Held::Request(request_id, request) if is_needed => self.serve(request_id, request),
-                Held::Scan(request, _) | Held::Request(request, _) => {
+                HeldRequest::Request(request_id, request) if is_needed => {
+                    self.serve(request_id, request)
+                }
+                HeldRequest::Scan(request, _) | HeldRequest::Request(request, _) => {
                     self.answer(request, Ok(Reply::Unknown));
                 }
             }
@@ -227,15 +232,15 @@ impl Engine<'_> {
 
     /// Fails the run for each `-target` that the script turned out not to make.
     pub(super) fn report_unseen_targets(&mut self) {
-        for (name, real) in std::mem::take(&mut self.on_demand.unseen_targets) {
+        for Target { name, real } in std::mem::take(&mut self.on_demand.unseen_targets) {
             if self.products.contains_key(&real.id.into()) {
                 continue;
             }
-            let outputs = self.on_demand.makers.values().flat_map(|task| &task.outputs);
+            let outputs = self.on_demand.put_off_tasks.values().flat_map(|task| &task.outputs);
             let error =
                 Diagnostic::new(format!("no task of this script makes the target `{name}`"))
                     .suggest(&name, outputs.map(|output| &output.name));
-            self.fail(&error, true);
+            self.abort(&error);
         }
     }
 }

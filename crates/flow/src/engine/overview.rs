@@ -34,7 +34,7 @@ impl Wait<'_> {
 impl Engine<'_> {
     /// Publishes the flow's status if it has changed, and looks for a signal from another host.
     pub(super) fn publish_status(&mut self) {
-        let Some(folder) = self.files.as_ref().and_then(|files| files.folder.as_ref()) else {
+        let Some(folder) = self.run_files.as_ref().and_then(|files| files.folder.as_ref()) else {
             return;
         };
         live::receive_signal(folder);

@@ -8,10 +8,10 @@ use super::active_task::{AdmittedTask, FileKind, TaskFile};
 use super::error::TaskError;
 use super::state::Engine;
 use crate::files;
-use crate::identity::contents::{Budget, FileVersion, KnownFile, Reading};
+use crate::identity::contents::{FileVersion, KnownFile, ReadAs, ReadBudget};
 use crate::identity::fingerprint::format_1_key;
 use crate::identity::paths::RealPath;
-use crate::restart::{Entries, FolderKey, NameId, Search};
+use crate::restart::{FolderKey, LogEntries, NameId, Search};
 
 /// Whether the file at `path` has been left alone since a time in nanoseconds since the Unix epoch.
 pub(super) fn is_untouched_since(path: &Path, time_ns: i64) -> bool {
@@ -33,7 +33,7 @@ impl Engine<'_> {
         let own = self.contents.known(real.id);
         let contents = &self.contents;
         let hash = std::cell::LazyCell::new(|| {
-            let content = contents.read(real, Reading::Output, &mut Budget::unlimited());
+            let content = contents.read(real, ReadAs::Output, &mut ReadBudget::unlimited());
             content.ok().map(|content| content.hash)
         });
         let is_same = |known: &KnownFile| {
@@ -42,13 +42,13 @@ impl Engine<'_> {
                     || (search == Search::All && *hash == Some(known.hash)))
         };
         let old_key = format_1_key(&task.task);
-        let is_in = |log: &Entries| {
+        let is_in = |log: &LogEntries| {
             let old = log.format_1_tasks.get(&old_key);
             log.files.get(&real.id).is_some_and(is_same)
                 || old.is_some_and(|old| is_untouched_since(&real.path, old.logged_ns))
         };
         own.as_ref().is_some_and(is_same)
-            || is_in(&self.log)
+            || is_in(&self.resumed_log)
             || self.earlier_outputs.any(search, is_in)
     }
 
@@ -66,7 +66,7 @@ impl Engine<'_> {
             files::files_below(folder).map_err(TaskError::io("look into", &output.name))?;
         let key = FolderKey { path: output.real.id, maker: task.maker() };
         let old_key = format_1_key(&task.task);
-        let mut explains_all = |log: &Entries| {
+        let mut explains_all = |log: &LogEntries| {
             if let Some(made) = log.folders.get(&key) {
                 foreign.retain(|name| !made.contains(&NameId::of(name)));
             }
@@ -76,7 +76,7 @@ impl Engine<'_> {
             foreign.retain(|name| !name.iter().any(|step| step == "__pycache__"));
             foreign.is_empty()
         };
-        if explains_all(&self.log) || self.earlier_outputs.any(Search::All, explains_all) {
+        if explains_all(&self.resumed_log) || self.earlier_outputs.any(Search::All, explains_all) {
             return Ok(());
         }
         let shown = |name: &PathBuf| Path::new(&output.name).join(name).display().to_string();

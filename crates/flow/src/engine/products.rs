@@ -38,6 +38,18 @@ pub(super) struct Product {
     pub(super) is_forced: bool,
 }
 
+impl Product {
+    /// The end of a task, for those that wait for it by an `external`. It is new each time the task runs.
+    pub(super) fn external(execution: u64) -> Self {
+        Self {
+            hash: ContentHash(execution),
+            execution,
+            presence: Presence::OnDisk,
+            is_forced: false,
+        }
+    }
+}
+
 /// Whether a [`Product`] can be read.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Presence {

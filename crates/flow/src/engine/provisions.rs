@@ -11,7 +11,7 @@ use regatta_swift::{AppProfile, Diagnostic, Digest, RequestError, Task};
 use super::active_task::{AdmittedTask, Provision};
 use super::describe::RANK_OPTIONS;
 use super::error::TaskError;
-use super::state::{Engine, Message};
+use super::state::{Engine, HashedConda, Message};
 use crate::config::keys::profile_key;
 use crate::config::requirements::Requirements;
 use crate::config::{Provider, SiteConfig};
@@ -78,15 +78,16 @@ impl Engine<'_> {
                 continue;
             }
             request = wanted.request(0).or(Resources::default());
-            let nodes = self
-                .provisions
-                .nodes
-                .get(&id)
-                .filter(|_| needs_one_usual_node(site, app, programs, profile));
-            match nodes
-                .filter(|nodes| !nodes.iter().any(|node| node.holds(request)))
-                .and_then(|it| it.iter().max())
-            {
+            let largest_if_too_small = match self.provisions.nodes.get(&id) {
+                Some(nodes)
+                    if needs_one_usual_node(site, app, programs, profile)
+                        && !nodes.iter().any(|node| node.holds(request)) =>
+                {
+                    nodes.iter().max()
+                }
+                _ => None,
+            };
+            match largest_if_too_small {
                 Some(largest) => too_small.push((site.name.clone(), *largest)),
                 None => suitable.push((id, wanted)),
             }
@@ -123,7 +124,7 @@ impl Engine<'_> {
                 continue;
             };
             let RequestError { message, notes } = error.into();
-            self.fail(&Diagnostic { notes, ..Diagnostic::at(call, message) }, true);
+            self.abort(&Diagnostic { notes, ..Diagnostic::at(call, message) });
         }
     }
 
@@ -157,7 +158,7 @@ impl Engine<'_> {
             // Among several sites, a task that waits at one could have run at another.
             let spare = if self.config.sites.len() == 1 { LOOKAHEAD } else { cores };
             self.provisions.widened.insert(site);
-            self.schedule(scheduler::Event::Room(site, cores.saturating_add(spare)));
+            self.schedule(scheduler::Event::Parallelism(site, cores.saturating_add(spare)));
         }
     }
 
@@ -177,9 +178,9 @@ impl Engine<'_> {
         };
         let mut digest = Digest::default();
         if let Some(name) = &provision.requirements.conda {
-            let (conda, contents) = self.conda(name, site)?;
+            let HashedConda { conda, hash } = self.conda(name, site)?;
             provision.software.conda = Some(conda);
-            digest = digest.text("conda").number(contents);
+            digest = digest.text("conda").number(hash);
         }
         if let Some(name) = &provision.requirements.container {
             let image = self.resolver.resolve(Path::new(name));
@@ -197,20 +198,20 @@ impl Engine<'_> {
             provision.software.setup = Some(setup.clone());
             digest = digest.text("setup").text(setup);
         }
-        provision.software_hash = (digest != Digest::default()).then(|| digest.short());
+        if digest != Digest::default() {
+            provision.software_hash = Some(digest.short());
+        }
         Ok(provision)
     }
 
-    /// The environment that `name` stands for, and a hash of what it holds.
-    fn conda(&mut self, name: &str, site: &SiteConfig) -> Result<(Conda, u64), TaskError> {
+    /// The environment that `name` stands for on `site`.
+    fn conda(&mut self, name: &str, site: &SiteConfig) -> Result<HashedConda, TaskError> {
         if let Some(known) = self.provisions.environments.get(name) {
             return Ok(known.clone());
         }
         if is_only_on_site(name, site) {
-            return Ok((
-                Conda { prefix: name.into(), definition: None },
-                Digest::default().text(name).short(),
-            ));
+            let conda = Conda { prefix: name.into(), definition: None };
+            return Ok(HashedConda { conda, hash: Digest::default().text(name).short() });
         }
         let real = self.resolver.resolve(Path::new(name));
         self.protect(&real);
@@ -232,7 +233,7 @@ impl Engine<'_> {
         let unbuilt =
             environments.find(|conda| conda.definition.is_some() && !conda.prefix.exists());
         let (Some(Conda { prefix, definition: Some(definition) }), Some(files)) =
-            (unbuilt.cloned(), &self.files)
+            (unbuilt.cloned(), &self.run_files)
         else {
             return self.offer(id, task);
         };
@@ -283,7 +284,7 @@ fn known_lines(app: &AppProfile) -> Vec<(String, String)> {
 
 /// Whether a site is a single node with no batch system.
 fn is_one_node(site: &SiteConfig) -> bool {
-    site.provider == Provider::Local && site.coasters.is_none()
+    site.provider == Provider::Local && site.pilots.is_none()
 }
 
 /// Whether an app has to fit on one of the nodes that its site has reported.
@@ -307,17 +308,18 @@ fn is_only_on_site(name: &str, site: &SiteConfig) -> bool {
 }
 
 /// The environment in a folder or described by a file, and a hash of its packages or its text.
-fn read_environment(path: PathBuf) -> io::Result<(Conda, u64)> {
+fn read_environment(path: PathBuf) -> io::Result<HashedConda> {
     if path.is_dir() {
         let entries = fs::read_dir(path.join("conda-meta"))?.flatten();
         let mut packages: Vec<String> =
             entries.map(|entry| entry.file_name().to_string_lossy().into()).collect();
         packages.sort_unstable();
         let digest = packages.iter().fold(Digest::default(), |digest, name| digest.text(name));
-        return Ok((Conda { prefix: path, definition: None }, digest.short()));
+        let conda = Conda { prefix: path, definition: None };
+        return Ok(HashedConda { conda, hash: digest.short() });
     }
     let definition = CondaDefinition { text: fs::read_to_string(&path)?, path };
     let hash = Digest::default().text(&definition.text).short();
     let prefix = software::environments_folder().join(definition.environment_name());
-    Ok((Conda { prefix, definition: Some(definition) }, hash))
+    Ok(HashedConda { conda: Conda { prefix, definition: Some(definition) }, hash })
 }

@@ -12,24 +12,26 @@ use regatta_swift::{
 use super::active_task::{FileKind, TaskFile};
 use super::background::output_of;
 use super::error::TaskError;
-use super::on_demand::Need;
+use super::on_demand::Demand;
 use super::products::Presence;
-use super::state::{Engine, Held, Waiter};
+use super::state::{Engine, HeldRequest, Waiter};
 use crate::files;
 
 /// The largest file that a script can read into a value.
 const MAX_READ_BYTES: u64 = 256 << 20;
 
 impl Engine<'_> {
-    /// Takes a new request of the script.
+    /// Takes a new request of the script. Under `-target`, one that needs a file whose task has been
+    /// put off is held back, since the target may be reached without it.
     pub(super) fn receive_request(&mut self, id: RequestId, request: Request) {
-        let is_put_off = |engine: &Self, file: &TaskFile| {
+        let needed = self.files_needed_by(&request);
+        let is_put_off = |file: &TaskFile| {
             let product = file.product();
-            engine.on_demand.makers.contains_key(&product)
-                && !engine.products.contains_key(&product)
+            self.on_demand.put_off_tasks.contains_key(&product)
+                && !self.products.contains_key(&product)
         };
-        if self.files_needed_by(&request).iter().any(|file| is_put_off(self, file)) {
-            self.on_demand.held.push(Held::Request(id, request));
+        if needed.iter().any(is_put_off) {
+            self.on_demand.held.push(HeldRequest::Request(id, request));
         } else {
             self.serve(id, request);
         }
@@ -38,7 +40,7 @@ impl Engine<'_> {
     /// Carries out a request, as soon as the files that it needs are there.
     pub(super) fn serve(&mut self, id: RequestId, request: Request) {
         for file in self.files_needed_by(&request) {
-            match self.send_for_file(&file, Need::File) {
+            match self.demand_file(&file, Demand::File) {
                 Ok(None) => {}
                 Ok(Some(product)) => return self.wait_for(product, Waiter::Request(id, request)),
                 Err(error) => return self.answer(id, Err(error)),
@@ -47,11 +49,18 @@ impl Engine<'_> {
         let answer = match request {
             Request::Run(task) => return self.admit(id, task),
             Request::Execute { program, arguments } => return self.execute(id, program, arguments),
-            Request::Read(name, file) => self.read(name, file.is_some_and(|it| it.is_temporary())),
+            Request::Read(name, Some(file)) if file.is_temporary() => {
+                let file = self.locate_temporary(name);
+                self.read(&file)
+            }
+            Request::Read(name, _) => {
+                let file = self.locate(name);
+                self.read(&file)
+            }
             Request::List(glob) => list(glob),
             Request::Append { name, text } => self.append(&name, &text),
             Request::Exists(name) => {
-                let file = self.locate(name, false);
+                let file = self.locate(name);
                 let is_made = self.products.contains_key(&file.product());
                 Ok(Reply::Truth(file.kind != FileKind::Url && (is_made || file.real.path.exists())))
             }
@@ -63,20 +72,20 @@ impl Engine<'_> {
     fn files_needed_by(&mut self, request: &Request) -> Vec<TaskFile> {
         let mut names: Vec<&str> = Vec::new();
         match request {
-            Request::Read(name, _) => return vec![self.locate(name.clone(), false)],
-            _ if self.on_demand.makers.is_empty() && self.on_demand.waiters.is_empty() => {}
+            Request::Read(name, _) => return vec![self.locate(name.clone())],
+            // Nothing is made on demand, so every file is as it will be.
+            _ if self.on_demand.put_off_tasks.is_empty() && self.on_demand.waiters.is_empty() => {}
             Request::Exists(name) => names.push(name),
             Request::Execute { arguments, .. } => {
                 names.extend(arguments.iter().flat_map(|words| words.split_whitespace()));
             }
             _ => {}
         }
-        let files = names.into_iter().map(|name| self.locate(name.into(), false));
+        let files = names.into_iter().map(|name| self.locate(name.into()));
         files.filter(|file| file.kind != FileKind::Url).collect()
     }
 
-    fn read(&mut self, name: String, is_temporary: bool) -> Result<Reply, TaskError> {
-        let file = self.locate(name, is_temporary);
+    fn read(&mut self, file: &TaskFile) -> Result<Reply, TaskError> {
         let presence = self.products.get(&file.product()).map(|product| product.presence);
         let is_unmade = presence.is_some_and(|presence| presence != Presence::OnDisk);
         if self.is_dry_run() && (is_unmade || file.kind == FileKind::Url) {
@@ -87,13 +96,14 @@ impl Engine<'_> {
             self.warn("dry read", Diagnostic::new(message));
             return Ok(Reply::Unknown);
         }
-        if is_temporary {
+        if file.kind == FileKind::Temporary {
             self.read_temporaries.insert(file.name.clone());
         } else if presence.is_none() && !self.claims.appended.contains(&file.real.id) {
             self.protect(&file.real);
         }
         let bytes = files::read_at_most(&file.real.path, MAX_READ_BYTES);
-        Ok(Reply::Text(decode(&bytes.map_err(TaskError::io("read", &file.name))?)))
+        let bytes = bytes.map_err(TaskError::io("read", &file.name))?;
+        Ok(Reply::Text(decode(&bytes)))
     }
 
     fn append(&mut self, name: &str, text: &str) -> Result<Reply, TaskError> {
@@ -115,31 +125,35 @@ impl Engine<'_> {
     /// Runs a mapper's program, or the command of `system`.
     fn execute(&mut self, id: RequestId, program: String, arguments: Vec<String>) {
         let is_shell = program == "bash";
-        let name = arguments.last().filter(|_| is_shell).unwrap_or(&program).clone();
-        let is_here = !is_shell && Path::new(&program).is_file();
+        let shown_as = match arguments.last() {
+            Some(command_line) if is_shell => command_line.clone(),
+            _ => program.clone(),
+        };
+        let is_in_flow_folder = !is_shell && Path::new(&program).is_file();
+        let program = if is_in_flow_folder { Path::new(".").join(program) } else { program.into() };
         // The shell runs a mapper that has no `#!` line, as Java did. It does not parse the words.
         let mut command = self.helper_command("/bin/sh");
         command.args(["-c", "exec \"$0\" \"$@\""]);
-        command.arg(Path::new(if is_here { "." } else { "" }).join(program)).args(arguments);
-        let run = move || output_of(command, &name).map(Reply::Text);
+        command.arg(program).args(arguments);
+        let run = move || output_of(command, &shown_as).map(Reply::Text);
         self.in_background(run, move |engine, answer| engine.answer(id, answer));
     }
 
-    /// Whether the temporary file of this name goes after its last use. A `test_mapper`'s always
-    /// did, and lies outside the folder of unmapped files.
-    pub(super) fn removes(&self, name: &str) -> bool {
+    /// Whether the temporary file of this name is removed after its last use. Unless `fileGCEnabled`
+    /// is set, only a `test_mapper`'s files are, which lie outside the folder of unmapped files.
+    pub(super) fn is_removed_after_use(&self, name: &str) -> bool {
         self.config.removes_temporaries.unwrap_or(!name.starts_with(TEMPORARY_FOLDER))
     }
 
     /// The script has no more use for a temporary file. After a failure they all stay, since a
     /// resume may need them.
-    pub(super) fn release(&mut self, name: String) {
-        let removes = self.removes(&name) && !self.read_temporaries.contains(&name);
-        if !removes && self.on_demand.makers.is_empty() {
+    pub(super) fn on_temporary_unused(&mut self, name: String) {
+        let removes = self.is_removed_after_use(&name) && !self.read_temporaries.contains(&name);
+        if !removes && self.on_demand.put_off_tasks.is_empty() {
             return;
         }
-        let file = self.locate(name, true);
-        let was_never_made = self.on_demand.makers.remove(&file.product()).is_some();
+        let file = self.locate_temporary(name);
+        let was_never_made = self.on_demand.put_off_tasks.remove(&file.product()).is_some();
         if removes && !was_never_made && !self.is_dry_run() && self.errors == 0 {
             // One that stays behind does no harm.
             let _ = files::remove(&file.real.path);

@@ -6,8 +6,8 @@ use std::time::Duration;
 use regatta_node::signals;
 use regatta_swift::{Action, Diagnostic, Status};
 
-use super::ending::Ending;
-use super::state::{Engine, Message, Setup};
+use super::ending::RunEnding;
+use super::state::{Engine, Message, RunInputs};
 use crate::console::Console;
 use crate::live;
 use crate::restart::HEARTBEAT;
@@ -22,7 +22,7 @@ const PULSE: Duration = Duration::from_millis(200);
 const STATUS_PERIOD: Duration = Duration::from_secs(1);
 
 /// Runs a script to its end.
-pub(crate) fn run<'a>(setup: Setup<'a>, console: &'a mut Console) -> Ending {
+pub(crate) fn run<'a>(setup: RunInputs<'a>, console: &'a mut Console) -> RunEnding {
     let (sender, inbox) = mpsc::channel();
     let profiles = setup.program.profiles();
     let mut engine = Engine::new(setup, console, sender);
@@ -31,9 +31,9 @@ pub(crate) fn run<'a>(setup: Setup<'a>, console: &'a mut Console) -> Ending {
             engine.check_profiles(&profiles, &inbox);
             engine.run_script(&inbox);
         }
-        Err(error) => engine.fail(&error, true),
+        Err(error) => engine.abort(&error),
     }
-    if let Some(folder) = engine.files.as_ref().and_then(|files| files.folder.as_ref()) {
+    if let Some(folder) = engine.run_files.as_ref().and_then(|files| files.folder.as_ref()) {
         live::Status::remove(folder);
     }
     engine.finish(&inbox)
@@ -45,7 +45,7 @@ impl Engine<'_> {
         for name in self.sources.names() {
             self.declare_input(name.into());
         }
-        let Some(files) = &self.files else { return Ok(()) };
+        let Some(files) = &self.run_files else { return Ok(()) };
         self.console.start(&files.run);
         if files.log.is_none() {
             let message = "no restart log can be written, so this run cannot be resumed";
@@ -98,7 +98,9 @@ impl Engine<'_> {
                 self.publish_status();
                 self.tend_observing(now);
             }
-            if let Some(files) = self.files.as_mut().filter(|_| now >= next_heartbeat) {
+            if now >= next_heartbeat
+                && let Some(files) = &mut self.run_files
+            {
                 next_heartbeat = now + HEARTBEAT;
                 files.beat();
             }
@@ -109,7 +111,8 @@ impl Engine<'_> {
     /// has declared by now is protected from it.
     fn take_actions(&mut self) {
         loop {
-            let Some(action) = self.evaluator.next_action().filter(|_| self.stop.is_none()) else {
+            let next = if self.stop.is_none() { self.evaluator.next_action() } else { None };
+            let Some(action) = next else {
                 if self.steps.is_empty() {
                     return;
                 }
@@ -120,12 +123,13 @@ impl Engine<'_> {
                 Action::Ask(id, request) => self.receive_request(id, request),
                 Action::Print(text) => self.console.print(&text),
                 Action::DeclareInput(name) => self.declare_input(name),
-                Action::Remove(name) => self.release(name),
+                Action::Remove(name) => self.on_temporary_unused(name),
                 Action::Warn(warning) => {
                     let place = warning.labels.first().map(|(span, _)| self.sources.place(*span));
                     self.warn(&place.unwrap_or_default(), warning);
                 }
-                Action::Fail { error, is_fatal } => self.fail(&error, is_fatal),
+                Action::Fail { error, is_fatal: true } => self.abort(&error),
+                Action::Fail { error, is_fatal: false } => self.fail(&error),
             }
         }
     }
@@ -149,7 +153,7 @@ impl Engine<'_> {
         self.sample_loads(now);
         self.log_files();
         self.update_summary();
-        if let Some(files) = &mut self.files {
+        if let Some(files) = &mut self.run_files {
             files.recorder.flush(&files.flow);
         }
     }

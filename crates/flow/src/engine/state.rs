@@ -18,7 +18,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::active_task::{ActiveTask, AdmittedTask};
 use super::claims::FileClaims;
-use super::observing::Observing;
+use super::observing::Observations;
 use super::products::{Product, ProductId};
 use crate::config::Config;
 use crate::console::{Console, Tally};
@@ -27,7 +27,7 @@ use crate::identity::paths::{PathId, RealPath, Resolver};
 use crate::identity::programs::ProgramFinder;
 use crate::live::{Counts, Status};
 use crate::resources::Resources;
-use crate::restart::{EarlierOutputs, Entries};
+use crate::restart::{EarlierOutputs, LogEntries};
 use crate::run_files::RunFiles;
 use crate::scheduler::{Scheduler, SiteId, TaskId};
 use crate::site::{self, AttemptId, Site};
@@ -50,7 +50,7 @@ pub(crate) struct Selection {
 }
 
 /// What a run starts from.
-pub(crate) struct Setup<'a> {
+pub(crate) struct RunInputs<'a> {
     pub(crate) program: &'a Program,
     pub(crate) sources: &'a Sources,
     pub(crate) settings: Settings,
@@ -64,9 +64,9 @@ pub(crate) struct Setup<'a> {
     pub(crate) folder: PathBuf,
     pub(crate) home: Home,
     /// Absent for a dry run.
-    pub(crate) files: Option<RunFiles>,
+    pub(crate) run_files: Option<RunFiles>,
     /// What the run that is resumed had finished, if one is.
-    pub(crate) resumed: Option<Entries>,
+    pub(crate) resumed: Option<LogEntries>,
 }
 
 /// What is left to do on the engine's thread, once another thread has done the slow part.
@@ -83,13 +83,13 @@ pub(super) enum Message {
 pub(super) struct ActiveAttempt {
     pub(super) task: TaskId,
     pub(super) site: SiteId,
-    /// As they could be typed into a shell.
+    /// Its commands, as they could be typed into a shell.
     pub(super) commands: Vec<String>,
     pub(super) walltime: Option<Duration>,
     /// All that it takes of its site.
     pub(super) request: Resources,
-    /// Where it was last seen, once it has passed its `maxWallTime`.
-    pub(super) place: Option<Box<Place>>,
+    /// Where in its code it was last seen, once it has passed its `maxWallTime`.
+    pub(super) last_stack: Option<Box<Place>>,
     /// Its row in the record, as far as that is known.
     pub(super) row: record::Attempt,
 }
@@ -111,7 +111,7 @@ pub(super) struct Sites {
 
 /// What is known of the resources and software that tasks ask for.
 #[derive(Default)]
-pub(super) struct Provisions {
+pub(super) struct Provisioning {
     /// The kinds of node of each site that has reported them.
     pub(super) nodes: FxHashMap<SiteId, Vec<Resources>>,
     /// Whether any app states its cores, memory or GPUs.
@@ -120,11 +120,18 @@ pub(super) struct Provisions {
     pub(super) has_gpu_tasks: bool,
     /// The sites that are given more tasks than they can run, so that they can pack them.
     pub(super) widened: FxHashSet<SiteId>,
-    /// Each conda environment by its name in the script, with a hash of its contents.
-    pub(super) environments: FxHashMap<String, (Conda, u64)>,
+    /// Each conda environment, by its name in the script.
+    pub(super) environments: FxHashMap<String, HashedConda>,
     /// The tasks that wait for each environment that is being built, by its prefix.
     pub(super) builds: FxHashMap<PathBuf, Vec<TaskId>>,
     pub(super) failed_builds: FxHashMap<PathBuf, RequestError>,
+}
+
+/// A conda environment, and a hash that changes when its packages do.
+#[derive(Clone)]
+pub(super) struct HashedConda {
+    pub(super) conda: Conda,
+    pub(super) hash: u64,
 }
 
 /// Something that cannot go on until a product is here.
@@ -136,21 +143,28 @@ pub(super) enum Waiter {
 /// Products that are made only if something turns out to need them.
 #[derive(Default)]
 pub(super) struct OnDemand {
-    /// The task that can make each of them.
-    pub(super) makers: FxHashMap<ProductId, Rc<AdmittedTask>>,
-    /// Those that are being made or fetched, and who waits for each.
+    /// For each such product, the task that can make it and has not been started.
+    pub(super) put_off_tasks: FxHashMap<ProductId, Rc<AdmittedTask>>,
+    /// The products that are being made or fetched, and who waits for each.
     pub(super) waiters: FxHashMap<ProductId, Vec<Waiter>>,
     /// Downloads that have ended, and products that could not be made.
     pub(super) settled: FxHashMap<ProductId, Result<(), RequestError>>,
-    /// The `-target` files that no task has been seen to make yet, each as it was typed.
-    pub(super) unseen_targets: Vec<(String, RealPath)>,
+    /// The `-target` files that no task has been seen to make yet.
+    pub(super) unseen_targets: Vec<Target>,
     /// Requests that would run tasks which a target may not need. They are carried out only if the
     /// script cannot reach a target without them.
-    pub(super) held: Vec<Held>,
+    pub(super) held: Vec<HeldRequest>,
+}
+
+/// A file that `-target` names.
+pub(super) struct Target {
+    /// The name as it was typed.
+    pub(super) name: String,
+    pub(super) real: RealPath,
 }
 
 /// A request that is held back while a `-target` is looked for.
-pub(super) enum Held {
+pub(super) enum HeldRequest {
     /// A task whose outputs are known only when it has run.
     Scan(RequestId, Rc<AdmittedTask>),
     /// A request that needs a file which has not been made.
@@ -172,8 +186,13 @@ pub(super) struct Helpers {
     /// How many continuations they still owe.
     pub(super) pending: usize,
     /// Removes the directories of finished tasks, once there has been one.
-    pub(super) sweeper:
-        Option<(std::sync::mpsc::SyncSender<site::Landing>, std::thread::JoinHandle<()>)>,
+    pub(super) sweeper: Option<Sweeper>,
+}
+
+/// A thread that removes the directories which are sent to it.
+pub(super) struct Sweeper {
+    pub(super) queue: std::sync::mpsc::SyncSender<site::AttemptDirectory>,
+    pub(super) thread: std::thread::JoinHandle<()>,
 }
 
 /// One run of a script. Its methods are in the files of this folder, one for each stage of a task.
@@ -186,13 +205,13 @@ pub(super) struct Engine<'a> {
     pub(super) selection: Selection,
     pub(super) console: &'a mut Console,
     pub(super) regatta: PathBuf,
-    /// Absent for a dry run.
-    pub(super) files: Option<RunFiles>,
+    /// The record, the restart log and the private directory. A dry run has none.
+    pub(super) run_files: Option<RunFiles>,
     pub(super) began: Instant,
     pub(super) sender: Sender<Message>,
     pub(super) sites: Sites,
-    pub(super) provisions: Provisions,
-    pub(super) observing: Observing,
+    pub(super) provisions: Provisioning,
+    pub(super) observing: Observations,
     pub(super) helpers: Helpers,
 
     pub(super) tasks: FxHashMap<TaskId, ActiveTask>,
@@ -204,8 +223,8 @@ pub(super) struct Engine<'a> {
     pub(super) claims: FileClaims,
 
     pub(super) is_resumed: bool,
-    /// The restart log of the run that is resumed. Its files have gone to `contents`.
-    pub(super) log: Entries,
+    /// What the resumed run had finished. The hashes of its files have been moved to `contents`.
+    pub(super) resumed_log: LogEntries,
     pub(super) earlier_outputs: EarlierOutputs,
     pub(super) resolver: Resolver,
     pub(super) contents: Arc<ContentCache>,
@@ -237,13 +256,20 @@ pub(super) struct Engine<'a> {
 }
 
 impl<'a> Engine<'a> {
-    pub(super) fn new(setup: Setup<'a>, console: &'a mut Console, sender: Sender<Message>) -> Self {
+    pub(super) fn new(
+        setup: RunInputs<'a>,
+        console: &'a mut Console,
+        sender: Sender<Message>,
+    ) -> Self {
         let is_resumed = setup.resumed.is_some();
         let mut log = setup.resumed.unwrap_or_default();
         let contents = ContentCache::new(setup.folder.clone(), std::mem::take(&mut log.files));
-        let run = setup.files.as_ref().map(|files| files.run.clone());
+        let run = setup.run_files.as_ref().map(|files| files.run.clone());
         Self {
-            names_seed: (setup.settings.naming == Naming::ByCall).then_some(setup.settings.seed),
+            names_seed: match setup.settings.naming {
+                Naming::ByCall => Some(setup.settings.seed),
+                Naming::ByPosition => None,
+            },
             evaluator: Evaluator::new(setup.program, setup.settings),
             has_news: false,
             sources: setup.sources,
@@ -257,7 +283,7 @@ impl<'a> Engine<'a> {
             selection: setup.selection,
             console,
             regatta: setup.regatta,
-            files: setup.files,
+            run_files: setup.run_files,
             began: Instant::now(),
             sender,
             sites: Sites::default(),
@@ -268,7 +294,7 @@ impl<'a> Engine<'a> {
             on_demand: OnDemand::default(),
             claims: FileClaims::default(),
             is_resumed,
-            log,
+            resumed_log: log,
             earlier_outputs: EarlierOutputs::new(setup.home, run),
             resolver: Resolver::new(setup.folder),
             contents: Arc::new(contents),
@@ -278,8 +304,8 @@ impl<'a> Engine<'a> {
             tally: Tally::default(),
             ended_by_app: FxHashMap::default(),
             published: Status::default(),
-            provisions: Provisions::default(),
-            observing: Observing::new(setup.observe),
+            provisions: Provisioning::default(),
+            observing: Observations::new(setup.observe),
             reasons: BTreeMap::new(),
             errors: 0,
             first_error: None,
@@ -295,7 +321,7 @@ impl<'a> Engine<'a> {
     }
 
     pub(super) fn is_dry_run(&self) -> bool {
-        self.files.is_none()
+        self.run_files.is_none()
     }
 
     pub(super) fn answer(&mut self, request: RequestId, answer: Result<Reply, RequestError>) {
@@ -303,18 +329,33 @@ impl<'a> Engine<'a> {
         self.evaluator.answer(request, answer);
     }
 
-    /// Reports an error. The run ends now if it `is_fatal` or errors are not lazy.
-    pub(super) fn fail(&mut self, error: &Diagnostic, is_fatal: bool) {
+    /// Reports an error. The run goes on if errors are lazy.
+    pub(super) fn fail(&mut self, error: &Diagnostic) {
+        self.count_error(error);
+        if self.errors <= MAX_ERRORS_SHOWN {
+            self.show_error(error);
+        }
+        if !self.config.lazy_errors {
+            self.stop.get_or_insert(FAILED);
+        }
+    }
+
+    /// Reports an error that ends the run, even if errors are lazy.
+    pub(super) fn abort(&mut self, error: &Diagnostic) {
+        self.count_error(error);
+        self.show_error(error);
+        self.stop.get_or_insert(FAILED);
+    }
+
+    fn count_error(&mut self, error: &Diagnostic) {
         self.errors += 1;
         self.first_error.get_or_insert_with(|| error.message.clone());
-        if self.errors <= MAX_ERRORS_SHOWN || is_fatal {
-            self.console.report(error, self.sources);
-            if let Some(files) = &mut self.files {
-                files.flow.errors.push(error.render(self.sources, false));
-            }
-        }
-        if is_fatal || !self.config.lazy_errors {
-            self.stop.get_or_insert(FAILED);
+    }
+
+    fn show_error(&mut self, error: &Diagnostic) {
+        self.console.report(error, self.sources);
+        if let Some(files) = &mut self.run_files {
+            files.flow.errors.push(error.render(self.sources));
         }
     }
 
@@ -338,14 +379,16 @@ impl<'a> Engine<'a> {
 
     /// Why tasks ran, if this run resumes another.
     pub(super) fn reruns(&self) -> Vec<Reruns> {
-        let reasons = self.reasons.iter().filter(|_| self.is_resumed);
-        reasons.map(|(&reason, &count)| Reruns { reason, count }).collect()
+        if !self.is_resumed {
+            return Vec::new();
+        }
+        self.reasons.iter().map(|(&reason, &count)| Reruns { reason, count }).collect()
     }
 
     /// Brings the summary that the record holds up to date.
     pub(super) fn update_summary(&mut self) {
         let reruns = self.reruns();
-        if let Some(files) = &mut self.files {
+        if let Some(files) = &mut self.run_files {
             files.flow.done = self.tally.done;
             files.flow.failed = self.tally.failed;
             files.flow.skipped = self.tally.skipped;

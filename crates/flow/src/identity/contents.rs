@@ -12,7 +12,7 @@ use regatta_record::flow::ContentHash;
 use regatta_swift::Digest;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::paths::{PathId, RealPath};
+use super::paths::{Inode, PathId, RealPath};
 use crate::files;
 
 /// What looking at a file's attributes costs, counted as bytes read.
@@ -40,9 +40,9 @@ impl FileVersion {
 
 /// Stands for the name of the app that made a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Maker(pub(crate) u64);
+pub(crate) struct AppId(pub(crate) u64);
 
-impl Maker {
+impl AppId {
     pub(crate) fn named(app: &str) -> Self {
         Self(Digest::default().text(app).short())
     }
@@ -54,14 +54,14 @@ pub(crate) struct KnownFile {
     pub(crate) version: FileVersion,
     pub(crate) hash: ContentHash,
     /// The app that gave it these contents, if one did.
-    pub(crate) maker: Option<Maker>,
+    pub(crate) maker: Option<AppId>,
 }
 
 pub(crate) type KnownFiles = FxHashMap<PathId, KnownFile>;
 
 /// How a path is to be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reading {
+pub(crate) enum ReadAs {
     /// It need only exist. Its hash is left at zero.
     Presence,
     /// An input of the script. Tasks' outputs that lie within a folder are no part of it.
@@ -69,7 +69,7 @@ pub(crate) enum Reading {
     /// An output, with all that a folder holds.
     Output,
     /// An output that this app has just made.
-    NewOutput(Maker),
+    NewOutput(AppId),
 }
 
 /// A file or folder as it is now.
@@ -99,9 +99,9 @@ pub(crate) fn hash_of_folder<'a>(files: impl IntoIterator<Item = &'a FolderFile>
 }
 
 /// How many bytes a reader may still read. The engine's own thread has few, and others have no end.
-pub(crate) struct Budget(pub(crate) u64);
+pub(crate) struct ReadBudget(pub(crate) u64);
 
-impl Budget {
+impl ReadBudget {
     pub(crate) fn unlimited() -> Self {
         Self(u64::MAX)
     }
@@ -116,7 +116,7 @@ impl Budget {
 /// The latest walk of a folder that is slow to walk.
 struct SlowWalk {
     path: PathBuf,
-    reading: Reading,
+    reading: ReadAs,
     content: Content,
     reusable_until: Instant,
     was_reused: bool,
@@ -175,18 +175,18 @@ impl ContentCache {
     pub(crate) fn read(
         &self,
         real: &RealPath,
-        reading: Reading,
-        budget: &mut Budget,
+        reading: ReadAs,
+        budget: &mut ReadBudget,
     ) -> io::Result<Content> {
         budget.spend(LOOKUP_COST)?;
         let metadata = fs::metadata(&real.path)?;
-        if reading == Reading::Presence || real.is_device() {
+        if reading == ReadAs::Presence || real.is_device() {
             return Ok(Content { hash: ContentHash(0), metadata, files: None });
         }
         if metadata.is_dir() {
             return self.read_folder(real, metadata, reading, budget);
         }
-        let maker = if let Reading::NewOutput(maker) = reading { Some(maker) } else { None };
+        let maker = if let ReadAs::NewOutput(maker) = reading { Some(maker) } else { None };
         let hash = self.read_file(real, &metadata, maker, budget)?.hash;
         Ok(Content { hash, metadata, files: None })
     }
@@ -197,7 +197,7 @@ impl ContentCache {
         let walks = std::mem::take(&mut self.state().slow_walks);
         let walk_again = |(id, walk): (PathId, SlowWalk)| {
             let real = RealPath { path: walk.path, id };
-            let now = self.read(&real, walk.reading, &mut Budget::unlimited());
+            let now = self.read(&real, walk.reading, &mut ReadBudget::unlimited());
             (real.path, walk.content, now)
         };
         walks.into_iter().filter(|(_, walk)| walk.was_reused).map(walk_again).collect()
@@ -207,8 +207,8 @@ impl ContentCache {
         &self,
         real: &RealPath,
         metadata: &Metadata,
-        maker: Option<Maker>,
-        budget: &mut Budget,
+        maker: Option<AppId>,
+        budget: &mut ReadBudget,
     ) -> io::Result<KnownFile> {
         let version = FileVersion::of(metadata);
         if !metadata.is_file() {
@@ -248,8 +248,8 @@ impl ContentCache {
         &self,
         real: &RealPath,
         metadata: Metadata,
-        reading: Reading,
-        budget: &mut Budget,
+        reading: ReadAs,
+        budget: &mut ReadBudget,
     ) -> io::Result<Content> {
         let began = Instant::now();
         if let Some(walk) = self.state().slow_walks.get_mut(&real.id)
@@ -262,8 +262,8 @@ impl ContentCache {
         let mut walk = Walk {
             cache: self,
             root: &real.path,
-            skips_outputs: reading == Reading::Input,
-            open_folders: vec![(metadata.dev(), metadata.ino())],
+            skips_outputs: reading == ReadAs::Input,
+            open_folders: vec![Inode::of(&metadata)],
             files: Vec::new(),
             budget,
         };
@@ -275,7 +275,7 @@ impl ContentCache {
         let mut state = self.state();
         state.slow_walks.remove(&real.id);
         let took = began.elapsed();
-        if let Reading::NewOutput(maker) = reading {
+        if let ReadAs::NewOutput(maker) = reading {
             let version = FileVersion::default();
             state.learn(real.id, KnownFile { version, hash, maker: Some(maker) });
         } else if took > SLOW_WALK && content.files.as_deref().is_some_and(is_many) {
@@ -315,10 +315,10 @@ struct Walk<'a> {
     cache: &'a ContentCache,
     root: &'a Path,
     skips_outputs: bool,
-    /// The device and inode of each folder that it is in, so that no link leads it in a circle.
-    open_folders: Vec<(u64, u64)>,
+    /// The folders that the walk is inside, so that no link leads it in a circle.
+    open_folders: Vec<Inode>,
     files: Vec<FolderFile>,
-    budget: &'a mut Budget,
+    budget: &'a mut ReadBudget,
 }
 
 impl Walk<'_> {
@@ -359,7 +359,7 @@ impl Walk<'_> {
     }
 
     fn enter(&mut self, folder: &RealPath, metadata: &Metadata) -> io::Result<()> {
-        let inode = (metadata.dev(), metadata.ino());
+        let inode = Inode::of(metadata);
         let is_output = || self.cache.known(folder.id).is_some_and(|it| it.maker.is_some());
         if self.open_folders.contains(&inode) || (self.skips_outputs && is_output()) {
             return Ok(());

@@ -22,13 +22,17 @@ pub(crate) struct Fingerprint {
 impl Fingerprint {
     /// The first part in which this differs from `earlier`.
     pub(crate) fn difference(&self, earlier: &Self) -> Option<Reason> {
-        let parts = [
-            (self.inputs != earlier.inputs, Reason::Input),
-            (self.command != earlier.command, Reason::Command),
-            (self.program != earlier.program, Reason::Program),
-            (self.environment != earlier.environment, Reason::Environment),
-        ];
-        parts.into_iter().find_map(|(differs, reason)| differs.then_some(reason))
+        if self.inputs != earlier.inputs {
+            Some(Reason::Input)
+        } else if self.command != earlier.command {
+            Some(Reason::Command)
+        } else if self.program != earlier.program {
+            Some(Reason::Program)
+        } else if self.environment != earlier.environment {
+            Some(Reason::Environment)
+        } else {
+            None
+        }
     }
 }
 

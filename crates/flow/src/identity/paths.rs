@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use regatta_swift::Digest;
@@ -26,6 +27,19 @@ fn below<'a>(folder: &Path, real: &'a Path) -> &'a [u8] {
         Some([]) => &[],
         Some([b'/', rest @ ..]) => rest,
         _ => whole,
+    }
+}
+
+/// Identifies a file under all of its names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Inode {
+    device: u64,
+    number: u64,
+}
+
+impl Inode {
+    pub(crate) fn of(file: &fs::Metadata) -> Self {
+        Self { device: file.dev(), number: file.ino() }
     }
 }
 

@@ -59,7 +59,7 @@ impl ProgramFinder {
                 scripts.push(executable);
             }
             let first_word = command.arguments.iter().find(|word| !word.starts_with('-'));
-            let interpreted = first_word.filter(|_| is_interpreter(program));
+            let interpreted = if is_interpreter(program) { first_word } else { None };
             scripts.extend(interpreted.and_then(|it| input_at(it)).map(|it| it.real.clone()));
             for script in named_scripts(command, interpreted) {
                 let script = resolver.resolve(script);

@@ -46,7 +46,9 @@ pub(super) fn modules_of(script: &Path) -> BTreeSet<PathBuf> {
     let Ok(script) = fs::canonicalize(script) else { return found };
     let Some(top) = script.parent() else { return found };
     let mut unread = vec![script.clone()];
-    while let Some(file) = unread.pop().filter(|_| found.len() < MAX_MODULES) {
+    while found.len() < MAX_MODULES
+        && let Some(file) = unread.pop()
+    {
         for module in named_in(&file, top) {
             if module != script && found.insert(module.clone()) {
                 unread.push(module);
@@ -74,7 +76,7 @@ fn named_in(file: &Path, top: &Path) -> Vec<PathBuf> {
                 let named = folder.join(word.trim_start_matches('/'));
                 if has_script_extension(&named) && named.is_file() {
                     found.extend(fs::canonicalize(named));
-                } else if let Some(extension) = extension.filter(|_| imports) {
+                } else if imports && let Some(extension) = extension {
                     add_module(folder, word, extension, &mut found);
                 }
             }
@@ -94,7 +96,8 @@ fn module_extension(file: &Path, text: &str) -> Option<&'static str> {
         _ if shebang.contains("perl") => Some("pm"),
         _ if shebang.contains("ruby") => Some("rb"),
         "py" => Some("py"),
-        _ => (shebang.contains("python") || !has_script_extension(file)).then_some("py"),
+        _ if shebang.contains("python") || !has_script_extension(file) => Some("py"),
+        _ => None,
     }
 }
 

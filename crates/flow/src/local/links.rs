@@ -30,14 +30,18 @@ fn settle_within(folder: &Path, name: &Path, directory: &Path) -> io::Result<()>
     let is_passing = |path: &Path| path.starts_with(directory) || is_regattas_own(path);
     let would_break =
         if written.is_absolute() { is_passing(&written) } else { leaves_folder(name, &written) };
+    if !would_break {
+        return Ok(());
+    }
     // A link that leads nowhere from here may be meant for the folder's final place.
-    let Some(target) = fs::canonicalize(&link).ok().filter(|_| would_break) else { return Ok(()) };
+    let Ok(target) = fs::canonicalize(&link) else { return Ok(()) };
     let new_target = match target.strip_prefix(folder) {
         Ok(inside) => Some(to_top_from(name).join(inside)),
         Err(_) if folder.starts_with(&target) => {
             return Err(io::Error::other(format!("its link {name:?} leads to a folder above it")));
         }
-        Err(_) => Some(target.clone()).filter(|target| !is_passing(target)),
+        Err(_) if is_passing(&target) => None,
+        Err(_) => Some(target.clone()),
     };
     fs::remove_file(&link)?;
     match new_target {

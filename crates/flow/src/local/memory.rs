@@ -11,7 +11,7 @@ use regatta_node::Stopper;
 
 /// One running attempt, as the thread that runs it and the one that samples memory both see it.
 #[derive(Default)]
-pub(super) struct Watched {
+pub(super) struct WatchedAttempt {
     pub(super) stopper: Stopper,
     /// The bytes that it asked for.
     pub(super) limit: Option<u64>,
@@ -21,7 +21,7 @@ pub(super) struct Watched {
     was_seen: AtomicBool,
 }
 
-impl Watched {
+impl WatchedAttempt {
     pub(super) fn new(limit: Option<u64>) -> Self {
         Self { limit, ..Self::default() }
     }
@@ -34,8 +34,8 @@ impl Watched {
         self.limit.is_some_and(|limit| self.peak() > limit)
     }
 
-    /// Whether it is worth a look at every process of the node. A task with no limit is only from
-    /// the second time that this is asked, which spares short ones.
+    /// Whether to measure it now, which takes a look at every process of the node. An attempt with no
+    /// limit is left out the first time, so that short ones cost nothing.
     pub(super) fn wants_sample(&self) -> bool {
         self.was_seen.swap(true, Relaxed) || self.limit.is_some()
     }

@@ -10,8 +10,8 @@ mod runner;
 mod sandbox;
 mod site;
 
-pub(crate) use node::Room;
-pub(crate) use programs::{Programs, mark_of_run};
+pub(crate) use node::LocalNode;
+pub(crate) use programs::{ProgramPaths, mark_of_run};
 
 pub(crate) use runner::command_words;
 pub(crate) use site::{LocalSite, OpenError};

@@ -4,11 +4,11 @@ use std::{env, fs, thread};
 
 use crate::config::SiteConfig;
 use crate::packing::Need;
-use crate::resources::{Resources, Stated};
+use crate::resources::{Resources, StatedResources};
 use crate::site::Attempt;
 
 /// What a local site may use of this node.
-pub(crate) struct Room {
+pub(crate) struct LocalNode {
     pub(super) capacity: Resources,
     /// The names by which CUDA knows its GPUs, as far as they are known.
     gpu_names: Vec<String>,
@@ -19,13 +19,13 @@ pub(crate) struct Room {
     pub(super) parallelism: usize,
 }
 
-impl Room {
+impl LocalNode {
     /// What the node has, unless `site` says otherwise.
     pub(crate) fn of_site(site: &SiteConfig) -> Self {
         let gpu_names = gpu_names();
         let found = Resources { cores: cores(), memory: memory(), gpus: gpu_names.len() as u32 };
         let capacity = site.node.or(found);
-        let slots = site.coasters.as_ref().and_then(|pilots| pilots.tasks_per_node);
+        let slots = site.pilots.as_ref().and_then(|pilots| pilots.tasks_per_node);
         let is_limited = site.max_parallel.or(site.initial_parallel).or(slots).is_some();
         Self {
             capacity,
@@ -50,7 +50,7 @@ impl Room {
     /// there are, and then runs alone.
     pub(super) fn need_of(&self, attempt: &Attempt) -> Need {
         let mut resources = attempt.request.total(attempt.ranks);
-        if let Stated { cores: None, .. } = attempt.request {
+        if let StatedResources { cores: None, .. } = attempt.request {
             let counts = self.counts_every_task || attempt.ranks.is_some();
             resources.cores = if counts { resources.cores.min(self.capacity.cores) } else { 0 };
         }

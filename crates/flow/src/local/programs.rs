@@ -16,9 +16,9 @@ pub(crate) fn mark_of_run(run: &str) -> Mark {
 
 /// Finds programs on this host, and remembers where they were.
 #[derive(Default)]
-pub(crate) struct Programs(FxHashMap<(String, Option<OsString>), PathBuf>);
+pub(crate) struct ProgramPaths(FxHashMap<(String, Option<OsString>), PathBuf>);
 
-impl Programs {
+impl ProgramPaths {
     /// A path is taken from the current directory; a bare name is looked for on the attempt's
     /// `PATH`.
     pub(crate) fn find(&mut self, attempt: &Attempt, program: &str) -> Option<PathBuf> {

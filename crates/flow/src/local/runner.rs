@@ -12,9 +12,9 @@ use regatta_host::{find_program, is_runnable};
 use regatta_node::{Child, Environment, Exit, Observation, Program, Spawn, signals, terminal};
 
 use super::failed::STREAM_FILES;
-use super::memory::Watched;
+use super::memory::WatchedAttempt;
 use super::observers::{Observers, launcher_flags};
-use super::programs::{Programs, mark_of_run};
+use super::programs::{ProgramPaths, mark_of_run};
 use super::sandbox::{self, OutputError};
 use crate::files::{self, with_parents};
 use crate::resources::memory_text;
@@ -70,7 +70,7 @@ impl From<RunError> for Failure {
 pub(super) struct Assignment<'a> {
     pub(super) attempt: &'a Attempt,
     pub(super) directory: &'a Path,
-    pub(super) watched: &'a Watched,
+    pub(super) watched: &'a WatchedAttempt,
     /// The variables that tell it of its cores, memory and GPUs.
     pub(super) resource_variables: &'a [(&'static str, String)],
 }
@@ -82,7 +82,7 @@ pub(super) struct Runner {
     regatta: PathBuf,
     /// Nameless files that take what no redirection does: standard output, then standard error.
     spools: [File; 2],
-    programs: Programs,
+    programs: ProgramPaths,
     /// This process's variables, which every app inherits.
     environment: Environment,
     activations: Arc<Activations>,
@@ -104,7 +104,7 @@ impl Runner {
                 tempfile::tempfile_in(spool_directory)?,
                 tempfile::tempfile_in(spool_directory)?,
             ],
-            programs: Programs::default(),
+            programs: ProgramPaths::default(),
             environment: std::env::vars_os().collect(),
             activations,
             observers,
@@ -195,7 +195,9 @@ impl Runner {
         }
         for (name, value) in &work.attempt.environment {
             let mut value = OsString::from(value);
-            if let Some(conda) = activated.as_ref().filter(|_| name == "PATH") {
+            if name == "PATH"
+                && let Some(conda) = &activated
+            {
                 let mut path = conda.get(OsStr::new("CONDA_PREFIX")).cloned().unwrap_or_default();
                 path.push("/bin:");
                 path.push(value);
@@ -240,10 +242,9 @@ impl Runner {
                 env,
             });
         }
-        let is_hosts = !software.provides(name) || is_sent();
+        let hosts_program = if software.provides(name) && !is_sent() { None } else { Some(&path) };
         let words = [path.clone().into()].into_iter().chain(arguments).collect();
-        let argv =
-            command_words(attempt, words, is_hosts.then_some(&path), directory, &self.regatta);
+        let argv = command_words(attempt, words, hosts_program, directory, &self.regatta);
         Ok(Program { path: on_path(&argv[0].to_string_lossy())?, argv, env })
     }
 

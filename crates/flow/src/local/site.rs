@@ -13,14 +13,16 @@ use regatta_stacks::{Capturer, LocalRank};
 use rustc_hash::FxHashMap;
 
 use super::failed::saved_streams;
-use super::memory::Watched;
-use super::node::Room;
+use super::memory::WatchedAttempt;
+use super::node::LocalNode;
 use super::observers::Observers;
 use super::runner::{Assignment, Runner};
 use crate::config::SiteConfig;
 use crate::files;
 use crate::packing::{GroupId, Packer};
-use crate::site::{Attempt, AttemptId, Context, Event, Failure, FailureKind, Landing, Site, Usage};
+use crate::site::{
+    Attempt, AttemptDirectory, AttemptId, Context, Event, Failure, FailureKind, Site, Usage,
+};
 use crate::software::Activations;
 
 /// The least time between two samples of the attempts' memory.
@@ -41,6 +43,15 @@ pub(crate) struct OpenError {
 /// and keeps idle ones for the next.
 pub(crate) struct LocalSite(Arc<Shared>);
 
+/// The kind of process that a site is in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Owner {
+    /// The engine can take over a failed attempt's directory.
+    Engine,
+    /// Only the ends of a failed attempt's streams are sent to the engine.
+    ServiceOrWorker,
+}
+
 /// What the site's threads share.
 struct Shared {
     context: Context,
@@ -49,10 +60,9 @@ struct Shared {
     keeps_directories: bool,
     /// Whether outputs must be copied to reach the file system they end up on.
     is_elsewhere: bool,
-    /// Whether the engine is in this process, and so can take over a failed attempt's directory.
-    is_beside_engine: bool,
+    owner: Owner,
     host: String,
-    room: Room,
+    node: LocalNode,
     activations: Arc<Activations>,
     observers: Arc<Observers>,
     state: Mutex<State>,
@@ -71,7 +81,7 @@ struct State {
 
 /// An attempt that has a slot.
 struct Running {
-    watched: Arc<Watched>,
+    watched: Arc<WatchedAttempt>,
     /// The positions of its GPUs among the node's.
     gpus: Vec<usize>,
 }
@@ -85,7 +95,7 @@ struct Slot {
 /// What a slot is told to run.
 struct Start {
     attempt: Attempt,
-    watched: Arc<Watched>,
+    watched: Arc<WatchedAttempt>,
     resource_variables: Vec<(&'static str, String)>,
 }
 
@@ -94,12 +104,13 @@ impl LocalSite {
     pub(crate) fn open(site: &SiteConfig, context: Context) -> Result<Self, OpenError> {
         // Directories that are kept go where the user can see them.
         let base = site.scratch.as_deref().or(site.work_directory.as_deref());
-        let base = base.or(site.keep_directories.then_some("swiftwork"));
-        let root = base.map_or_else(
-            || context.landing_root.clone(),
-            |base| Path::new(base).join(&context.run),
-        );
-        Self::new(&root, site.keep_directories, true, Room::of_site(site), context)
+        let base = match base {
+            None if site.keep_directories => Some("swiftwork"),
+            base => base,
+        };
+        let root = base
+            .map_or_else(|| context.output_root.clone(), |base| Path::new(base).join(&context.run));
+        Self::new(&root, site.keep_directories, Owner::Engine, LocalNode::of_site(site), context)
     }
 
     /// The site of a service or a worker. It makes the tasks' directories in `root`, which it
@@ -107,34 +118,34 @@ impl LocalSite {
     pub(crate) fn within(
         root: &Path,
         keeps_directories: bool,
-        room: Room,
+        node: LocalNode,
         context: Context,
     ) -> Result<Self, OpenError> {
-        Self::new(root, keeps_directories, false, room, context)
+        Self::new(root, keeps_directories, Owner::ServiceOrWorker, node, context)
     }
 
     fn new(
         root: &Path,
         keeps_directories: bool,
-        is_beside_engine: bool,
-        room: Room,
+        owner: Owner,
+        node: LocalNode,
         context: Context,
     ) -> Result<Self, OpenError> {
         let made = fs::create_dir_all(root).and_then(|()| fs::canonicalize(root));
         let root = made.map_err(|cause| OpenError { path: root.into(), cause })?;
         let device = |path: &Path| fs::metadata(path).map(|folder| folder.dev()).ok();
         let mut state = State::default();
-        state.packer.add_group(GroupId(0), [room.capacity]);
-        context.reporter.report(Event::Nodes(vec![room.capacity]));
+        state.packer.add_group(GroupId(0), [node.capacity]);
+        context.reporter.report(Event::Nodes(vec![node.capacity]));
         let shared = Arc::new(Shared {
-            is_elsewhere: device(&context.landing_root).is_some_and(|it| Some(it) != device(&root)),
+            is_elsewhere: device(&context.output_root).is_some_and(|it| Some(it) != device(&root)),
             observers: Arc::new(Observers::new(context.clone(), root.clone())),
             context,
             root,
             keeps_directories,
-            is_beside_engine,
+            owner,
             host: regatta_host::name(),
-            room,
+            node,
             activations: Arc::default(),
             state: Mutex::new(state),
         });
@@ -188,7 +199,7 @@ impl Shared {
             let gpus: Vec<_> =
                 (0..).filter(is_free).take(attempt.request.gpus.unwrap_or(0) as usize).collect();
             let resource_variables = self.resource_variables(&attempt, &gpus);
-            let watched = Arc::new(Watched::new(attempt.request.memory));
+            let watched = Arc::new(WatchedAttempt::new(attempt.request.memory));
             state.running.insert(id, Running { watched: watched.clone(), gpus });
             // A slot's thread outlives its sender.
             let _ = state.slots[slot].inbox.send(Start { attempt, watched, resource_variables });
@@ -200,7 +211,7 @@ impl Shared {
         let cores = request.cores.unwrap_or(1).to_string();
         let mut variables = vec![("REGATTA_CORES", cores.clone())];
         let is_unset = || std::env::var_os("OMP_NUM_THREADS").is_none();
-        if request.cores.is_some() || (self.room.counts_every_task && is_unset()) {
+        if request.cores.is_some() || (self.node.counts_every_task && is_unset()) {
             variables.push(("OMP_NUM_THREADS", cores));
         }
         if let Some(bytes) = request.memory {
@@ -208,7 +219,7 @@ impl Shared {
         }
         // On several nodes a task has all the GPUs of each.
         if request.gpus.is_some() && attempt.hosts.len() <= 1 {
-            variables.push(("CUDA_VISIBLE_DEVICES", self.room.visible_devices(gpus)));
+            variables.push(("CUDA_VISIBLE_DEVICES", self.node.visible_devices(gpus)));
         }
         variables
     }
@@ -252,7 +263,7 @@ impl Shared {
         runner: &mut Runner,
         start: &Start,
         usage: &mut Usage,
-    ) -> Result<Landing, Failure> {
+    ) -> Result<AttemptDirectory, Failure> {
         let Start { attempt, watched, resource_variables } = start;
         let lost = |cause: io::Error| {
             Failure::new(
@@ -263,8 +274,8 @@ impl Shared {
         let name = format!("{:.40}-{}", attempt.app, attempt.id);
         // Ranks on other nodes cannot see this one's scratch.
         let is_wide = attempt.hosts.len() > 1;
-        let root = if is_wide { &self.context.landing_root } else { &self.root };
-        let mut sandbox = Landing::create(root.join(&name)).map_err(lost)?;
+        let root = if is_wide { &self.context.output_root } else { &self.root };
+        let mut sandbox = AttemptDirectory::create(root.join(&name)).map_err(lost)?;
         sandbox.is_kept = self.keeps_directories;
         let work =
             Assignment { attempt, directory: sandbox.directory(), watched, resource_variables };
@@ -276,13 +287,14 @@ impl Shared {
             return Ok(sandbox);
         }
         // Copying here keeps large files from holding up the engine.
-        let mut landing = Landing::create(self.context.landing_root.join(name)).map_err(lost)?;
-        landing.found = std::mem::take(&mut sandbox.found);
-        for path in attempt.outputs.iter().chain(&landing.found) {
-            files::copy(&sandbox.directory().join(path), &landing.directory().join(path))
+        let mut attempt_directory =
+            AttemptDirectory::create(self.context.output_root.join(name)).map_err(lost)?;
+        attempt_directory.found = std::mem::take(&mut sandbox.found);
+        for path in attempt.outputs.iter().chain(&attempt_directory.found) {
+            files::copy(&sandbox.directory().join(path), &attempt_directory.directory().join(path))
                 .map_err(lost)?;
         }
-        Ok(landing)
+        Ok(attempt_directory)
     }
 
     /// Hands on the directory of an attempt that has failed, or else the ends of its streams.
@@ -290,9 +302,9 @@ impl Shared {
         &self,
         mut failure: Failure,
         attempt: &Attempt,
-        mut sandbox: Landing,
+        mut sandbox: AttemptDirectory,
     ) -> Failure {
-        if self.is_beside_engine && (self.keeps_directories || !self.is_elsewhere) {
+        if self.owner == Owner::Engine && (self.keeps_directories || !self.is_elsewhere) {
             sandbox.is_kept = true;
             failure.directory = Some(sandbox.directory().into());
         } else if let Some(command) = attempt.commands.get(failure.command) {
@@ -304,16 +316,16 @@ impl Shared {
 
 impl Site for LocalSite {
     fn default_parallelism(&self) -> usize {
-        self.0.room.parallelism
+        self.0.node.parallelism
     }
 
     fn submit(&mut self, attempt: Attempt) {
         let site = &self.0;
-        let need = site.room.need_of(&attempt);
-        if !site.room.capacity.holds(need.resources) {
+        let need = site.node.need_of(&attempt);
+        if !site.node.capacity.holds(need.resources) {
             let cause = format!(
                 "asks for {}, and {} has {}",
-                need.resources, site.host, site.room.capacity
+                need.resources, site.host, site.node.capacity
             );
             return site.context.reporter.report(Event::failed(
                 attempt.id,
@@ -333,7 +345,7 @@ impl Site for LocalSite {
         if let Some(running) = state.running.get(&id) {
             running.watched.stopper.stop();
         } else if let Some(attempt) = state.queued.remove(&id) {
-            state.packer.withdraw(id, site.room.need_of(&attempt));
+            state.packer.withdraw(id, site.node.need_of(&attempt));
             site.context.reporter.report(Event::failed(id, FailureKind::Cancelled, "was stopped"));
             site.dispatch(&mut state);
         }
@@ -366,7 +378,7 @@ impl Site for LocalSite {
         self.0.observers.remove_bound_copies();
         // The engine removes its own directory, once it has taken the outputs that lie there.
         let is_engines =
-            fs::canonicalize(&self.0.context.landing_root).is_ok_and(|it| it == self.0.root);
+            fs::canonicalize(&self.0.context.output_root).is_ok_and(|it| it == self.0.root);
         if !self.0.keeps_directories && !is_engines {
             let _ = files::remove(&self.0.root);
         }

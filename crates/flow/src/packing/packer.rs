@@ -58,7 +58,7 @@ pub(crate) struct Packer {
     open: BTreeSet<NodeId>,
     /// The nodes that have gained room since tasks were last placed.
     freed: BTreeSet<NodeId>,
-    /// The queues that are new since then. All others fit nowhere but on a freed node.
+    /// The queues that are new since tasks were last placed. All others fit nowhere but on a freed node.
     untried: Vec<Need>,
     started: Vec<(AttemptId, Placement)>,
 }
@@ -206,14 +206,20 @@ impl Packer {
     ) -> Option<Placement> {
         let node = self.node(id);
         let nodes = if node.capacity.holds(need.resources) {
-            node.has_room_for(need).then(|| vec![(position, need.resources)])?
+            if !node.has_room_for(need) {
+                return None;
+            }
+            vec![(position, need.resources)]
         } else {
             let is_idle = |node: &Node| {
                 node.free == node.capacity && node.reserved_for.is_none_or(|other| other == *need)
             };
-            is_idle(node).then(|| self.whole_nodes(group, need, is_idle)).flatten()?
+            if !is_idle(node) {
+                return None;
+            }
+            self.whole_nodes(group, need, is_idle)?
         };
-        admits(group, need).then_some(Placement { group, nodes })
+        if admits(group, need) { Some(Placement { group, nodes }) } else { None }
     }
 
     /// Enough of a group's nodes for an MPI job that no one of them can hold.

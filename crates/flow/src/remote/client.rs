@@ -1,32 +1,35 @@
-//! The near end of a hop: it gives a host attempts, and the files that the host asks for.
+//! The side of a connection that gives a [server](super::server) attempts, and the files that the
+//! server asks for. The engine is the client of a service, and a service is the client of its workers.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::protocol::{FileKey, Order, Report, file_name, shared_landing};
+use super::protocol::{FileKey, Order, Report, file_name, shared_outputs};
 use super::transfer::{Transfer, TransferError};
 use super::wire::Wire;
 use crate::files;
-use crate::local::Programs;
+use crate::local::ProgramPaths;
 use crate::site::{
-    Attempt, AttemptId, Direction, Event, Failure, FailureKind, Glob, Input, Landing, version_of,
+    Attempt, AttemptDirectory, AttemptId, Direction, Event, Failure, FailureKind, Glob, Input,
+    version_of,
 };
 use crate::threads::Threads;
 
-/// The near end of one hop.
+/// Gives attempts to one server.
 pub(super) struct Client {
     wire: Wire<Order>,
     /// Where outputs arrive.
-    landing_root: PathBuf,
-    programs: Programs,
-    /// The attempts that the host has, and has not ended.
+    output_root: PathBuf,
+    programs: ProgramPaths,
+    /// The attempts that the server has, and has not ended.
     sent: FxHashMap<AttemptId, SentAttempt>,
-    /// The only files that the host may ask for.
+    /// The only files that the server may ask for.
     offered: FxHashMap<FileKey, OfferedFile>,
 }
 
+/// An input or a program that the server may ask for.
 struct OfferedFile {
     path: PathBuf,
     /// How many attempts need it.
@@ -42,11 +45,11 @@ struct SentAttempt {
 }
 
 impl Client {
-    pub(super) fn new(wire: Wire<Order>, landing_root: &Path) -> Self {
+    pub(super) fn new(wire: Wire<Order>, output_root: &Path) -> Self {
         Self {
             wire,
-            landing_root: landing_root.into(),
-            programs: Programs::default(),
+            output_root: output_root.into(),
+            programs: ProgramPaths::default(),
             sent: FxHashMap::default(),
             offered: FxHashMap::default(),
         }
@@ -86,7 +89,7 @@ impl Client {
         self.wire.send(Order::Cancel(attempt));
     }
 
-    /// Asks the host where those of `attempts` are that it has.
+    /// Asks the server where those of `attempts` are that it has.
     pub(super) fn capture_stacks(&self, attempts: &[AttemptId]) {
         let own = Vec::from_iter(attempts.iter().copied().filter(|id| self.sent.contains_key(id)));
         if !own.is_empty() {
@@ -94,7 +97,7 @@ impl Client {
         }
     }
 
-    /// Tells the host to leave.
+    /// Tells the server to leave.
     pub(super) fn dismiss(self) {
         self.wire.send(Order::Close);
     }
@@ -142,7 +145,7 @@ impl Client {
                     });
                 }
                 let result = result.and_then(|told| {
-                    self.land(attempt, &sent, &told.found, files).map_err(|cause| {
+                    self.receive_outputs(attempt, &sent, &told.found, files).map_err(|cause| {
                         let cause = format!("could not bring its outputs back: {cause}");
                         Failure::new(FailureKind::Lost, cause)
                     })
@@ -162,19 +165,19 @@ impl Client {
         }
     }
 
-    /// Checks that the outputs are here, and that the host names none that the script did not.
-    fn land(
+    /// Checks that the outputs are here, and that the server names none that the script did not.
+    fn receive_outputs(
         &self,
         attempt: AttemptId,
         sent: &SentAttempt,
         found: &[String],
         arrived: Option<Transfer>,
-    ) -> Result<Landing, TransferError> {
-        let mut landing = Landing::at(match arrived {
+    ) -> Result<AttemptDirectory, TransferError> {
+        let mut attempt_directory = AttemptDirectory::at(match arrived {
             Some(arrived) => arrived?.directory,
-            None => self.landing_root.join(shared_landing(attempt)),
+            None => self.output_root.join(shared_outputs(attempt)),
         });
-        let directory = landing.directory();
+        let directory = attempt_directory.directory();
         let matches = sent.scans.iter().flat_map(|glob| files::list(directory, glob)).flatten();
         let matches: FxHashSet<String> = matches.collect();
         let is_absent = |name: &&String| {
@@ -184,7 +187,7 @@ impl Client {
         if let Some(name) = stray.or_else(|| sent.outputs.iter().chain(found).find(is_absent)) {
             return Err(TransferError::Absent(name.clone()));
         }
-        landing.found = found.into();
-        Ok(landing)
+        attempt_directory.found = found.into();
+        Ok(attempt_directory)
     }
 }

@@ -114,7 +114,7 @@ impl Connection {
         };
         let (wire, outbox) = Wire::new();
         wire.send(Order::Open(Box::new(plan)));
-        let inbox = Inbox::new(context.landing_root.clone(), deliver);
+        let inbox = Inbox::new(context.output_root.clone(), deliver);
         let is_serving = connection.is_serving.clone();
         thread::spawn(move || {
             thread::sleep(pause);

@@ -18,7 +18,7 @@ pub(super) struct Copies {
 
 /// Where a copy stands when an attempt claims it.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Claim {
+pub(super) enum CopyState {
     Here,
     OnItsWay,
     MustFetch,
@@ -39,15 +39,15 @@ impl Copies {
     }
 
     /// Keeps a copy until it is released.
-    pub(super) fn claim(&mut self, key: FileKey, attempt: AttemptId) -> Claim {
+    pub(super) fn claim(&mut self, key: FileKey, attempt: AttemptId) -> CopyState {
         let name = entry_name(key);
         self.cache.pin(&name);
         if self.cache.holds(&name) {
-            return Claim::Here;
+            return CopyState::Here;
         }
         let waiting = self.awaited.entry(key).or_default();
         waiting.push(attempt);
-        if waiting.len() == 1 { Claim::MustFetch } else { Claim::OnItsWay }
+        if waiting.len() == 1 { CopyState::MustFetch } else { CopyState::OnItsWay }
     }
 
     pub(super) fn release(&mut self, key: FileKey) {
@@ -84,18 +84,18 @@ mod tests {
         };
         let [used, unused, new] = [1, 2, 3].map(FileKey);
         let attempt = AttemptId(1);
-        assert_eq!(cache.claim(used, attempt), Claim::MustFetch);
-        assert_eq!(cache.claim(used, attempt), Claim::OnItsWay);
+        assert_eq!(cache.claim(used, attempt), CopyState::MustFetch);
+        assert_eq!(cache.claim(used, attempt), CopyState::OnItsWay);
         assert_eq!(cache.store(used, Err(TransferError::Withdrawn)).0.len(), 2);
         for key in [used, unused, new] {
-            assert_eq!(cache.claim(key, attempt), Claim::MustFetch);
+            assert_eq!(cache.claim(key, attempt), CopyState::MustFetch);
             assert!(cache.store(key, files()).1.is_ok());
             if key == unused {
                 cache.release(key);
             }
         }
         let claims = [used, unused, new].map(|key| cache.claim(key, attempt));
-        assert_eq!(claims, [Claim::Here, Claim::MustFetch, Claim::Here]);
+        assert_eq!(claims, [CopyState::Here, CopyState::MustFetch, CopyState::Here]);
         assert_eq!(fs::read_dir(&root).unwrap().count(), 2);
     }
 }

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use regatta_node::{Guard, Leftover};
 
 use super::error::Error;
-use super::protocol::HostSettings;
+use super::protocol::ServerSettings;
 use crate::files::PRIVATE;
-use crate::local::{LocalSite, Room, mark_of_run};
+use crate::local::{LocalNode, LocalSite, mark_of_run};
 use crate::site::{Context, Reporter};
 
 /// A host's own directory. It goes, with the host's apps, even if the host is killed.
@@ -17,9 +17,9 @@ pub(super) struct HostDirectory {
     pub(super) path: PathBuf,
     /// What the site that this host runs attempts on is opened with.
     pub(super) context: Context,
-    pub(super) settings: HostSettings,
-    /// Whether this host can write to its client's landing root, so that outputs need not be sent.
-    pub(super) shares_landing: bool,
+    pub(super) settings: ServerSettings,
+    /// Whether this host can write to its client's output root, so that outputs need not be sent.
+    pub(super) shares_output_root: bool,
     _guard: Guard,
 }
 
@@ -27,7 +27,7 @@ impl HostDirectory {
     /// Makes the directory in `base`. This puts the process under a guard, so no thread may have
     /// been started.
     pub(super) fn create(
-        settings: &HostSettings,
+        settings: &ServerSettings,
         base: &Path,
         reporter: Reporter,
     ) -> Result<Self, Error> {
@@ -39,28 +39,28 @@ impl HostDirectory {
         fs::create_dir_all(base)
             .and_then(|()| DirBuilder::new().mode(0o700).create(&path))
             .map_err(|cause| Error::NoDirectory { path: base.into(), cause })?;
-        let shares_landing = settings.may_share
-            && rustix::fs::access(&settings.landing_root, rustix::fs::Access::WRITE_OK).is_ok();
-        let landing_root = if shares_landing { &settings.landing_root } else { &path }.clone();
+        let shares_output_root = settings.may_share
+            && rustix::fs::access(&settings.output_root, rustix::fs::Access::WRITE_OK).is_ok();
+        let output_root = if shares_output_root { &settings.output_root } else { &path }.clone();
         let executable = std::env::current_exe()?;
         Ok(Self {
-            context: Context { run, resumed: None, landing_root, executable, reporter },
+            context: Context { run, resumed: None, output_root, executable, reporter },
             path,
             settings: settings.clone(),
-            shares_landing,
+            shares_output_root,
             _guard: guard,
         })
     }
 
     /// A site that runs tasks on this node.
-    pub(super) fn local_site(&self, room: Room) -> Result<LocalSite, Error> {
-        let HostSettings { run, keeps_directories, .. } = &self.settings;
+    pub(super) fn local_site(&self, node: LocalNode) -> Result<LocalSite, Error> {
+        let ServerSettings { run, keeps_directories, .. } = &self.settings;
         let root = if *keeps_directories {
             self.path.with_file_name(run)
         } else {
             self.path.join("tasks")
         };
-        Ok(LocalSite::within(&root, *keeps_directories, room, self.context.clone())?)
+        Ok(LocalSite::within(&root, *keeps_directories, node, self.context.clone())?)
     }
 }
 

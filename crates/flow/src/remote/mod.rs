@@ -7,8 +7,8 @@
 //! engine --(pipe or ssh)--> service --(encrypted link)--> workers
 //! ```
 //!
-//! Both hops are the same thing: a [`client`] at the near end gives attempts and files to a
-//! [`host`] at the far end, which runs them on a site. A host clears up and leaves when its client
+//! Both connections work alike: a [`client`] on the left gives attempts and files to a [`server`] on
+//! the right, which runs them on a site. A server clears up and leaves when its client
 //! is gone, so even a killed engine leaves no job behind. Logs go the other way: a service writes
 //! its own and its workers' to its standard error, which the engine relays to the run's folder.
 
@@ -18,10 +18,10 @@ mod connection;
 mod copies;
 mod error;
 mod fuzzing;
-mod host;
 mod host_directory;
 mod protocol;
 mod remote_site;
+mod server;
 mod service;
 mod threaded_site;
 mod transfer;

@@ -1,4 +1,4 @@
-//! What a client and a host say to each other. Both ends are the same release.
+//! What a client and a server say to each other. Both ends are the same release.
 
 use std::path::PathBuf;
 
@@ -12,7 +12,7 @@ use crate::site::{Attempt, AttemptId, Event, Input};
 /// How a service's first line begins. Its release follows.
 pub(super) const GREETING: &str = "serving as regatta ";
 
-/// From a client to a host.
+/// From a client to a server.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Order {
     /// Opens the site. It is the first order that a service is given.
@@ -28,12 +28,12 @@ pub(super) enum Order {
     Close,
 }
 
-/// From a host to its client.
+/// From a server to its client.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Report {
-    /// A success comes with the outputs, unless they are in the [`shared_landing`].
+    /// A success comes with the outputs, unless they are in the [`shared_outputs`].
     Event(Event),
-    /// Asks for an input or program that the host cannot see.
+    /// Asks for an input or program that the server cannot see.
     Fetch(FileKey),
 }
 
@@ -53,18 +53,18 @@ pub(super) fn file_name(source: &std::path::Path) -> PathBuf {
     source.file_name().map_or_else(|| "file".into(), PathBuf::from)
 }
 
-/// Where, under the client's landing root, a host that sees it leaves an attempt's outputs.
-pub(super) fn shared_landing(attempt: AttemptId) -> String {
+/// Where, under the client's output root, a server that sees it leaves an attempt's outputs.
+pub(super) fn shared_outputs(attempt: AttemptId) -> String {
     format!("outputs-{attempt}")
 }
 
-/// What any host is told.
+/// What any server is told.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct HostSettings {
+pub(super) struct ServerSettings {
     pub(super) run: String,
-    /// Where the client gathers outputs. Its name is unique, so a host that sees it shares its file system.
-    pub(super) landing_root: PathBuf,
-    /// Whether the host may use the client's files in place, where it sees them.
+    /// Where the client gathers outputs. Its name is unique, so a server that sees it shares its file system.
+    pub(super) output_root: PathBuf,
+    /// Whether the server may use the client's files in place, where it sees them.
     pub(super) may_share: bool,
     /// Whether tasks' directories stay, for `keepSiteDir`.
     pub(super) keeps_directories: bool,
@@ -89,7 +89,7 @@ pub(super) struct ServicePlan {
     pub(super) ports: Option<(u16, u16)>,
     /// Whether the run has other sites.
     pub(super) has_other_sites: bool,
-    pub(super) settings: HostSettings,
+    pub(super) settings: ServerSettings,
 }
 
 /// What a worker needs to join its service. It holds the link's key, so it lies in a file that only
@@ -97,7 +97,7 @@ pub(super) struct ServicePlan {
 #[derive(Serialize, Deserialize)]
 pub(super) struct WorkerInvitation {
     pub(super) contact: Contact,
-    pub(super) settings: HostSettings,
+    pub(super) settings: ServerSettings,
     /// The site's setting for where task directories go.
     pub(super) scratch: Option<String>,
     /// Whether the batch system may spread a job's cores over any number of nodes.

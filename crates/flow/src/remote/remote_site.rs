@@ -5,10 +5,10 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Duration;
 
-use super::batch_site::LEAST_ROOM;
+use super::batch_site::LEAST_PARALLELISM;
 use super::client::Client;
 use super::connection::Connection;
-use super::protocol::{HostSettings, Report, ServicePlan};
+use super::protocol::{Report, ServerSettings, ServicePlan};
 use super::threaded_site::{Call, ThreadedSite};
 use super::wire::Received;
 use crate::config::{Config, Provider, SiteConfig, Staging};
@@ -33,10 +33,10 @@ impl From<Call> for Message {
 /// Opens a site, which connects in the background.
 pub(crate) fn open(config: &Config, site: &SiteConfig, context: Context) -> Box<dyn Site> {
     let plan = plan(config, site, &context);
-    let default_parallelism = match (&site.coasters, site.provider) {
+    let default_parallelism = match (&site.pilots, site.provider) {
         // The service will say how many cores it has.
         (_, Provider::Local) => 1,
-        (Some(_), _) if plan.has_other_sites => LEAST_ROOM,
+        (Some(_), _) if plan.has_other_sites => LEAST_PARALLELISM,
         // Pilots are sized by the tasks that wait for them.
         (Some(_), _) => 16_384,
         (None, _) if plan.clustering.is_some() => 1000,
@@ -70,9 +70,9 @@ fn plan(config: &Config, site: &SiteConfig, context: &Context) -> ServicePlan {
         submitters: config.site_submit_throttle.min(share_of_submitters),
         ports: config.ports,
         has_other_sites: config.sites.len() > 1,
-        settings: HostSettings {
+        settings: ServerSettings {
             run: context.run.clone(),
-            landing_root: context.landing_root.clone(),
+            output_root: context.output_root.clone(),
             may_share,
             keeps_directories: site.keep_directories,
             transfers: config.transfer_throttle,
@@ -131,7 +131,7 @@ impl RemoteSite {
         let pause = Duration::from_secs(self.losses.into());
         match Connection::open(plan, &self.context, pause, deliver) {
             Ok((connection, wire)) => {
-                let client = Client::new(wire, &self.context.landing_root);
+                let client = Client::new(wire, &self.context.output_root);
                 self.service = Some(Service { connection, client });
             }
             Err(cause) => {

@@ -12,12 +12,12 @@ use regatta_record::Home;
 
 use super::batch_site;
 use super::error::Error;
-use super::host::{self, Message};
 use super::host_directory::{HostDirectory, scratch_base};
 use super::protocol::{GREETING, Order, ServicePlan};
+use super::server::{self, Message};
 use super::wire::{Inbox, Wire, read_message};
 use crate::config::Provider;
-use crate::local::Room;
+use crate::local::LocalNode;
 use crate::site::{Event, Reporter, Site};
 
 /// Serves the engine that started this process, until that closes the site or is gone.
@@ -33,14 +33,14 @@ pub(crate) fn serve() -> Result<(), Error> {
     let events = sender.clone();
     let reporter = Reporter::new(move |event| drop(events.send(Message::FromSite(event))));
     let directory = HostDirectory::create(&plan.settings, &base(&plan), reporter.clone())?;
-    host::stop_on_signals(&sender)?;
+    server::stop_on_signals(&sender)?;
     let site: Box<dyn Site> = match plan.site.provider {
         Provider::Batch(system) => {
             batch_site::open(system, &plan, &shared_home(&plan), directory.context.clone())?
         }
         Provider::Local => {
-            let site = directory.local_site(Room::of_site(&plan.site))?;
-            reporter.report(Event::Room(site.default_parallelism()));
+            let site = directory.local_site(LocalNode::of_site(&plan.site))?;
+            reporter.report(Event::Parallelism(site.default_parallelism()));
             Box::new(site)
         }
     };
@@ -49,7 +49,7 @@ pub(crate) fn serve() -> Result<(), Error> {
     let orders = Inbox::new(directory.path.clone(), deliver);
     thread::spawn(move || outbox.write_to(output));
     thread::spawn(move || orders.read_from(input));
-    host::serve(&directory, site, wire, &inbox);
+    server::serve(&directory, site, wire, &inbox);
     Ok(())
 }
 

@@ -33,10 +33,21 @@ enum Frame<T> {
     Heartbeat,
 }
 
-/// A frame, and what its sender waits on until it has been written.
-type Queued<T> = (Frame<T>, Option<SyncSender<()>>);
+/// A frame that has not been written yet.
+struct QueuedFrame<T> {
+    frame: Frame<T>,
+    /// Dropping this wakes a sender who waits until the frame has been written.
+    written: Option<SyncSender<()>>,
+}
 
-/// What comes from the other end.
+impl<T> QueuedFrame<T> {
+    /// A frame that nobody waits for.
+    fn new(frame: Frame<T>) -> Self {
+        Self { frame, written: None }
+    }
+}
+
+/// What an [`Inbox`] delivers.
 pub(super) enum Received<T> {
     /// A message, and the files that were to come with it.
     Message(T, Option<Transfer>),
@@ -44,11 +55,12 @@ pub(super) enum Received<T> {
     Closed(String),
 }
 
-/// The sending end. The connection closes when the last clone is dropped.
-pub(super) struct Wire<T>(UnboundedSender<Queued<T>>);
+/// Sends messages of type `T` to the other process, by way of an [`Outbox`]. The connection closes
+/// when the last clone is dropped.
+pub(super) struct Wire<T>(UnboundedSender<QueuedFrame<T>>);
 
-/// What has been sent and not yet written.
-pub(super) struct Outbox<T>(UnboundedReceiver<Queued<T>>);
+/// The queue behind a [`Wire`]. A thread or task of its own writes it to the connection.
+pub(super) struct Outbox<T>(UnboundedReceiver<QueuedFrame<T>>);
 
 impl<T> Clone for Wire<T> {
     fn clone(&self) -> Self {
@@ -64,21 +76,23 @@ impl<T> Wire<T> {
 
     /// Never blocks. A broken connection is noticed by its reader.
     pub(super) fn send(&self, message: T) {
-        let _ = self.0.send((Frame::Message(message), None));
+        let _ = self.0.send(QueuedFrame::new(Frame::Message(message)));
     }
 
-    /// Sends files, as for [`pack`], and then a message. Blocks while the connection is busy.
+    /// Sends files and then a message. Each file is given by its path here, and its name within the
+    /// transfer. This blocks while the connection is busy.
     pub(super) fn send_with_files(&self, files: &[(PathBuf, PathBuf)], message: T) {
         static TRANSFERS: AtomicU64 = AtomicU64::new(0);
         let number = TRANSFERS.fetch_add(1, Relaxed);
         let checksum = pack(files, &mut |piece| {
             let (written, wait) = sync_channel(0);
-            let queued = self.0.send((Frame::Piece(number, piece), Some(written)));
+            let frame = Frame::Piece(number, piece);
+            let queued = self.0.send(QueuedFrame { frame, written: Some(written) });
             queued.map_err(|_| io::ErrorKind::BrokenPipe)?;
             let _ = wait.recv();
             Ok(())
         });
-        let _ = self.0.send((Frame::EndOfTransfer(number, checksum, message), None));
+        let _ = self.0.send(QueuedFrame::new(Frame::EndOfTransfer(number, checksum, message)));
     }
 }
 
@@ -86,32 +100,40 @@ impl<T: Serialize> Outbox<T> {
     /// Blocks until the wire is dropped or the pipe breaks.
     pub(super) fn write_to(mut self, pipe: impl Write) -> io::Result<()> {
         let mut pipe = BufWriter::new(pipe);
-        while let Some((frame, _written)) = self.0.blocking_recv() {
+        while let Some(QueuedFrame { frame, written }) = self.0.blocking_recv() {
             let bytes = postcard::to_stdvec(&frame).map_err(io::Error::other)?;
             pipe.write_all(&(bytes.len() as u32).to_le_bytes())?;
             pipe.write_all(&bytes)?;
             if self.0.is_empty() {
                 pipe.flush()?;
             }
+            drop(written);
         }
         Ok(())
     }
 
+    /// Runs until the wire is dropped or the link breaks, and sends heartbeats while it is quiet.
     pub(super) async fn send_over(mut self, mut link: link::Sender) -> io::Result<()> {
-        let beat = |_| Some((Frame::Heartbeat, None));
-        while let Some((frame, _written)) =
-            timeout(HEARTBEAT_INTERVAL, self.0.recv()).await.unwrap_or_else(beat)
-        {
+        loop {
+            let queued = match timeout(HEARTBEAT_INTERVAL, self.0.recv()).await {
+                Ok(Some(queued)) => queued,
+                Ok(None) => return Ok(()),
+                Err(_) => QueuedFrame::new(Frame::Heartbeat),
+            };
+            let QueuedFrame { frame, written } = queued;
             timeout(MAX_SILENCE, link.send(&frame)).await??;
+            drop(written);
         }
-        Ok(())
     }
 }
 
-/// The receiving end. It writes transfers as they come, so a slow disk slows their sender.
+/// Reads what the other process sends. It writes files to disk as they come, so a slow disk slows
+/// their sender.
 pub(super) struct Inbox<F> {
     root: PathBuf,
+    /// The transfers that have begun and not ended, by their numbers.
     transfers: FxHashMap<u64, Unpacker>,
+    /// Is called with each [`Received`].
     deliver: F,
 }
 
@@ -132,7 +154,8 @@ impl<F> Inbox<F> {
                 self.transfers.entry(number).or_insert_with(new).add(piece)
             }
             Frame::EndOfTransfer(number, checksum, message) => {
-                let transfer = self.transfers.remove(&number).unwrap_or_else(new).finish(checksum);
+                let unpacker = self.transfers.remove(&number).unwrap_or_else(new);
+                let transfer = unpacker.finish(checksum);
                 (self.deliver)(Received::Message(message, Some(transfer)));
             }
             Frame::Heartbeat => {}
@@ -168,10 +191,10 @@ impl<F> Inbox<F> {
         F: Fn(Received<T>),
     {
         loop {
-            match timeout(MAX_SILENCE, link.receive()).await.unwrap_or_else(|late| Err(late.into()))
-            {
-                Ok(frame) => self.take(frame),
-                Err(cause) => return self.close(&cause),
+            match timeout(MAX_SILENCE, link.receive()).await {
+                Ok(Ok(frame)) => self.take(frame),
+                Ok(Err(cause)) => return self.close(&cause),
+                Err(silence) => return self.close(&silence.into()),
             }
         }
     }
@@ -180,8 +203,9 @@ impl<F> Inbox<F> {
 fn read_frame<T: DeserializeOwned>(pipe: &mut impl Read) -> io::Result<Frame<T>> {
     let mut length = [0; 4];
     pipe.read_exact(&mut length)?;
+    let length = u32::from_le_bytes(length).min(MAX_FRAME_BYTES);
     let mut bytes = Vec::new();
-    pipe.take(u32::from_le_bytes(length).min(MAX_FRAME_BYTES).into()).read_to_end(&mut bytes)?;
+    pipe.take(length.into()).read_to_end(&mut bytes)?;
     postcard::from_bytes(&bytes).map_err(io::Error::other)
 }
 

@@ -11,11 +11,11 @@ use regatta_node::{Child, command, log, terminal};
 use rustix::stdio::{stderr, stdout};
 
 use super::error::Error;
-use super::host::{self, Message};
 use super::host_directory::{HostDirectory, scratch_base};
 use super::protocol::{Hello, WorkerInvitation};
+use super::server::{self, Message};
 use super::wire::{Inbox, Wire};
-use crate::local::Room;
+use crate::local::LocalNode;
 use crate::site::{Event, Failure, FailureKind, Reporter};
 
 /// A batch system that ends a job signals its apps and its worker in any order. A failure is held
@@ -73,8 +73,8 @@ pub(crate) fn work(words: &[String]) -> Result<(), Error> {
     let (sender, inbox) = mpsc::channel();
     let base = scratch_base(invitation.scratch.as_deref());
     let directory = HostDirectory::create(&invitation.settings, &base, reporter(sender.clone()))?;
-    host::stop_on_signals(&sender)?;
-    let site = Box::new(directory.local_site(Room::of_worker())?);
+    server::stop_on_signals(&sender)?;
+    let site = Box::new(directory.local_site(LocalNode::of_worker())?);
     let nodes = if arguments.node == 0 { JobNodes::find(&arguments, &invitation)? } else { None };
     let hello = Hello {
         job: arguments.job,
@@ -103,7 +103,7 @@ pub(crate) fn work(words: &[String]) -> Result<(), Error> {
         runtime.spawn(outbox.send_over(sending));
         runtime.block_on(orders.receive_from(receiving));
     });
-    host::serve(&directory, site, wire, &inbox);
+    server::serve(&directory, site, wire, &inbox);
     drop(directory);
     let deadline = Instant::now() + OTHERS_TIME_LIMIT;
     for other in others.unwrap_or_default() {
@@ -167,7 +167,7 @@ impl JobNodes {
     /// Grid Engine grants slots, and spreads them over as many hosts as its site's rule says.
     fn granted_cores(&self) -> Option<Vec<u32>> {
         let slots = self.hosts.iter().map(|host| host.slots.unwrap_or(1));
-        (self.starter == Starter::GridEngine).then(|| slots.collect())
+        if self.starter == Starter::GridEngine { Some(slots.collect()) } else { None }
     }
 
     fn start_other_workers(&self, arguments: &Arguments) -> Result<Vec<Child>, Error> {

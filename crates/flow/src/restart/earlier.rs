@@ -6,7 +6,7 @@ use std::{fs, io};
 use regatta_record::flow::{NEXT_LOG_EXTENSION, RESTART_LOG};
 use regatta_record::{Header, Home, Kind, RunId, State};
 
-use super::format::{self, Author, Entries, FormatError};
+use super::format::{self, FormatError, LogEntries, LoggedRun};
 use super::log::{HEARTBEAT, RestartLog};
 
 /// Links from log to log are followed this far, in case they form a circle.
@@ -30,8 +30,8 @@ pub(crate) enum ResumeError {
 /// The log of the run that is being resumed.
 pub(crate) struct EarlierRun {
     path: PathBuf,
-    pub(crate) author: Author,
-    pub(crate) entries: Entries,
+    pub(crate) logged_run: LoggedRun,
+    pub(crate) entries: LogEntries,
 }
 
 /// Whether the run of `header` is going on. `touched` is a file that it touches at each heartbeat,
@@ -67,15 +67,15 @@ impl EarlierRun {
         }
         let log = format::read(&path)
             .map_err(|cause| ResumeError::Unreadable { path: path.clone(), cause })?;
-        if !log.has_ended && is_running(&log.author.header, &path) {
-            return Err(ResumeError::StillRunning(Box::new(log.author.header)));
+        if !log.has_ended && is_running(&log.logged_run.header, &path) {
+            return Err(ResumeError::StillRunning(Box::new(log.logged_run.header)));
         }
-        Ok(Some(Self { path, author: log.author, entries: log.entries }))
+        Ok(Some(Self { path, logged_run: log.logged_run, entries: log.entries }))
     }
 
     /// Whether it was started in the current directory, and not in one that this is a copy of.
     pub(crate) fn was_started_here(&self) -> bool {
-        is_flow_here(&self.author.header)
+        is_flow_here(&self.logged_run.header)
     }
 
     /// Makes `log` this one's only successor.
@@ -88,7 +88,7 @@ impl EarlierRun {
         match std::os::unix::fs::symlink(&log.path, &link) {
             Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {
                 let _ = fs::remove_file(&log.path);
-                Err(ResumeError::BeingResumed(self.author.header.run.clone()))
+                Err(ResumeError::BeingResumed(self.logged_run.header.run.clone()))
             }
             // A log in a place that cannot be written is still worth resuming from.
             _ => Ok(()),

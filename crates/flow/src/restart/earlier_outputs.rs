@@ -4,7 +4,7 @@ use regatta_record::flow::RESTART_LOG;
 use regatta_record::{Home, RunId};
 
 use super::earlier::is_flow_here;
-use super::format::{self, Entries};
+use super::format::{self, LogEntries};
 
 /// How many of the newest runs a [`Search::Latest`] looks through for one in this folder.
 const RECENT_RUNS: usize = 100;
@@ -27,7 +27,7 @@ pub(crate) struct EarlierOutputs {
     unseen: Option<Vec<RunId>>,
     seen: usize,
     /// Newest first.
-    logs: Vec<Entries>,
+    logs: Vec<LogEntries>,
 }
 
 impl EarlierOutputs {
@@ -39,7 +39,7 @@ impl EarlierOutputs {
     pub(crate) fn any(
         &mut self,
         search: Search,
-        mut accepts: impl FnMut(&Entries) -> bool,
+        mut accepts: impl FnMut(&LogEntries) -> bool,
     ) -> bool {
         if self.logs.iter().any(&mut accepts) {
             return true;
@@ -59,7 +59,7 @@ impl EarlierOutputs {
         false
     }
 
-    fn read(&self, run: &RunId) -> Option<Entries> {
+    fn read(&self, run: &RunId) -> Option<LogEntries> {
         if self.own_run.as_deref() == Some(run.as_str()) {
             return None;
         }

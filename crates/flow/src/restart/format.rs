@@ -24,7 +24,7 @@ use regatta_swift::{Digest, Naming};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
-use crate::identity::contents::{FileVersion, KnownFile, KnownFiles, Maker};
+use crate::identity::contents::{AppId, FileVersion, KnownFile, KnownFiles};
 use crate::identity::fingerprint::Fingerprint;
 use crate::identity::paths::PathId;
 
@@ -35,7 +35,7 @@ pub(super) const ENDED: &str = "ended";
 
 /// The run that wrote a log.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Author {
+pub(crate) struct LoggedRun {
     pub(crate) header: Header,
     /// Its command line, to repeat.
     pub(crate) words: Vec<String>,
@@ -74,7 +74,7 @@ pub(crate) struct Format1Task {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct FolderKey {
     pub(crate) path: PathId,
-    pub(crate) maker: Maker,
+    pub(crate) maker: AppId,
 }
 
 /// Stands for the path of a file within a folder.
@@ -89,7 +89,7 @@ impl NameId {
 
 /// All that a log knows.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Entries {
+pub(crate) struct LogEntries {
     pub(crate) tasks: FxHashMap<Digest, FinishedTask>,
     pub(crate) format_1_tasks: FxHashMap<Digest, Format1Task>,
     pub(crate) files: KnownFiles,
@@ -98,9 +98,9 @@ pub(crate) struct Entries {
 }
 
 /// A log as it was read.
-pub(super) struct Contents {
-    pub(super) author: Author,
-    pub(super) entries: Entries,
+pub(super) struct ParsedLog {
+    pub(super) logged_run: LoggedRun,
+    pub(super) entries: LogEntries,
     pub(super) has_ended: bool,
 }
 
@@ -114,10 +114,10 @@ pub(crate) enum FormatError {
     #[error("its format, {0:.20}, is newer than this regatta")]
     TooNew(String),
     #[error("line 2 is damaged: {0}")]
-    Author(#[from] serde_json::Error),
+    LoggedRun(#[from] serde_json::Error),
 }
 
-pub(super) fn read(path: &Path) -> Result<Contents, FormatError> {
+pub(super) fn read(path: &Path) -> Result<ParsedLog, FormatError> {
     let file = File::open(path)?;
     let metadata = file.metadata()?;
     let logged_ns = metadata.mtime().saturating_mul(1_000_000_000) + metadata.mtime_nsec();
@@ -129,8 +129,9 @@ pub(super) fn read(path: &Path) -> Result<Contents, FormatError> {
         FORMAT => false,
         other => return Err(FormatError::TooNew(other.into())),
     };
-    let author = serde_json::from_str(next_line(&mut reader, &mut buffer)?.unwrap_or_default())?;
-    let mut contents = Contents { author, entries: Entries::default(), has_ended: false };
+    let logged_run =
+        serde_json::from_str(next_line(&mut reader, &mut buffer)?.unwrap_or_default())?;
+    let mut contents = ParsedLog { logged_run, entries: LogEntries::default(), has_ended: false };
     while let Some(line) = next_line(&mut reader, &mut buffer)? {
         contents.has_ended = line == ENDED;
         // A damaged line is left out, which only means that its task runs again.
@@ -180,7 +181,7 @@ impl<'a> Fields<'a> {
     }
 }
 
-impl Entries {
+impl LogEntries {
     /// Takes in one line. Gives nothing if it is damaged.
     fn add(&mut self, fields: &mut Fields) -> Option<()> {
         match fields.word() {
@@ -201,12 +202,12 @@ impl Entries {
                 let path = PathId(fields.number()?);
                 let version = FileVersion(fields.number()?);
                 let hash = ContentHash(fields.number()?);
-                let maker = fields.number().map(Maker);
+                let maker = fields.number().map(AppId);
                 self.files.insert(path, KnownFile { version, hash, maker });
             }
             "folder" => {
                 let key =
-                    FolderKey { path: PathId(fields.number()?), maker: Maker(fields.number()?) };
+                    FolderKey { path: PathId(fields.number()?), maker: AppId(fields.number()?) };
                 let names = fields.numbers()?.into_iter().map(NameId);
                 self.folders.entry(key).or_default().extend(names);
             }
@@ -228,8 +229,12 @@ impl Entries {
 }
 
 /// Writes a whole log.
-pub(super) fn write(out: &mut impl Write, author: &Author, entries: &Entries) -> io::Result<()> {
-    writeln!(out, "{MAGIC}{FORMAT}\n{}", serde_json::to_string(author)?)?;
+pub(super) fn write(
+    out: &mut impl Write,
+    logged_run: &LoggedRun,
+    entries: &LogEntries,
+) -> io::Result<()> {
+    writeln!(out, "{MAGIC}{FORMAT}\n{}", serde_json::to_string(logged_run)?)?;
     for (key, task) in &entries.format_1_tasks {
         write!(out, "old {key} {} {:x}", task.fingerprint, task.logged_ns)?;
         end_with_found(out, &task.found)?;
@@ -290,8 +295,8 @@ mod tests {
 
     use super::*;
 
-    fn random_entries(random: &mut fastrand::Rng) -> Entries {
-        let mut entries = Entries::default();
+    fn random_entries(random: &mut fastrand::Rng) -> LogEntries {
+        let mut entries = LogEntries::default();
         for _ in 0..random.usize(1..5) {
             let mut number = || random.u64(..) >> random.u32(..64);
             let [inputs, command, program, environment, execution] = [(); 5].map(|()| number());
@@ -303,11 +308,11 @@ mod tests {
             entries.format_1_tasks.insert(key, old);
             entries.tasks.insert(key, FinishedTask { fingerprint, execution, outputs, found });
             let path = PathId(number());
-            let maker = (program % 2 == 0).then_some(Maker(number()));
+            let maker = (program % 2 == 0).then_some(AppId(number()));
             let file = KnownFile { version: FileVersion(number()), hash: ContentHash(1), maker };
             entries.files.insert(path, file);
             let names = (0..environment % 3).map(|_| NameId(number())).collect();
-            entries.folders.insert(FolderKey { path, maker: Maker(2) }, names);
+            entries.folders.insert(FolderKey { path, maker: AppId(2) }, names);
         }
         entries
     }
@@ -315,7 +320,7 @@ mod tests {
     #[test]
     fn a_log_reads_as_it_was_written_and_one_that_is_cut_short_invents_nothing() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let author = Author {
+        let logged_run = LoggedRun {
             header: Header::now(Kind::Flow, Vec::new()),
             words: Vec::new(),
             seed: String::new(),
@@ -326,7 +331,7 @@ mod tests {
             let mut random = fastrand::Rng::with_seed(seed);
             let entries = random_entries(&mut random);
             let mut text = Vec::new();
-            write(&mut text, &author, &entries).unwrap();
+            write(&mut text, &logged_run, &entries).unwrap();
             std::fs::write(&file, &text).unwrap();
             assert_eq!(read(file.path()).unwrap().entries, entries);
             std::fs::write(&file, &text[..text.len() - random.usize(1..100)]).unwrap();

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use regatta_host::whole_file::{Draft, PRIVATE};
 use regatta_swift::Digest;
 
-use super::format::{self, Author, ENDED, Entries, FinishedTask, FolderKey, NameId};
+use super::format::{self, ENDED, FinishedTask, FolderKey, LogEntries, LoggedRun, NameId};
 use crate::identity::contents::KnownFile;
 use crate::identity::paths::PathId;
 
@@ -23,10 +23,14 @@ pub(crate) struct RestartLog {
 
 impl RestartLog {
     /// The log appears whole, with the entries of the run that is resumed.
-    pub(crate) fn create(path: PathBuf, author: &Author, earlier: &Entries) -> io::Result<Self> {
+    pub(crate) fn create(
+        path: PathBuf,
+        logged_run: &LoggedRun,
+        earlier: &LogEntries,
+    ) -> io::Result<Self> {
         let draft = Draft::new(&path, PRIVATE)?;
         let mut out = BufWriter::with_capacity(1 << 16, draft.file());
-        format::write(&mut out, author, earlier)?;
+        format::write(&mut out, logged_run, earlier)?;
         out.into_inner().map_err(io::IntoInnerError::into_error)?;
         Ok(Self { out: BufWriter::new(draft.publish_open()?), path })
     }

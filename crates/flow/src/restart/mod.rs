@@ -10,5 +10,5 @@ mod log;
 
 pub(crate) use earlier::{EarlierRun, ResumeError, is_running};
 pub(crate) use earlier_outputs::{EarlierOutputs, Search};
-pub(crate) use format::{Author, Entries, FinishedTask, FolderKey, NameId};
+pub(crate) use format::{FinishedTask, FolderKey, LogEntries, LoggedRun, NameId};
 pub(crate) use log::{HEARTBEAT, RestartLog};

@@ -46,7 +46,7 @@ pub enum Event {
     /// An attempt is over.
     Ended(AttemptId, Result<(), FailureKind>),
     /// A site has a new limit on its attempts at once.
-    Room(SiteId, usize),
+    Parallelism(SiteId, usize),
     /// A site will run nothing more.
     Down(SiteId),
     /// A task may fail once more than `retries` allows, because its next try asks for more memory.
@@ -177,7 +177,7 @@ impl Scheduler {
                 self.sites[site.0].is_down = true;
                 self.requeue_all(&mut actions);
             }
-            Event::Room(site, max) => self.sites[site.0].resize(max),
+            Event::Parallelism(site, max) => self.sites[site.0].resize(max),
             Event::ExtraTry(id) => {
                 if let Some(task) = self.tasks.get_mut(&id) {
                     task.retries_left += 1;
@@ -375,8 +375,13 @@ impl Scheduler {
         self.deadlines.remove(&(attempt.deadline.unwrap_or_default(), id));
         let state = &mut self.sites[attempt.site.0];
         state.load -= 1;
-        state.running -= usize::from(attempt.has_started);
-        let Some(task) = self.tasks.get_mut(&attempt.task).filter(|_| is_wanted) else { return };
+        if attempt.has_started {
+            state.running -= 1;
+        }
+        if !is_wanted {
+            return;
+        }
+        let Some(task) = self.tasks.get_mut(&attempt.task) else { return };
         let Err(kind) = result else {
             state.reward();
             self.tasks.remove(&attempt.task);

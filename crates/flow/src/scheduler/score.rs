@@ -117,7 +117,9 @@ impl SiteState {
         };
         let pause =
             Duration::from_secs_f64(back_off.max(self.limits.max_rate.map_or(0.0, f64::recip)));
-        (self.load < self.permitted(is_held_back))
-            .then(|| self.last_submission.map_or(Duration::ZERO, |last| last + pause))
+        if self.load >= self.permitted(is_held_back) {
+            return None;
+        }
+        Some(self.last_submission.map_or(Duration::ZERO, |last| last + pause))
     }
 }

@@ -11,12 +11,12 @@ use regatta_swift::Sources;
 
 use crate::config::{self, Config, Request, SiteConfig};
 use crate::files::PRIVATE;
-use crate::local::{Programs, mark_of_run};
+use crate::local::{ProgramPaths, mark_of_run};
 use crate::open_site::open_site;
-use crate::resources::Stated;
+use crate::resources::StatedResources;
 use crate::site::{
-    Attempt, AttemptId, Command, Context, Event, Failure, Input, Landing, Reporter, Software,
-    version_of,
+    Attempt, AttemptDirectory, AttemptId, Command, Context, Event, Failure, Input, Reporter,
+    Software, version_of,
 };
 
 /// Copies its input to its output, and lists those of its arguments that are not programs there.
@@ -98,7 +98,7 @@ pub struct Verdict {
 pub fn check(request: &Request, patience: Duration) -> Result<Vec<Verdict>, CheckError> {
     let mut sources = Sources::default();
     let (config, _) = config::load(request, &mut sources).map_err(|errors| {
-        let text: String = errors.iter().map(|error| error.render(&sources, false)).collect();
+        let text: String = errors.iter().map(|error| error.render(&sources)).collect();
         CheckError::Configuration(text.trim_end().into())
     })?;
     let run = Header::now(Kind::Flow, Vec::new()).run.to_string();
@@ -111,7 +111,7 @@ pub fn check(request: &Request, patience: Duration) -> Result<Vec<Verdict>, Chec
         let context = Context {
             run: run.clone(),
             resumed: None,
-            landing_root: root.directory().join(number.to_string()),
+            output_root: root.directory().join(number.to_string()),
             executable: executable.clone(),
             reporter: Reporter::new(move |event| drop(sender.send(event))),
         };
@@ -129,8 +129,8 @@ pub fn check(request: &Request, patience: Duration) -> Result<Vec<Verdict>, Chec
 }
 
 /// A private directory that holds the probes' input, which is the run's name.
-fn work_directory(run: &str) -> io::Result<Landing> {
-    let private = |base: &Path| Landing::create(base.join(format!("{PRIVATE}{run}")));
+fn work_directory(run: &str) -> io::Result<AttemptDirectory> {
+    let private = |base: &Path| AttemptDirectory::create(base.join(format!("{PRIVATE}{run}")));
     let root = private(&env::current_dir()?).or_else(|_| private(&env::temp_dir()))?;
     fs::write(root.directory().join("in"), run)?;
     Ok(root)
@@ -162,7 +162,7 @@ fn probe_for(site: &SiteConfig, source: &Path) -> io::Result<Attempt> {
         hosts: Vec::new(),
         options: all.options,
         observers: String::new(),
-        request: Stated::default(),
+        request: StatedResources::default(),
         software: Software::default(),
     })
 }
@@ -174,16 +174,16 @@ fn probe(
     events: &mpsc::Receiver<Event>,
     patience: Duration,
 ) -> Result<Success, ProbeError> {
-    let source = context.landing_root.with_file_name("in");
+    let source = context.output_root.with_file_name("in");
     let sent = context.run.clone();
-    let attempt = fs::create_dir(&context.landing_root).and_then(|()| probe_for(site, &source));
+    let attempt = fs::create_dir(&context.output_root).and_then(|()| probe_for(site, &source));
     let attempt =
-        attempt.map_err(|cause| ProbeError::Prepare(context.landing_root.clone(), cause))?;
+        attempt.map_err(|cause| ProbeError::Prepare(context.output_root.clone(), cause))?;
     let mut opened =
         open_site(config, site, context).map_err(|cause| ProbeError::Open(cause.into()))?;
     opened.submit(attempt.clone());
-    let result = await_end(events, patience).and_then(|(success, landing)| {
-        Ok(Success { to_send: judge(&landing, &sent, &attempt)?, ..success })
+    let result = await_end(events, patience).and_then(|(success, attempt_directory)| {
+        Ok(Success { to_send: judge(&attempt_directory, &sent, &attempt)?, ..success })
     });
     opened.close();
     result
@@ -193,7 +193,7 @@ fn probe(
 fn await_end(
     events: &mpsc::Receiver<Event>,
     patience: Duration,
-) -> Result<(Success, Landing), ProbeError> {
+) -> Result<(Success, AttemptDirectory), ProbeError> {
     let began = Instant::now();
     let mut started: Option<Success> = None;
     loop {
@@ -201,8 +201,8 @@ fn await_end(
             Ok(Event::Started { host, .. }) => {
                 started = Some(Success { host, wait: began.elapsed(), to_send: Vec::new() });
             }
-            Ok(Event::Ended { result: Ok(landing), .. }) => {
-                return Ok((started.unwrap_or_default(), landing));
+            Ok(Event::Ended { result: Ok(attempt_directory), .. }) => {
+                return Ok((started.unwrap_or_default(), attempt_directory));
             }
             Ok(Event::Ended { result: Err(failure), .. }) => {
                 return Err(ProbeError::Failed(failure.into()));
@@ -222,12 +222,17 @@ fn await_end(
 }
 
 /// Checks the probe's outputs, and gives the programs that will have to be sent to the site.
-fn judge(landing: &Landing, sent: &str, attempt: &Attempt) -> Result<Vec<String>, ProbeError> {
-    let read = |name| fs::read_to_string(landing.directory().join(name)).unwrap_or_default();
+fn judge(
+    attempt_directory: &AttemptDirectory,
+    sent: &str,
+    attempt: &Attempt,
+) -> Result<Vec<String>, ProbeError> {
+    let read =
+        |name| fs::read_to_string(attempt_directory.directory().join(name)).unwrap_or_default();
     if read("out") != sent {
         return Err(ProbeError::Corrupted);
     }
-    let is_here = |name: &String| Programs::default().find(attempt, name).is_some();
+    let is_here = |name: &String| ProgramPaths::default().find(attempt, name).is_some();
     let (here, nowhere): (Vec<_>, Vec<_>) =
         read("absent").lines().map(String::from).partition(is_here);
     if nowhere.is_empty() { Ok(here) } else { Err(ProbeError::MissingPrograms(nowhere)) }

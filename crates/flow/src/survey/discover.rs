@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use regatta_batch::queue::{Offer, Queue, System, clock};
+use regatta_batch::queue::{Destination, Queue, System, clock};
 
 /// Pilots longer than this wait long in most queues.
 const LONG_PILOT: Duration = Duration::from_secs(4 * 3600);
@@ -21,20 +21,23 @@ pub struct NothingFound {
 /// The text of a `swift.conf` with a site of pilots for each part of the batch systems that answer.
 /// With a `collector`, only that HTCondor pool is asked.
 pub fn discover(collector: Option<&str>) -> Result<String, NothingFound> {
-    let systems = [(System::Slurm, "slurm"), (System::Condor, "condor")];
+    let systems = match collector {
+        Some(_) => vec![(System::Condor, "condor")],
+        None => vec![(System::Slurm, "slurm"), (System::Condor, "condor")],
+    };
     let mut text = String::new();
     let mut names = Vec::new();
     let mut defaults = Vec::new();
     let mut causes = Vec::new();
-    for (system, manager) in systems.into_iter().skip(usize::from(collector.is_some())) {
-        let offers = Queue::new(system).offers(collector).unwrap_or_else(|cause| {
+    for (system, manager) in systems {
+        let destinations = Queue::new(system).destinations(collector).unwrap_or_else(|cause| {
             causes.push(cause.to_string());
             Vec::new()
         });
-        for offer in offers {
-            let name = unused_name(&offer, manager, &names);
-            text += &site_entry(&name, manager, &offer);
-            if offer.is_default {
+        for destination in destinations {
+            let name = unused_name(&destination, manager, &names);
+            text += &site_entry(&name, manager, &destination);
+            if destination.is_default {
                 defaults.push(name.clone());
             }
             names.push(name);
@@ -47,9 +50,9 @@ pub fn discover(collector: Option<&str>) -> Result<String, NothingFound> {
     Ok(format!("sites: [{}]\n{text}", chosen.join(", ")))
 }
 
-/// A name for the offer's site that needs no quotes, and is neither `local` nor among `taken`.
-fn unused_name(offer: &Offer, manager: &str, taken: &[String]) -> String {
-    let plain = offer.name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+/// A name for the destination's site that needs no quotes, and is neither `local` nor among `taken`.
+fn unused_name(destination: &Destination, manager: &str, taken: &[String]) -> String {
+    let plain = destination.name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
     let mut name = if plain == "local" { format!("{manager}-local") } else { plain };
     while taken.contains(&name) {
         name.push('_');
@@ -57,20 +60,21 @@ fn unused_name(offer: &Offer, manager: &str, taken: &[String]) -> String {
     name
 }
 
-fn site_entry(name: &str, manager: &str, offer: &Offer) -> String {
+fn site_entry(name: &str, manager: &str, destination: &Destination) -> String {
     let quoted = |text: &str| serde_json::Value::from(text).to_string();
-    let mut options = vec![("maxJobs", offer.nodes.min(MAX_JOBS).to_string())];
+    let mut options = vec![("maxJobs", destination.nodes.min(MAX_JOBS).to_string())];
     if manager == "slurm" {
-        let time = offer.max_walltime.map(|limit| quoted(&clock(limit.min(LONG_PILOT))));
-        options.push(("jobQueue", quoted(&offer.name)));
-        options.push(("tasksPerNode", offer.cores_per_node.to_string()));
+        let time = destination.max_walltime.map(|limit| quoted(&clock(limit.min(LONG_PILOT))));
+        options.push(("jobQueue", quoted(&destination.name)));
+        options.push(("tasksPerNode", destination.cores_per_node.to_string()));
         options.extend(time.map(|time| ("maxJobTime", time)));
     }
-    options.extend(offer.requirements.iter().map(|it| ("jobOptions.requirements", quoted(it))));
+    options
+        .extend(destination.requirements.iter().map(|it| ("jobOptions.requirements", quoted(it))));
     let mut text = format!(
         "\n# Nodes: {}. Cores on each: {} or more.\nsite.{name}.execution {{\n    \
          type: \"coaster\"\n    jobManager: \"local:{manager}\"\n",
-        offer.nodes, offer.cores_per_node
+        destination.nodes, destination.cores_per_node
     );
     for (key, value) in options {
         let _ = writeln!(text, "    options.{key}: {value}");

@@ -14,7 +14,7 @@ use crate::types::Type;
 use crate::value::Value;
 
 /// A call whose callee is chosen and whose arguments are in the order of its parameters.
-struct Bound {
+struct BoundCall {
     signature: Signature,
     inputs: Vec<Expr>,
 }
@@ -30,7 +30,8 @@ impl Checker {
             };
             list.iter().map(parameter).collect()
         };
-        let (outputs, inputs) = (parameters(&definition.outputs), parameters(&definition.inputs));
+        let outputs = parameters(&definition.outputs);
+        let inputs = parameters(&definition.inputs);
         // A default is computed once, at the top level, into a variable that every call can reach.
         let defaults = definition.inputs.iter().zip(&inputs).map(|(written, input)| {
             let default = written.default.as_ref()?;
@@ -47,7 +48,8 @@ impl Checker {
                 .map(|it| it.ty.to_string())
                 .collect::<Vec<_>>()
         };
-        let (name, index) = (&definition.name, self.signatures.len());
+        let name = &definition.name;
+        let index = self.signatures.len();
         let rivals = self.overloads.entry(name.text.clone()).or_default();
         let rival = rivals
             .iter()
@@ -125,7 +127,7 @@ impl Checker {
         candidates
     }
 
-    fn bind(&mut self, call: &ast::Call) -> Option<Bound> {
+    fn bind(&mut self, call: &ast::Call) -> Option<BoundCall> {
         if call.name.text == "java" && !self.overloads.contains_key("java") {
             return self.bind_java(call);
         }
@@ -134,7 +136,7 @@ impl Checker {
     }
 
     /// `java("class", "method", ...)` is a call of the built-in function that stands for the method.
-    fn bind_java(&mut self, call: &ast::Call) -> Option<Bound> {
+    fn bind_java(&mut self, call: &ast::Call) -> Option<BoundCall> {
         let text_at = |position: usize| match &call.arguments.get(position)?.1.kind {
             ast::ExprKind::Text(text) => Some(text.as_str()),
             _ => None,
@@ -163,7 +165,7 @@ impl Checker {
     }
 
     /// Chooses the overload that fits best, and puts the arguments in the order of its parameters.
-    fn bind_to_one_of(&mut self, candidates: &[Signature], call: CallView) -> Option<Bound> {
+    fn bind_to_one_of(&mut self, candidates: &[Signature], call: CallView) -> Option<BoundCall> {
         let mut possible: Vec<_> =
             candidates.iter().filter_map(|it| Some((it, it.positions(call).ok()?))).collect();
         let arguments: Vec<Expr> = (call.arguments.iter().enumerate())
@@ -179,11 +181,18 @@ impl Checker {
                 )
             })
             .collect();
-        let costs = possible
-            .iter()
-            .enumerate()
-            .filter_map(|(at, (it, positions))| Some((it.cost(positions, &arguments)?, at)));
-        let best = costs.min().map(|(_, at)| at).or((possible.len() == 1).then_some(0));
+        let mut fitting = Vec::new();
+        for (at, (signature, positions)) in possible.iter().enumerate() {
+            if let Some(conversions) = signature.conversions(positions, &arguments) {
+                fitting.push((conversions, at));
+            }
+        }
+        let best = match fitting.into_iter().min() {
+            Some((_, at)) => Some(at),
+            // With one candidate, each argument that does not fit gets an error of its own.
+            None if possible.len() == 1 => Some(0),
+            None => None,
+        };
         let Some((signature, positions)) = best.map(|at| possible.swap_remove(at)) else {
             self.mismatch(call, candidates, &arguments);
             return None;
@@ -218,7 +227,7 @@ impl Checker {
                 format!("`{name}` takes {wanted}, and this is `{}`", first.ty),
             ));
         }
-        Some(Bound { signature: signature.clone(), inputs })
+        Some(BoundCall { signature: signature.clone(), inputs })
     }
 
     /// Reports that a call fits none of its candidates.
@@ -245,8 +254,9 @@ impl Checker {
         }
     }
 
-    fn bound_value(&mut self, bound: Bound, call: &ast::Call, hint: Option<&Type>) -> Expr {
-        let (name, span) = (&call.name.text, call.span);
+    fn bound_value(&mut self, bound: BoundCall, call: &ast::Call, hint: Option<&Type>) -> Expr {
+        let name = &call.name.text;
+        let span = call.span;
         let [output] = &bound.signature.outputs[..] else {
             self.wrong_results(&bound.signature, call, 1);
             return invalid(span);
@@ -344,8 +354,9 @@ impl Checker {
         }
         let Some(bound) = self.bind(call) else { return };
         let outputs = &bound.signature.outputs;
-        if let (Callee::Function(function), true) =
-            (&bound.signature.callee, results.is_empty() && outputs.len() < 2)
+        if let Callee::Function(function) = &bound.signature.callee
+            && results.is_empty()
+            && outputs.len() < 2
             && (outputs.is_empty() || matches!(function.body, Body::System))
         {
             let value =
@@ -392,7 +403,7 @@ impl Checker {
         self.emit_call(bound, ordered.into_iter().flatten().collect(), &label, span);
     }
 
-    fn emit_call(&mut self, bound: Bound, mut outputs: Vec<Target>, label: &str, span: Span) {
+    fn emit_call(&mut self, bound: BoundCall, mut outputs: Vec<Target>, label: &str, span: Span) {
         let writes = outputs.iter().flat_map(|target| target.regions.clone()).collect();
         let kind = match bound.signature.callee {
             Callee::Procedure { index: procedure, .. } => {

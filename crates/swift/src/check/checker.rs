@@ -26,7 +26,7 @@ pub(super) enum Role {
 }
 
 /// What the checker knows about a variable.
-pub(super) struct Usage {
+pub(super) struct VariableUse {
     pub(super) role: Role,
     pub(super) declared: Span,
     pub(super) first_read: Option<Span>,
@@ -38,12 +38,12 @@ pub(super) struct Usage {
 pub(super) struct Scope {
     pub(super) block: Block,
     /// One for each of the block's variables.
-    pub(super) usage: Vec<Usage>,
+    pub(super) usage: Vec<VariableUse>,
     /// The position of each named variable in the block.
     pub(super) slots: FxHashMap<String, usize>,
     /// The targets without computed keys that this block's own statements assign, as text.
     pub(super) assigned: FxHashMap<String, Span>,
-    /// How often each label has been used, for salts.
+    /// How often each label has been used, for [`Checker::stable_id`].
     pub(super) labels: FxHashMap<u64, u64>,
 }
 
@@ -72,7 +72,7 @@ pub(super) struct Checker {
 }
 
 /// A variable as seen from the block being checked.
-pub(super) struct Found {
+pub(super) struct FoundVariable {
     pub(super) slot: Slot,
     pub(super) ty: Type,
     pub(super) regions: Range<Region>,
@@ -122,7 +122,7 @@ impl Checker {
 
     /// A number for the next thing in this block that has `label`. It stays the same when lines
     /// with other labels are added or moved.
-    pub(super) fn salt(&mut self, label: &str) -> u64 {
+    pub(super) fn stable_id(&mut self, label: &str) -> u64 {
         let label = Digest::default().text(label);
         let uses = self.scope().labels.entry(label.short()).or_default();
         *uses += 1;
@@ -131,14 +131,26 @@ impl Checker {
 
     /// Adds a variable to the current block without giving scripts a way to name it.
     pub(super) fn hidden(&mut self, name: &str, ty: Type, role: Role, declared: Span) -> usize {
-        let count = if let Type::Struct(shape) = &ty { shape.fields.len() as Region } else { 1 };
+        let count = if let Type::Struct(struct_type) = &ty {
+            struct_type.fields.len() as Region
+        } else {
+            1
+        };
         let regions = self.regions..self.regions + count;
         self.regions = regions.end;
-        let salt = self.salt(name);
+        let stable_id = self.stable_id(name);
         let scope = self.scope();
-        scope.block.variables.push(Variable { name: name.into(), ty, salt, regions, mapped: None });
-        scope.block.bound += usize::from(!matches!(role, Role::Local | Role::Global));
-        scope.usage.push(Usage { role, declared, first_read: None, is_written: false });
+        scope.block.variables.push(Variable {
+            name: name.into(),
+            ty,
+            stable_id,
+            regions,
+            mapped: None,
+        });
+        if !matches!(role, Role::Local | Role::Global) {
+            scope.block.supplied_count += 1;
+        }
+        scope.usage.push(VariableUse { role, declared, first_read: None, is_written: false });
         scope.usage.len() - 1
     }
 
@@ -168,25 +180,31 @@ impl Checker {
         scope > 0 || !self.in_procedure || self.scopes[0].usage[index].role == Role::Global
     }
 
-    pub(super) fn find(&self, name: &str) -> Option<Found> {
+    pub(super) fn find(&self, name: &str) -> Option<FoundVariable> {
         let (scope, index) = self
             .scopes
             .iter()
             .enumerate()
             .rev()
             .find_map(|(at, scope)| Some((at, *scope.slots.get(name)?)))?;
-        self.is_visible(scope, index).then(|| self.found(scope, index))
+        if self.is_visible(scope, index) { Some(self.found(scope, index)) } else { None }
     }
 
-    pub(super) fn found(&self, scope: usize, index: usize) -> Found {
+    pub(super) fn found(&self, scope: usize, index: usize) -> FoundVariable {
         let variable = &self.scopes[scope].block.variables[index];
         let up = self.scopes.len() - 1 - scope;
         let slot = if scope == 0 { Slot::Global(index) } else { Slot::Local { up, slot: index } };
-        Found { slot, ty: variable.ty.clone(), regions: variable.regions.clone(), scope, index }
+        FoundVariable {
+            slot,
+            ty: variable.ty.clone(),
+            regions: variable.regions.clone(),
+            scope,
+            index,
+        }
     }
 
     /// Finds a variable, or reports that there is none.
-    pub(super) fn resolve(&mut self, name: &str, span: Span) -> Option<Found> {
+    pub(super) fn resolve(&mut self, name: &str, span: Span) -> Option<FoundVariable> {
         let found = self.find(name);
         if found.is_none() && self.errors.len() < MAX_ERRORS {
             let error = Diagnostic::at(span, format!("there is no variable `{name}`"));
@@ -223,9 +241,9 @@ impl Checker {
         writes.sort_unstable();
         writes.dedup();
         let number = self.spans.len() as u32;
-        let salt = self.salt(label);
+        let stable_id = self.stable_id(label);
         self.spans.push(span);
-        self.scope().block.statements.push(Statement { kind, number, salt, writes });
+        self.scope().block.statements.push(Statement { kind, number, stable_id, writes });
     }
 
     /// Ends the current block, now that every use of its variables has been seen.
@@ -245,8 +263,9 @@ impl Checker {
             let is_filled = usage.is_written
                 || variable.mapped.is_some()
                 || matches!(variable.ty, Type::Array(_) | Type::Unknown);
-            if let (Role::Local | Role::Global, Some(read), false) =
-                (usage.role, usage.first_read, is_filled)
+            if let Some(read) = usage.first_read
+                && matches!(usage.role, Role::Local | Role::Global)
+                && !is_filled
             {
                 let error =
                     Diagnostic::at(read, format!("`{}` is read but never assigned", variable.name))

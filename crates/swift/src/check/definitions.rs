@@ -37,10 +37,10 @@ impl Checker {
                 Diagnostic::at(name.span, format!("the type `{}` is defined twice", name.text));
             match definitions
                 .insert(&name.text, definition)
-                .map(|earlier| (&earlier.shape, &definition.shape, earlier))
+                .map(|earlier| (&earlier.body, &definition.body, earlier))
             {
                 // Libraries each say `type file;`, and mean the same by it.
-                Some((ast::Shape::File, ast::Shape::File, _)) => {}
+                Some((ast::TypeBody::File, ast::TypeBody::File, _)) => {}
                 Some((.., earlier)) => {
                     self.report(error.label(earlier.name.span, "also defined here"))
                 }
@@ -62,11 +62,10 @@ impl Checker {
         definitions: &Definitions<'a>,
         open: &mut Vec<&'a str>,
     ) {
-        let Some(definition) =
-            definitions.get(name.text.as_str()).filter(|_| !self.types.contains_key(&name.text))
-        else {
+        if self.types.contains_key(&name.text) {
             return;
-        };
+        }
+        let Some(definition) = definitions.get(name.text.as_str()) else { return };
         let too_large = format!(
             "the type `{}` nests more than {MAX_NESTING} deep or has over {MAX_FIELDS} fields",
             name.text
@@ -81,42 +80,41 @@ impl Checker {
             self.types.insert(name.text.clone(), Type::Unknown);
             return;
         }
-        let parts = match &definition.shape {
-            ast::Shape::File => Vec::new(),
-            ast::Shape::Alias(other) => vec![other],
-            ast::Shape::Struct(fields) => fields.iter().map(|(ty, _)| ty).collect(),
+        let parts = match &definition.body {
+            ast::TypeBody::File => Vec::new(),
+            ast::TypeBody::Alias(other) => vec![other],
+            ast::TypeBody::Struct(fields) => fields.iter().map(|(ty, _)| ty).collect(),
         };
         open.push(&name.text);
         for part in parts.iter().flat_map(|ty| ty.keys.iter().flatten().chain([&ty.base])) {
             self.define(part, definitions, open);
         }
         open.pop();
-        let mut ty = self.shape(definition);
-        let (depth, leaves) = ty.extent();
-        if depth > MAX_NESTING || leaves > MAX_FIELDS {
+        let mut ty = self.defined_type(definition);
+        if ty.depth() > MAX_NESTING || ty.leaf_count() > MAX_FIELDS {
             self.report(Diagnostic::at(definition.name.span, too_large));
             ty = Type::Unknown;
         }
         self.types.insert(name.text.clone(), ty);
     }
 
-    fn shape(&mut self, definition: &ast::TypeDefinition) -> Type {
+    fn defined_type(&mut self, definition: &ast::TypeDefinition) -> Type {
         let name = definition.name.text.clone();
-        match &definition.shape {
-            ast::Shape::File => Type::File(Rc::new(name)),
-            ast::Shape::Alias(other) => self.type_of(other),
-            ast::Shape::Struct(fields) => {
-                let mut shape = StructType { name, fields: Vec::new() };
+        match &definition.body {
+            ast::TypeBody::File => Type::File(Rc::new(name)),
+            ast::TypeBody::Alias(other) => self.type_of(other),
+            ast::TypeBody::Struct(fields) => {
+                let mut struct_type = StructType { name, fields: Vec::new() };
                 for (ty, field) in fields.iter().take(MAX_FIELDS + 1) {
-                    if shape.field(&field.text).is_some() {
+                    if struct_type.field(&field.text).is_some() {
                         self.report(Diagnostic::at(
                             field.span,
                             format!("the field `{}` is declared twice", field.text),
                         ));
                     }
-                    shape.fields.push((Rc::new(field.text.clone()), self.type_of(ty)));
+                    struct_type.fields.push((Rc::new(field.text.clone()), self.type_of(ty)));
                 }
-                Type::Struct(Rc::new(shape))
+                Type::Struct(Rc::new(struct_type))
             }
         }
     }
@@ -185,7 +183,7 @@ impl Checker {
         self.in_procedure = false;
         Procedure {
             name: definition.name.text.as_str().into(),
-            outputs: definition.outputs.len(),
+            output_count: definition.outputs.len(),
             block,
             app,
         }

@@ -148,11 +148,11 @@ impl Checker {
     pub(super) fn field(&mut self, ty: &Type, name: &ast::Name) -> Option<(usize, Key, Type)> {
         let error = Diagnostic::at(name.span, format!("`{ty}` has no field `{}`", name.text));
         match ty {
-            Type::Struct(shape) => match shape.field(&name.text) {
+            Type::Struct(struct_type) => match struct_type.field(&name.text) {
                 Some((at, field)) => {
-                    return Some((at, Key::Field(shape.fields[at].0.clone()), field.clone()));
+                    return Some((at, Key::Field(struct_type.fields[at].0.clone()), field.clone()));
                 }
-                None => self.report(error.suggest(&name.text, shape.field_names())),
+                None => self.report(error.suggest(&name.text, struct_type.field_names())),
             },
             Type::Unknown => {}
             _ => self.report(error),
@@ -183,7 +183,8 @@ impl Checker {
 
     fn chain(&mut self, first: &ast::Expr, rest: &[(Operator, ast::Expr)], span: Span) -> Expr {
         let first = self.value(first, None);
-        let (mut ty, mut operands) = (first.ty.clone(), Vec::new());
+        let mut ty = first.ty.clone();
+        let mut operands = Vec::new();
         for (operator, operand) in rest {
             let operand = self.value(operand, None);
             ty = result_type(&ty, *operator, &operand.ty).unwrap_or_else(|| {
@@ -201,7 +202,8 @@ impl Checker {
     }
 
     fn range(&mut self, bounds: &[ast::Expr], span: Span) -> Expr {
-        let (first, last) = (self.number(&bounds[0]), self.number(&bounds[1]));
+        let first = self.number(&bounds[0]);
+        let last = self.number(&bounds[1]);
         let step = bounds.get(2).map_or(constant(1, Type::Int, span), |step| self.number(step));
         let bounds_are_given = bounds.len() == 3;
         let bounds = [first, last, step];
@@ -245,8 +247,8 @@ impl Checker {
         hint: Option<&Type>,
         span: Span,
     ) -> Expr {
-        if let Some(Type::Struct(shape)) = hint {
-            return self.structure(shape, entries, span);
+        if let Some(Type::Struct(struct_type)) = hint {
+            return self.structure(struct_type, entries, span);
         }
         let mut key_type =
             if let Some(Type::Array(array)) = hint { Some(array.key.clone()) } else { None };
@@ -267,13 +269,13 @@ impl Checker {
 
     fn structure(
         &mut self,
-        shape: &Rc<StructType>,
+        struct_type: &Rc<StructType>,
         entries: &[(ast::Expr, ast::Expr)],
         span: Span,
     ) -> Expr {
-        let ty = Type::Struct(shape.clone());
-        let mut fields: Vec<_> = shape.fields.iter().map(|_| None).collect();
-        let errors = self.errors.len();
+        let ty = Type::Struct(struct_type.clone());
+        let mut fields: Vec<_> = struct_type.fields.iter().map(|_| None).collect();
+        let errors_before = self.errors.len();
         for (key, value) in entries {
             let (ast::ExprKind::Variable(text) | ast::ExprKind::Text(text)) = &key.kind else {
                 self.report(Diagnostic::at(key.span, format!("expected a field of `{ty}`")));
@@ -288,12 +290,12 @@ impl Checker {
                 self.report(Diagnostic::at(key.span, format!("the field `{text}` is given twice")));
             }
         }
-        if let Some(at) =
-            fields.iter().position(Option::is_none).filter(|_| errors == self.errors.len())
+        if self.errors.len() == errors_before
+            && let Some(at) = fields.iter().position(Option::is_none)
         {
             self.report(Diagnostic::at(
                 span,
-                format!("the field `{}` of `{ty}` is missing", shape.fields[at].0),
+                format!("the field `{}` of `{ty}` is missing", struct_type.fields[at].0),
             ));
         }
         Expr { kind: ExprKind::Compose(fields.into_iter().flatten().collect()), ty, span }

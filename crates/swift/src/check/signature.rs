@@ -4,7 +4,7 @@ use crate::diagnostic::Diagnostic;
 use crate::library::Function;
 use crate::program::Expr;
 use crate::source::Span;
-use crate::syntax::ast::CallView;
+use crate::syntax::ast::{CallView, Name};
 use crate::types::Type;
 
 /// What a procedure or a built-in function takes and gives.
@@ -40,6 +40,12 @@ pub(super) enum Callee {
     Function(&'static Function),
 }
 
+/// Whether `call` passes `input` by name.
+fn is_named_in(call: CallView, input: &Parameter) -> bool {
+    let mut labels = call.arguments.iter().filter_map(|(label, _)| label.as_ref());
+    labels.any(|label| label.text == input.name)
+}
+
 impl Signature {
     pub(super) fn of(function: &'static Function) -> Self {
         let parameter = |(name, ty): (&str, Type)| Parameter {
@@ -56,82 +62,84 @@ impl Signature {
         }
     }
 
-    /// The parameter that each argument goes to.
+    /// For each argument of `call`, the position of the input that it goes to.
     pub(super) fn positions(&self, call: CallView) -> Result<Vec<usize>, Diagnostic> {
-        let name = &call.name.text;
-        let is_named = |input: &Parameter| {
-            call.arguments
-                .iter()
-                .any(|(label, _)| label.as_ref().is_some_and(|it| it.text == input.name))
-        };
-        let by_position =
-            |input: &Parameter| !input.is_optional || matches!(self.callee, Callee::Function(_));
-        let free = (0..self.inputs.len())
-            .filter(|at| by_position(&self.inputs[*at]) && !is_named(&self.inputs[*at]));
-        let mut free = free.chain((self.inputs.len()..).take_while(|_| self.takes_more));
+        let mut unnamed_inputs = (0..self.inputs.len()).filter(|at| {
+            let input = &self.inputs[*at];
+            self.may_go_by_position(input) && !is_named_in(call, input)
+        });
+        let mut further_positions = self.inputs.len()..;
         let mut positions = Vec::new();
         for (label, argument) in call.arguments {
-            positions.push(match label {
-                None => free.next().ok_or_else(|| {
-                    let error =
-                        Diagnostic::at(argument.span, format!("too many arguments for `{name}`"));
-                    let optional =
-                        self.inputs.iter().find(|input| !by_position(input) && !is_named(input));
-                    let advice = optional.map(|input| {
-                        format!("an optional input is passed by name: `{} = ...`", input.name)
-                    });
-                    error.help_if(advice)
-                })?,
-                Some(label) => {
-                    match self.inputs.iter().position(|input| input.name == label.text) {
-                        Some(at) if !positions.contains(&at) => at,
-                        Some(_) => {
-                            return Err(Diagnostic::at(
-                                label.span,
-                                format!("`{}` is given twice", label.text),
-                            ));
-                        }
-                        None => {
-                            let error = Diagnostic::at(
-                                label.span,
-                                format!("`{name}` has no input `{}`", label.text),
-                            );
-                            return Err(error.suggest(
-                                &label.text,
-                                self.inputs.iter().map(|input| &input.name),
-                            ));
-                        }
-                    }
-                }
-            });
-        }
-        match self
-            .inputs
-            .iter()
-            .enumerate()
-            .find(|(at, input)| !input.is_optional && !positions.contains(at))
-        {
-            Some((_, input)) => {
-                let wanted = format!("{} {}", input.ty, input.name);
-                Err(Diagnostic::at(
-                    call.span,
-                    format!("`{name}` is missing its argument `{}`", wanted.trim_end()),
-                ))
+            if let Some(label) = label {
+                positions.push(self.position_named(label, call, &positions)?);
+            } else if let Some(position) = unnamed_inputs.next() {
+                positions.push(position);
+            } else if self.takes_more {
+                positions.extend(further_positions.next());
+            } else {
+                return Err(self.too_many_arguments(call, argument.span));
             }
-            None => Ok(positions),
+        }
+        for (position, input) in self.inputs.iter().enumerate() {
+            if !input.is_optional && !positions.contains(&position) {
+                let wanted = format!("{} {}", input.ty, input.name);
+                let message =
+                    format!("`{}` is missing its argument `{}`", call.name.text, wanted.trim_end());
+                return Err(Diagnostic::at(call.span, message));
+            }
+        }
+        Ok(positions)
+    }
+
+    /// A procedure's optional inputs can be passed only by name.
+    fn may_go_by_position(&self, input: &Parameter) -> bool {
+        !input.is_optional || matches!(self.callee, Callee::Function(_))
+    }
+
+    /// The position of the input that `label` names, unless it is among those already `taken`.
+    fn position_named(
+        &self,
+        label: &Name,
+        call: CallView,
+        taken: &[usize],
+    ) -> Result<usize, Diagnostic> {
+        let Some(position) = self.inputs.iter().position(|input| input.name == label.text) else {
+            let message = format!("`{}` has no input `{}`", call.name.text, label.text);
+            let names = self.inputs.iter().map(|input| &input.name);
+            return Err(Diagnostic::at(label.span, message).suggest(&label.text, names));
+        };
+        if taken.contains(&position) {
+            return Err(Diagnostic::at(label.span, format!("`{}` is given twice", label.text)));
+        }
+        Ok(position)
+    }
+
+    /// The error for the argument at `span`, for which no input is left.
+    fn too_many_arguments(&self, call: CallView, span: Span) -> Diagnostic {
+        let error = Diagnostic::at(span, format!("too many arguments for `{}`", call.name.text));
+        let needs_name =
+            |input: &&Parameter| !self.may_go_by_position(input) && !is_named_in(call, input);
+        match self.inputs.iter().find(needs_name) {
+            Some(input) => {
+                error.help(format!("an optional input is passed by name: `{} = ...`", input.name))
+            }
+            None => error,
         }
     }
 
     /// How many arguments must be turned into floats, if the call fits at all.
-    pub(super) fn cost(&self, positions: &[usize], arguments: &[Expr]) -> Option<usize> {
-        let mut pairs = positions
-            .iter()
-            .zip(arguments)
-            .filter_map(|(at, argument)| Some((&argument.ty, &self.inputs.get(*at)?.ty)));
-        pairs.try_fold(0, |cost, (found, wanted)| match (found, wanted) {
-            (Type::Int, Type::Float) => Some(cost + 1),
-            _ => found.matches(wanted).then_some(cost),
-        })
+    pub(super) fn conversions(&self, positions: &[usize], arguments: &[Expr]) -> Option<usize> {
+        let mut conversions = 0;
+        for (position, argument) in positions.iter().zip(arguments) {
+            let Some(input) = self.inputs.get(*position) else { continue };
+            if matches!((&argument.ty, &input.ty), (Type::Int, Type::Float)) {
+                conversions += 1;
+            } else if !argument.ty.matches(&input.ty) {
+                return None;
+            }
+        }
+        Some(conversions)
     }
 
     /// Adds to `error` where the callee is defined, or what it takes.

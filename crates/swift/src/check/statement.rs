@@ -121,8 +121,8 @@ impl Checker {
             }
             _ => None,
         });
-        if let Some(steps) =
-            steps.collect::<Option<String>>().filter(|_| !target.regions.is_empty())
+        if !target.regions.is_empty()
+            && let Some(steps) = steps.collect::<Option<String>>()
         {
             let name = format!("{}{steps}", root_name(expr));
             if let Some(first) = self.scope().assigned.insert(name.clone(), expr.span) {
@@ -219,7 +219,9 @@ impl Checker {
     ) {
         let subject = subject.map(|subject| self.value(subject, None));
         let ty = subject.as_ref().map_or(Type::Bool, |subject| subject.ty.clone());
-        if let Some(subject) = subject.as_ref().filter(|_| !ty.is_primitive()) {
+        if let Some(subject) = &subject
+            && !ty.is_primitive()
+        {
             self.report(Diagnostic::at(
                 subject.span,
                 format!("`switch` cannot compare values of type `{ty}`"),
@@ -289,10 +291,11 @@ impl Checker {
         let is_field = |region: &Region| {
             walked.len() == 1 || walked_field(&array) == Some(region - walked.start)
         };
-        let feeds =
+        let fed_regions =
             walked.clone().filter(|region| writes.contains(region) && is_field(region)).collect();
         self.loops += 1;
-        let kind = StatementKind::Foreach(Foreach { array, body, number: self.loops - 1, feeds });
+        let kind =
+            StatementKind::Foreach(Foreach { array, body, number: self.loops - 1, fed_regions });
         self.emit(kind, span, &format!("foreach {}", item.text), writes);
     }
 
@@ -310,7 +313,8 @@ impl Checker {
         let next = self.hidden(&counter.text, Type::Int, Role::Counter, counter.span);
         self.scope().slots.insert(counter.text.clone(), next);
         let until = self.typed(until, &Type::Bool);
-        let (test, body) = (self.close_scope(), self.close_scope());
+        let test = self.close_scope();
+        let body = self.close_scope();
         let writes = outer_writes(&body).collect();
         self.emit(
             StatementKind::Iterate { body, test, until },
@@ -382,8 +386,8 @@ impl Checker {
 fn walked_field(expr: &Expr) -> Option<Region> {
     let ExprKind::Part(base, step) = &expr.kind else { return None };
     match (&base.kind, &base.ty, &**step) {
-        (ExprKind::Variable(_), Type::Struct(shape), Step::Field(key)) => {
-            shape.field(&key.plain_text()).map(|(at, _)| at as Region)
+        (ExprKind::Variable(_), Type::Struct(struct_type), Step::Field(key)) => {
+            struct_type.field(&key.plain_text()).map(|(at, _)| at as Region)
         }
         _ => walked_field(base),
     }
@@ -391,10 +395,9 @@ fn walked_field(expr: &Expr) -> Option<Region> {
 
 /// What a mapper is for, if that is not `ty`.
 fn unmappable(kind: MapperKind, ty: &Type) -> Option<&'static str> {
-    let item = if let Type::Array(array) = ty {
-        Some(&array.item).filter(|_| array.key.matches(&Type::Int))
-    } else {
-        None
+    let item = match ty {
+        Type::Array(array) if array.key.matches(&Type::Int) => Some(&array.item),
+        _ => None,
     };
     match (kind, item) {
         _ if ty.has_leaf(|leaf| matches!(leaf, Type::Unknown)) => None,

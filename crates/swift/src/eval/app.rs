@@ -2,9 +2,10 @@
 
 use std::rc::Rc;
 
+use super::assign::FoundTarget;
 use super::coroutine::{Coroutine, Outcome, Stop};
 use super::frame::{Frame, Operand};
-use super::node::{Node, Shape};
+use super::node::{DataNode, NodeKind};
 use crate::diagnostic::Diagnostic;
 use crate::digest::Digest;
 use crate::file::File;
@@ -20,15 +21,22 @@ use crate::value::Value;
 /// The outputs of a task that has not run yet.
 #[derive(Default)]
 struct PendingOutputs {
-    /// Each file, with the leaf that will hold it.
-    files: Vec<(Node, File)>,
-    externals: Vec<Node>,
-    /// Arrays whose elements are found by looking afterwards.
-    scanned: Vec<Node>,
+    files: Vec<PendingFile>,
+    /// The outputs of type `external`, which only say that the task has ended.
+    externals: Vec<DataNode>,
+    /// Arrays whose elements are the files that match a pattern once the task has run.
+    scanned: Vec<DataNode>,
+}
+
+/// A file that a task is to make.
+struct PendingFile {
+    /// The variable, element or field that is set to the file once it exists.
+    leaf: DataNode,
+    file: File,
 }
 
 /// Where a task's directory is searched for the elements of `array`.
-fn scan_of(array: &Node) -> Option<Glob> {
+fn scan_of(array: &DataNode) -> Option<Glob> {
     array.address().instance().mapping.borrow().glob().map(|glob| glob.in_sandbox())
 }
 
@@ -38,8 +46,8 @@ fn word(value: &Value) -> String {
 }
 
 impl<'p> Coroutine<'p> {
-    /// Calls an app, once all of its inputs are complete. `position` stands for the place of the
-    /// call.
+    /// Calls an app, once all of its inputs are complete. `position` is a hash of the calls and
+    /// iterations that lead to this statement.
     pub(super) async fn run_app(
         &self,
         procedure: &'p Procedure,
@@ -50,7 +58,8 @@ impl<'p> Coroutine<'p> {
     ) -> Outcome {
         let mut pending = PendingOutputs::default();
         let mut values = Vec::new();
-        for ((node, _), target) in self.find_targets(outputs, position).await?.iter().zip(outputs) {
+        let found = self.find_targets(outputs, position).await?;
+        for (FoundTarget { node, .. }, target) in found.iter().zip(outputs) {
             self.mapped(node).await?;
             values.push(self.reserve_output(node, &target.ty, &mut pending)?);
         }
@@ -68,7 +77,7 @@ impl<'p> Coroutine<'p> {
         text: &'p Expr,
         position: Digest,
     ) -> Outcome {
-        let (node, _) = self.find_targets(std::slice::from_ref(target), position).await?.remove(0);
+        let node = self.find_target(target, position).await?;
         self.mapped(&node).await?;
         let mut pending = PendingOutputs::default();
         self.reserve_output(&node, &target.ty, &mut pending)?;
@@ -80,7 +89,7 @@ impl<'p> Coroutine<'p> {
 
     /// `target = file`: a target with a name of its own gets a copy, and any other is the same
     /// file.
-    pub(super) async fn store_file(&self, target: &Node, file: File) -> Outcome {
+    pub(super) async fn store_file(&self, target: &DataNode, file: File) -> Outcome {
         self.mapped(target).await?;
         let instance = target.address().instance();
         if instance.mapping.borrow().can_alias()
@@ -98,7 +107,7 @@ impl<'p> Coroutine<'p> {
     }
 
     /// The name that a leaf's own mapping gives it.
-    pub(super) fn own_name(&self, leaf: &Node, span: Span) -> Outcome<String> {
+    pub(super) fn own_name(&self, leaf: &DataNode, span: Span) -> Outcome<String> {
         let name = leaf.address().file_name().filter(|name| !sandbox_path(name).is_empty());
         name.ok_or_else(|| {
             Diagnostic::at(span, format!("the mapper gives no file name for `{}`", leaf.address()))
@@ -109,18 +118,18 @@ impl<'p> Coroutine<'p> {
     /// Reserves every leaf of `node` for this statement, and gives the value that it will have.
     fn reserve_output(
         &self,
-        node: &Node,
+        node: &DataNode,
         ty: &Type,
         pending: &mut PendingOutputs,
     ) -> Outcome<Value> {
         let address = node.address();
-        match (node.shape(), ty) {
-            (Shape::Struct(record), _) => {
+        match (node.kind(), ty) {
+            (NodeKind::Struct(structure), _) => {
                 let mut fields = Vec::new();
-                for (field, (_, ty)) in record.fields.iter().zip(&record.shape.fields) {
+                for (field, (_, ty)) in structure.fields.iter().zip(&structure.struct_type.fields) {
                     fields.push(self.reserve_output(field, ty, pending)?);
                 }
-                Ok(Value::structure(&record.shape, fields))
+                Ok(Value::structure(&structure.struct_type, fields))
             }
             (_, Type::Array(array)) => {
                 let path = address.path();
@@ -148,7 +157,7 @@ impl<'p> Coroutine<'p> {
                 self.reserve(node)?;
                 self.own_name(node, self.span())?;
                 let file = File::at(address);
-                pending.files.push((node.clone(), file.clone()));
+                pending.files.push(PendingFile { leaf: node.clone(), file: file.clone() });
                 Ok(Value::File(file))
             }
         }
@@ -170,7 +179,7 @@ impl<'p> Coroutine<'p> {
             let operand = self.frame.get(Slot::Global(*global)).clone();
             values.push(self.complete(operand, self.span()).await?);
         }
-        let inputs = &values[procedure.outputs..];
+        let inputs = &values[procedure.output_count..];
         let mut task = self.new_task(procedure.name.clone(), inputs, pending, position);
         let mut commands = Vec::with_capacity(app.commands.len());
         for written in &app.commands {
@@ -178,10 +187,12 @@ impl<'p> Coroutine<'p> {
         }
         task.work = Work::Commands(commands);
         for (key, value) in &app.profile {
-            let key = inside.value(key).await?.to_string();
-            task.profile.push((key, inside.value(value).await?.to_string()));
+            let key = inside.value(key).await?;
+            let value = inside.value(value).await?;
+            task.profile.push((key.to_string(), value.to_string()));
         }
-        for (parameter, value) in procedure.block.variables[procedure.outputs..].iter().zip(inputs)
+        for (parameter, value) in
+            procedure.block.variables[procedure.output_count..].iter().zip(inputs)
         {
             task.arguments.push((parameter.name.clone(), value.summary()));
         }
@@ -191,7 +202,8 @@ impl<'p> Coroutine<'p> {
     async fn command(&self, written: &'p program::Command) -> Outcome<Command> {
         let mut command = Command { program: written.program.clone(), ..Command::default() };
         for argument in &written.arguments {
-            self.value(argument).await?.each_leaf(&mut |leaf| command.arguments.push(word(leaf)));
+            let value = self.value(argument).await?;
+            value.each_leaf(&mut |leaf| command.arguments.push(word(leaf)));
         }
         for (stream, written) in command.streams.iter_mut().zip(&written.streams) {
             if let Some(written) = written {
@@ -233,7 +245,7 @@ impl<'p> Coroutine<'p> {
                 _ => {}
             });
         }
-        for (number, (_, file)) in (0..).zip(&pending.files) {
+        for (number, PendingFile { file, .. }) in (0..).zip(&pending.files) {
             let instance = file.address().instance();
             if instance.is_named_by_call() {
                 let own = id.number(number).to_string();
@@ -256,7 +268,7 @@ impl<'p> Coroutine<'p> {
             id = id.text(&scan.name_of(&scan.pattern));
         }
         let mut has_mapped_output = false;
-        for (_, file) in &pending.files {
+        for PendingFile { file, .. } in &pending.files {
             if !file.address().instance().is_named_by_call() {
                 has_mapped_output = true;
                 id = id.text(&file.name());
@@ -287,7 +299,7 @@ impl<'p> Coroutine<'p> {
         let Reply::Made { found } = self.ask(Request::Run(task), self.span()).await? else {
             return Err(Stop::AlreadyReported);
         };
-        for (leaf, file) in pending.files {
+        for PendingFile { leaf, file } in pending.files {
             file.mark_made();
             leaf.set(Value::File(file));
         }
@@ -300,8 +312,8 @@ impl<'p> Coroutine<'p> {
         Ok(())
     }
 
-    /// Gives `array` those of the files that a task's scans `found` which its own scan matches.
-    fn fill_scanned(&self, array: &Node, found: &[String]) -> Outcome {
+    /// Fills `array` with the files that match its pattern, among all that a task was `found` to make.
+    fn fill_scanned(&self, array: &DataNode, found: &[String]) -> Outcome {
         let Some(scan) = scan_of(array) else { return Ok(()) };
         let directory = scan.name_of("");
         let is_match = |name: &&String| {

@@ -5,20 +5,32 @@ use std::rc::Rc;
 use super::claim::Claim;
 use super::coroutine::{BoxedOutcome, Coroutine, Outcome};
 use super::frame::Operand;
-use super::node::{Node, Shape};
+use super::node::{DataNode, NodeKind};
 use crate::digest::Digest;
 use crate::key::{AutoKey, Key};
 use crate::program::{Expr, ExprKind, Step, Target};
 use crate::value::Value;
 
+/// What a statement assigns to, once the keys that lead there are known.
+pub(super) struct FoundTarget {
+    pub(super) node: DataNode,
+    /// The statement's right to write the node.
+    pub(super) claims: Vec<Rc<Claim>>,
+}
+
 impl<'p> Coroutine<'p> {
+    /// Does what [`Self::find_targets`] does, for a statement that has one target.
+    pub(super) async fn find_target(&self, target: &'p Target, id: Digest) -> Outcome<DataNode> {
+        let mut found = self.find_targets(std::slice::from_ref(target), id).await?;
+        Ok(found.remove(0).node)
+    }
     /// Finds each target, and trades this coroutine's claims on whole variables for claims on just
     /// those.
     pub(super) async fn find_targets(
         &self,
         targets: &'p [Target],
         id: Digest,
-    ) -> Outcome<Vec<(Node, Vec<Rc<Claim>>)>> {
+    ) -> Outcome<Vec<FoundTarget>> {
         let mut found = Vec::with_capacity(targets.len());
         for target in targets {
             let Operand::Node(mut node) = self.frame.get(target.variable).clone() else {
@@ -45,37 +57,36 @@ impl<'p> Coroutine<'p> {
             } else {
                 Claim::on(&node, held.next())
             };
-            found.push((node, claims));
+            found.push(FoundTarget { node, claims });
         }
-        self.state.claims.replace(
-            (0..).zip(found.iter().flat_map(|(_, claims)| claims.iter().cloned())).collect(),
-        );
+        let narrowed = found.iter().flat_map(|target| target.claims.iter().cloned());
+        self.state.claims.replace((0..).zip(narrowed).collect());
         Ok(found)
     }
 
     /// The part of `node` under `key`, for writing.
-    pub(super) fn add(&self, node: &Node, key: Key) -> Outcome<Node> {
+    pub(super) fn add(&self, node: &DataNode, key: Key) -> Outcome<DataNode> {
         node.add(key).map_err(|conflict| self.conflict(node, conflict))
     }
 
-    pub(super) fn add_path(&self, node: &Node, path: &[Key]) -> Outcome<Node> {
+    pub(super) fn add_path(&self, node: &DataNode, path: &[Key]) -> Outcome<DataNode> {
         path.iter().try_fold(node.clone(), |node, key| self.add(&node, key.clone()))
     }
 
     /// Makes this statement the one writer of `leaf`.
-    pub(super) fn reserve(&self, leaf: &Node) -> Outcome {
+    pub(super) fn reserve(&self, leaf: &DataNode) -> Outcome {
         leaf.reserve(self.state.statement).map_err(|conflict| self.conflict(leaf, conflict))
     }
 
-    pub(super) fn set(&self, leaf: &Node, value: Value) -> Outcome {
+    pub(super) fn set(&self, leaf: &DataNode, value: Value) -> Outcome {
         self.reserve(leaf).map(|()| leaf.set(value))
     }
 
     /// A coroutine to fill one part of `whole`, which this coroutine holds the claims on.
-    fn part_writer(&self, whole: &Node, part: &Node) -> Self {
-        let position = match (whole.shape(), part.key()) {
-            (Shape::Struct(record), Key::Field(name)) => {
-                record.shape.field(&name).map_or(0, |(at, _)| at)
+    fn part_writer(&self, whole: &DataNode, part: &DataNode) -> Self {
+        let position = match (whole.kind(), part.key()) {
+            (NodeKind::Struct(structure), Key::Field(name)) => {
+                structure.struct_type.field(&name).map_or(0, |(at, _)| at)
             }
             _ => 0,
         };
@@ -87,7 +98,7 @@ impl<'p> Coroutine<'p> {
 
     /// Fills `target` from `expr`. The parts of a literal, or of another variable, arrive one by
     /// one.
-    pub(super) async fn assign(&self, target: &Node, expr: &'p Expr) -> Outcome {
+    pub(super) async fn assign(&self, target: &DataNode, expr: &'p Expr) -> Outcome {
         let ExprKind::Compose(entries) = &expr.kind else {
             let source = self.operand(expr).await?;
             return self.copy(target, source, expr).await;
@@ -102,19 +113,19 @@ impl<'p> Coroutine<'p> {
         Ok(())
     }
 
-    fn assign_later(&self, whole: &Node, part: Node, expr: &'p Expr) {
+    fn assign_later(&self, whole: &DataNode, part: DataNode, expr: &'p Expr) {
         self.part_writer(whole, &part)
             .start(async move |coroutine| coroutine.assign(&part, expr).await);
     }
 
     /// Fills `target` from `source`, each part as soon as it is there.
-    async fn copy(&self, target: &Node, source: Operand, expr: &'p Expr) -> Outcome {
+    async fn copy(&self, target: &DataNode, source: Operand, expr: &'p Expr) -> Outcome {
         let source = match source {
-            Operand::Node(node) if !matches!(node.shape(), Shape::Leaf) => node,
+            Operand::Node(node) if !matches!(node.kind(), NodeKind::Leaf) => node,
             leaf => return self.store(target, self.complete(leaf, expr.span).await?).await,
         };
-        if let Shape::Struct(record) = source.shape() {
-            for field in &record.fields {
+        if let NodeKind::Struct(structure) = source.kind() {
+            for field in &structure.fields {
                 self.copy_part(target, field, expr)?;
             }
             return Ok(());
@@ -133,7 +144,7 @@ impl<'p> Coroutine<'p> {
         Ok(())
     }
 
-    fn copy_part(&self, whole: &Node, source: &Node, expr: &'p Expr) -> Outcome {
+    fn copy_part(&self, whole: &DataNode, source: &DataNode, expr: &'p Expr) -> Outcome {
         let part = self.add(whole, source.key())?;
         if let Some(value) = source.peek().filter(|value| !matches!(value, Value::File(_))) {
             return self.set(&part, value);
@@ -145,7 +156,7 @@ impl<'p> Coroutine<'p> {
     }
 
     /// Fills `target` from a value that is complete.
-    async fn store(&self, target: &Node, value: Value) -> Outcome {
+    async fn store(&self, target: &DataNode, value: Value) -> Outcome {
         match value {
             Value::Nothing => Ok(()),
             Value::Rows(rows) if target.assign_rows(&rows, self.state.statement) => Ok(()),
@@ -156,7 +167,7 @@ impl<'p> Coroutine<'p> {
         }
     }
 
-    fn store_parts<'a>(&'a self, target: &'a Node, value: Value) -> BoxedOutcome<'a, ()> {
+    fn store_parts<'a>(&'a self, target: &'a DataNode, value: Value) -> BoxedOutcome<'a, ()> {
         Box::pin(async move {
             if let Value::File(file) = value {
                 return self.store_file(target, file).await;

@@ -7,7 +7,7 @@ use super::claim::{Claim, Claims};
 use super::coroutine::{Coroutine, Runtime};
 use super::frame::{Frame, Operand};
 use super::iteration::Iteration;
-use super::node::Node;
+use super::node::DataNode;
 use crate::digest::Digest;
 use crate::file::{Address, VariableInstance};
 use crate::mapping::Mapping;
@@ -36,8 +36,8 @@ pub(super) fn new_variable(
     name: Rc<str>,
     ty: &Type,
     position: Digest,
-    mapper_ready: Option<&Node>,
-) -> Node {
+    mapper_ready: Option<&DataNode>,
+) -> DataNode {
     let instance = VariableInstance {
         name,
         ty: ty.clone(),
@@ -46,7 +46,7 @@ pub(super) fn new_variable(
         is_named_by_position: Cell::new(runtime.settings.naming == Naming::ByPosition),
         released: runtime.released.clone(),
     };
-    Node::new(Address::of(instance), ty, mapper_ready)
+    DataNode::new(Address::of(instance), ty, mapper_ready)
 }
 
 /// Creates a block's variables and starts its statements, each with the claims it needs.
@@ -58,14 +58,14 @@ pub(super) fn enter<'p>(
 ) -> Rc<Frame<'p>> {
     let block = frame.block;
     // Backwards, since a mapped variable needs the hidden one that follows it.
-    let mut nodes: Vec<Node> = Vec::with_capacity(block.variables.len());
-    for variable in block.variables[block.bound..].iter().rev() {
+    let mut nodes: Vec<DataNode> = Vec::with_capacity(block.variables.len());
+    for variable in block.variables[block.supplied_count..].iter().rev() {
         let mapped = variable.mapped.map(|slot| &nodes[block.variables.len() - 1 - slot]);
         let node = new_variable(
             runtime,
             variable.name.clone(),
             &variable.ty,
-            frame.id.number(variable.salt),
+            frame.id.number(variable.stable_id),
             mapped,
         );
         claims.extend(variable.regions.clone().zip(Claim::on(&node, None)));

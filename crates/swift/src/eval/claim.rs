@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 
-use super::node::{Absence, GrowthWatcher, Node, Shape};
+use super::node::{Absence, DataNode, GrowthWatcher, NodeKind};
 use crate::program::Region;
 
 /// Claims, each with the region of the script's variables that it covers.
@@ -11,7 +11,7 @@ pub(super) type Claims = Vec<(Region, Rc<Claim>)>;
 
 /// The right to write a node. The node closes when the last holder lets go.
 pub(super) struct Claim {
-    pub(super) node: Node,
+    pub(super) node: DataNode,
     /// Keeps the enclosing array open for as long as this part of it is.
     pub(super) parent: Option<Rc<Claim>>,
     /// Whether a holder failed, so that readers need not report a missing value again.
@@ -20,16 +20,16 @@ pub(super) struct Claim {
 
 impl Claim {
     /// One claim for each field of a struct, or one for anything else.
-    pub(super) fn on(node: &Node, parent: Option<&Rc<Claim>>) -> Vec<Rc<Claim>> {
-        let claim = |node: &Node| {
+    pub(super) fn on(node: &DataNode, parent: Option<&Rc<Claim>>) -> Vec<Rc<Claim>> {
+        let claim = |node: &DataNode| {
             Rc::new(Claim {
                 node: node.clone(),
                 parent: parent.cloned(),
                 has_failed: Cell::new(false),
             })
         };
-        match node.shape() {
-            Shape::Struct(record) => record.fields.iter().map(claim).collect(),
+        match node.kind() {
+            NodeKind::Struct(structure) => structure.fields.iter().map(claim).collect(),
             _ => vec![claim(node)],
         }
     }

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::claim::{Claim, Claims};
 use super::frame::Frame;
 use super::iteration::{Iteration, IterationLimit};
-use super::node::{Absence, Conflict, Node};
+use super::node::{Absence, Conflict, DataNode};
 use super::waking::{ReadyQueue, Waker};
 use crate::diagnostic::Diagnostic;
 use crate::error::ValueError;
@@ -119,7 +119,7 @@ pub(super) struct CoroutineState {
     /// What it may still write.
     pub(super) claims: RefCell<Claims>,
     /// The node that it waits for.
-    pub(super) awaited: RefCell<Option<Node>>,
+    pub(super) awaited: RefCell<Option<DataNode>>,
     /// Whether it wants no more of that node than its file's name.
     pub(super) awaits_name: Cell<bool>,
     /// The answer to its request, from when that arrives until it is read.
@@ -190,7 +190,9 @@ impl<'p> Coroutine<'p> {
         let is_fatal = matches!(stop, Stop::Fatal(_));
         let (Stop::Error(mut error) | Stop::Fatal(mut error)) = stop else { return };
         let bindings = self.frame.bindings();
-        if let Some((_, label)) = error.labels.first_mut().filter(|_| !bindings.is_empty()) {
+        if let Some((_, label)) = error.labels.first_mut()
+            && !bindings.is_empty()
+        {
             *label = format!("with {}", bindings.join(", "));
         }
         self.emit(Action::Fail { error: *error, is_fatal });
@@ -235,13 +237,13 @@ impl<'p> Coroutine<'p> {
     /// Waits until `poll` has an answer about `node`. `span` is where the script reads it.
     pub(super) async fn wait<T>(
         &self,
-        node: &Node,
+        node: &DataNode,
         span: Span,
         mut poll: impl FnMut(&Rc<Waker>) -> Poll<Result<T, Absence>>,
     ) -> Outcome<T> {
         let result = poll_fn(|_| {
             let result = poll(&self.state.waker);
-            *self.state.awaited.borrow_mut() = result.is_pending().then(|| node.clone());
+            self.state.awaited.replace(if result.is_pending() { Some(node.clone()) } else { None });
             result
         });
         result.await.map_err(|absence| match absence {
@@ -273,7 +275,7 @@ impl<'p> Coroutine<'p> {
     }
 
     /// The error for a write to `node` that was refused.
-    pub(super) fn conflict(&self, node: &Node, conflict: Conflict) -> Stop {
+    pub(super) fn conflict(&self, node: &DataNode, conflict: Conflict) -> Stop {
         let error = Diagnostic::at(self.span(), format!("`{}` is assigned twice", node.address()));
         match conflict {
             Conflict::Written(first) if first == self.state.statement => {

@@ -121,7 +121,7 @@ impl<'p> Evaluator<'p> {
     }
 
     fn next_coroutine(&mut self) -> Option<usize> {
-        let stacked = self.stack.pop_if(|_| self.urgent == 0);
+        let stacked = if self.urgent == 0 { self.stack.pop() } else { None };
         self.urgent = self.urgent.saturating_sub(1);
         stacked.or_else(|| self.runtime.ready.borrow_mut().pop_front())
     }

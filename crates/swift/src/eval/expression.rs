@@ -8,7 +8,7 @@ use super::block::new_variable;
 use super::claim::Claim;
 use super::coroutine::{BoxedOutcome, Coroutine, Outcome, at};
 use super::frame::Operand;
-use super::node::{Node, Shape};
+use super::node::{DataNode, NodeKind};
 use crate::diagnostic::Diagnostic;
 use crate::key::Key;
 use crate::program::{Expr, ExprKind, Step};
@@ -65,7 +65,7 @@ impl<'p> Coroutine<'p> {
     pub(super) async fn complete(&self, operand: Operand, span: Span) -> Outcome<Value> {
         match operand {
             Operand::Value(value) => Ok(value),
-            Operand::Node(node) if matches!(node.shape(), Shape::Leaf) => {
+            Operand::Node(node) if matches!(node.kind(), NodeKind::Leaf) => {
                 self.wait(&node, span, |waker| node.poll_value(waker)).await
             }
             Operand::Node(node) => self.gather(node, None, span).await,
@@ -73,7 +73,7 @@ impl<'p> Coroutine<'p> {
     }
 
     /// The elements of an array by key, once it has closed.
-    pub(super) async fn elements(&self, array: &Node, span: Span) -> Outcome<Vec<Node>> {
+    pub(super) async fn elements(&self, array: &DataNode, span: Span) -> Outcome<Vec<DataNode>> {
         self.wait(array, span, |waker| array.poll_length(waker)).await?;
         Ok(array.elements())
     }
@@ -81,17 +81,17 @@ impl<'p> Coroutine<'p> {
     /// The value of a struct or an array; with `column`, of that field of each element.
     fn gather<'a>(
         &'a self,
-        node: Node,
+        node: DataNode,
         column: Option<&'a Key>,
         span: Span,
     ) -> BoxedOutcome<'a, Value> {
         Box::pin(async move {
-            if let Shape::Struct(record) = node.shape() {
-                let mut fields = Vec::with_capacity(record.fields.len());
-                for field in &record.fields {
+            if let NodeKind::Struct(structure) = node.kind() {
+                let mut fields = Vec::with_capacity(structure.fields.len());
+                for field in &structure.fields {
                     fields.push(self.complete(Operand::Node(field.clone()), span).await?);
                 }
-                return Ok(Value::structure(&record.shape, fields));
+                return Ok(Value::structure(&structure.struct_type, fields));
             }
             let length = self.wait(&node, span, |waker| node.poll_length(waker)).await?;
             if let Some(rows) = node.rows().filter(|rows| rows.len() == length) {
@@ -192,9 +192,9 @@ impl<'p> Coroutine<'p> {
         for (step, part) in entries {
             parts.push((self.key(step).await?, self.value(part).await?));
         }
-        if let Type::Struct(shape) = &expr.ty {
+        if let Type::Struct(struct_type) = &expr.ty {
             let fields = parts.into_iter().map(|(_, field)| field).collect();
-            return Ok(Value::structure(shape, fields));
+            return Ok(Value::structure(struct_type, fields));
         }
         parts.sort_by(|a, b| a.0.cmp(&b.0));
         match parts.windows(2).find(|pair| pair[0].0 == pair[1].0) {

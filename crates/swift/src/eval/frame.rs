@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::node::Node;
+use super::node::DataNode;
 use crate::digest::Digest;
 use crate::program::{Block, Slot};
 use crate::value::Value;
@@ -11,7 +11,7 @@ use crate::value::Value;
 #[derive(Clone)]
 pub(super) enum Operand {
     Value(Value),
-    Node(Node),
+    Node(DataNode),
 }
 
 /// One entry into a block.
@@ -39,7 +39,7 @@ impl<'p> Frame<'p> {
         self.globals.as_ref().unwrap_or(self)
     }
 
-    /// A frame for `block` within this one, with only its bound variables so far.
+    /// A frame for `block` within this one, with only its supplied variables so far.
     pub(super) fn inner(
         self: &Rc<Self>,
         block: &'p Block,
@@ -70,7 +70,7 @@ impl<'p> Frame<'p> {
     pub(super) fn bindings(&self) -> Vec<String> {
         let mut all = self.parent.as_ref().map(|parent| parent.bindings()).unwrap_or_default();
         for (variable, operand) in
-            self.block.variables.iter().zip(&self.slots).take(self.block.bound)
+            self.block.variables.iter().zip(&self.slots).take(self.block.supplied_count)
         {
             let value = match operand {
                 Operand::Value(value) => Some(value.clone()),

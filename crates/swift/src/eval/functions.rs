@@ -5,7 +5,7 @@ use std::task::Poll;
 
 use super::coroutine::{BoxedOutcome, Coroutine, Outcome, Stop, at};
 use super::frame::Operand;
-use super::node::{Absence, Node, Shape};
+use super::node::{Absence, DataNode, NodeKind};
 use super::waking::Waker;
 use crate::diagnostic::Diagnostic;
 use crate::error::Computed;
@@ -41,23 +41,12 @@ impl<'p> Coroutine<'p> {
         Ok(match function.body {
             Body::Filename => self.names(&arguments[0]).await?.join(" ").into(),
             Body::Filenames => Value::list(self.names(&arguments[0]).await?),
-            Body::Dirname => self
-                .names(&arguments[0])
-                .await?
-                .iter()
-                .map(|name| directory_of(name))
-                .collect::<Vec<_>>()
-                .join(" ")
-                .into(),
-            Body::Length => Value::Int(match self.operand(&arguments[0]).await? {
-                Operand::Node(array) if matches!(array.shape(), Shape::Array) => {
-                    self.wait(&array, call.span, |waker| array.poll_length(waker)).await?
-                }
-                other => self
-                    .complete(other, call.span)
-                    .await
-                    .map(|value| value.text().chars().count() + value.element_count())?,
-            } as i32),
+            Body::Dirname => {
+                let names = self.names(&arguments[0]).await?;
+                let directories: Vec<_> = names.iter().map(|name| directory_of(name)).collect();
+                directories.join(" ").into()
+            }
+            Body::Length => Value::Int(self.length(&arguments[0], call.span).await? as i32),
             _ => {
                 let mut values = Vec::with_capacity(arguments.len());
                 for argument in arguments {
@@ -66,6 +55,19 @@ impl<'p> Coroutine<'p> {
                 self.apply_to_values(function, &values, call).await?
             }
         })
+    }
+
+    /// The elements of an array, which need not have their values yet, or the characters of a string.
+    async fn length(&self, expr: &'p Expr, span: Span) -> Outcome<usize> {
+        match self.operand(expr).await? {
+            Operand::Node(array) if matches!(array.kind(), NodeKind::Array) => {
+                self.wait(&array, span, |waker| array.poll_length(waker)).await
+            }
+            other => match self.complete(other, span).await? {
+                Value::Text(text) => Ok(text.chars().count()),
+                array => Ok(array.element_count()),
+            },
+        }
     }
 
     async fn apply_to_values(
@@ -97,9 +99,8 @@ impl<'p> Coroutine<'p> {
                 return self.read(&args[0], span, |text| parse(&call.ty, text, args)).await;
             }
             Body::Exists => {
-                return Ok((self.ask(Request::Exists(args[0].to_string()), span).await?
-                    == Reply::Truth(true))
-                .into());
+                let reply = self.ask(Request::Exists(args[0].to_string()), span).await?;
+                return Ok((reply == Reply::Truth(true)).into());
             }
             Body::System => {
                 let request = Request::Execute {
@@ -110,14 +111,8 @@ impl<'p> Coroutine<'p> {
             }
             Body::Print(format) => self.emit(Action::Print(format(args).map_err(at(span))?)),
             Body::Append(format) => {
-                self.ask(
-                    Request::Append {
-                        name: args[0].to_string(),
-                        text: format(args).map_err(at(span))?,
-                    },
-                    span,
-                )
-                .await?;
+                let text = format(args).map_err(at(span))?;
+                self.ask(Request::Append { name: args[0].to_string(), text }, span).await?;
             }
             Body::Assert(check) => check(args).map_err(|message| {
                 Stop::Fatal(Box::new(Diagnostic::at(span, message.to_string())))
@@ -150,7 +145,7 @@ impl<'p> Coroutine<'p> {
     }
 
     /// Waits until the mapper of the variable that `node` is part of has its parameters.
-    pub(super) async fn mapped(&self, node: &Node) -> Outcome {
+    pub(super) async fn mapped(&self, node: &DataNode) -> Outcome {
         let Some(mapped) = node.mapper_ready() else { return Ok(()) };
         self.wait(mapped, self.span(), |waker| mapped.poll_value(waker)).await.map(drop)
     }
@@ -167,15 +162,16 @@ impl<'p> Coroutine<'p> {
             .collect())
     }
 
-    /// The same, each with its path within `expr`. Strings count as names.
+    /// The names of the files in `expr`, each with its path within `expr`. Strings count as names.
     pub(super) async fn leaf_names(&self, expr: &'p Expr) -> Outcome<Vec<(Vec<Key>, String)>> {
         let mut names = Vec::new();
         match self.operand(expr).await? {
             Operand::Node(node) if expr.ty.has_files() => {
                 self.mapped(&node).await?;
                 let depth = node.address().path().len();
-                let mut add =
-                    |leaf: &Node, name| names.push((leaf.address().path().split_off(depth), name));
+                let mut add = |leaf: &DataNode, name| {
+                    names.push((leaf.address().path().split_off(depth), name))
+                };
                 self.collect_names(&node, &expr.ty, expr.span, &mut add).await?;
             }
             other => {
@@ -195,19 +191,19 @@ impl<'p> Coroutine<'p> {
 
     fn collect_names<'a>(
         &'a self,
-        node: &'a Node,
+        node: &'a DataNode,
         ty: &'a Type,
         span: Span,
-        add: &'a mut dyn FnMut(&Node, String),
+        add: &'a mut dyn FnMut(&DataNode, String),
     ) -> BoxedOutcome<'a, ()> {
         Box::pin(async move {
             let instance = node.address().instance();
-            match (node.shape(), ty) {
-                (Shape::Struct(record), _) => {
-                    for (field, (_, ty)) in record
+            match (node.kind(), ty) {
+                (NodeKind::Struct(structure), _) => {
+                    for (field, (_, ty)) in structure
                         .fields
                         .iter()
-                        .zip(&record.shape.fields)
+                        .zip(&structure.struct_type.fields)
                         .filter(|(_, (_, ty))| ty.has_files())
                     {
                         self.collect_names(field, ty, span, add).await?;
@@ -234,7 +230,7 @@ impl<'p> Coroutine<'p> {
     }
 
     /// The name of one file, as soon as that is settled.
-    async fn leaf_name(&self, leaf: &Node, span: Span) -> Outcome<String> {
+    async fn leaf_name(&self, leaf: &DataNode, span: Span) -> Outcome<String> {
         let instance = leaf.address().instance();
         let can_alias = instance.mapping.borrow().can_alias();
         let poll = |waker: &Rc<Waker>| {

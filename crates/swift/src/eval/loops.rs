@@ -9,7 +9,7 @@ use super::claim::{Claims, SelfFeedingLoop};
 use super::coroutine::{Coroutine, Outcome};
 use super::frame::{Frame, Operand};
 use super::iteration::{Iteration, Loop};
-use super::node::Node;
+use super::node::DataNode;
 use crate::digest::Digest;
 use crate::key::Key;
 use crate::program::{Block, Expr, ExprKind, Foreach};
@@ -40,15 +40,15 @@ impl<'p> Coroutine<'p> {
     }
 
     /// Starts an iteration for each element as it appears.
-    async fn walk(&self, foreach: &'p Foreach, id: Digest, array: &Node) -> Outcome {
+    async fn walk(&self, foreach: &'p Foreach, id: Digest, array: &DataNode) -> Outcome {
         let held: Claims = self
             .state
             .claims
             .borrow_mut()
-            .extract_if(.., |(region, _)| foreach.feeds.contains(region))
+            .extract_if(.., |(region, _)| foreach.fed_regions.contains(region))
             .collect();
         let feed = Rc::new(SelfFeedingLoop::new(held));
-        if !foreach.feeds.is_empty() {
+        if !foreach.fed_regions.is_empty() {
             let watcher = Rc::downgrade(&feed);
             array.watch(watcher);
         }
@@ -90,8 +90,9 @@ impl<'p> Coroutine<'p> {
         let mut claims = self.state.claims.borrow().clone();
         claims.extend(feed.map(SelfFeedingLoop::held).unwrap_or_default());
         let mut slots = Vec::with_capacity(foreach.body.variables.len());
-        slots
-            .extend([item, Operand::Value(Value::from(&key))].into_iter().take(foreach.body.bound));
+        slots.extend(
+            [item, Operand::Value(Value::from(&key))].into_iter().take(foreach.body.supplied_count),
+        );
         let frame = Frame {
             iteration: Value::from(&key).int(),
             loop_items,

@@ -2,7 +2,7 @@
 
 use super::coroutine::{Coroutine, Outcome, Stop, at};
 use super::frame::Operand;
-use super::node::{Node, Shape};
+use super::node::{DataNode, NodeKind};
 use crate::diagnostic::Diagnostic;
 use crate::error::{Computed, ValueError};
 use crate::file::File;
@@ -52,7 +52,11 @@ impl Parameters<'_> {
         let separators = self.text("delim", " \t,");
         let has_header = self.typed("header", Type::Bool, "true")?.is_true();
         Ok(Layout {
-            header_separators: has_header.then(|| self.text("hdelim", &separators)),
+            header_separators: if has_header {
+                Some(self.text("hdelim", &separators))
+            } else {
+                None
+            },
             skipped_rows: self.typed("skip", Type::Int, "0")?.int().max(0) as usize,
             separators,
         })
@@ -148,22 +152,22 @@ impl<'p> Coroutine<'p> {
     /// files.
     async fn read_csv(
         &self,
-        node: &Node,
+        node: &DataNode,
         parameters: &Parameters<'_>,
         is_input: bool,
     ) -> Outcome<Mapping> {
         let layout = parameters.csv_layout().map_err(at(self.span()))?;
         let source = parameters.get("file").unwrap_or(&Value::Nothing);
         let ty = &node.address().instance().ty;
-        let shape = match ty {
-            Type::Array(array) if let Type::Struct(shape) = &array.item => shape,
+        let struct_type = match ty {
+            Type::Array(array) if let Type::Struct(struct_type) = &array.item => struct_type,
             _ => return Err(at(self.span())(ValueError::NotATable(ty.clone()))),
         };
-        let read = |text: &str| read_mapped_rows(shape, text, &layout);
+        let read = |text: &str| read_mapped_rows(struct_type, text, &layout);
         let rows = self.read(source, self.span(), read).await?;
         let mut names = FileNames::new();
         for position in 0..rows.len() {
-            for ((field, ty), cell) in shape.fields.iter().zip(rows.cells(position)) {
+            for ((field, ty), cell) in struct_type.fields.iter().zip(rows.cells(position)) {
                 let path = vec![Key::Int(position as i32), Key::Field(field.clone())];
                 if matches!(ty, Type::File(_)) {
                     names.insert(path, cell.into());
@@ -198,17 +202,17 @@ impl<'p> Coroutine<'p> {
     }
 
     /// Gives an input variable its files. Whether they exist is found out when they are used.
-    async fn fill(&self, node: &Node) -> Outcome {
+    async fn fill(&self, node: &DataNode) -> Outcome {
         let instance = node.address().instance();
-        let glob = instance.mapping.borrow().glob().filter(|_| instance.ty.is_composite());
+        let glob = instance.mapping.borrow().glob();
         let paths = match glob {
-            Some(glob) => {
+            Some(glob) if instance.ty.is_composite() => {
                 let Reply::Names(names) = self.ask(Request::List(glob), self.span()).await? else {
                     return Err(Stop::AlreadyReported);
                 };
                 self.adopt(node, &names)?
             }
-            None => instance.mapping.borrow().listed_under(&[]).unwrap_or_default(),
+            _ => instance.mapping.borrow().listed_under(&[]).unwrap_or_default(),
         };
         for path in paths {
             self.set_input(&self.add_path(node, &path)?)?;
@@ -218,7 +222,7 @@ impl<'p> Coroutine<'p> {
 
     /// Gives the files that were found to the mapper of `node`'s variable, and gives the leaves that
     /// they are. Those that fit none are pointed out.
-    pub(super) fn adopt(&self, node: &Node, names: &[String]) -> Outcome<Vec<Vec<Key>>> {
+    pub(super) fn adopt(&self, node: &DataNode, names: &[String]) -> Outcome<Vec<Vec<Key>>> {
         let instance = node.address().instance();
         let adopted = instance.mapping.borrow_mut().adopt(&instance.ty, names);
         let Adopted { paths, left_out } = adopted.map_err(at(self.span()))?;
@@ -236,7 +240,7 @@ impl<'p> Coroutine<'p> {
         Ok(paths)
     }
 
-    fn set_input(&self, leaf: &Node) -> Outcome {
+    fn set_input(&self, leaf: &DataNode) -> Outcome {
         let file = File::at(leaf.address());
         self.emit(Action::DeclareInput(file.name()));
         self.set(leaf, Value::File(file))
@@ -244,10 +248,10 @@ impl<'p> Coroutine<'p> {
 
     /// Fills the leaves that no listing found but the mapper can name, so that a missing file is
     /// reported by name.
-    fn fill_named(&self, node: &Node, ty: &Type) -> Outcome {
-        match (node.shape(), ty) {
-            (Shape::Struct(record), _) => {
-                for (field, (_, ty)) in record.fields.iter().zip(&record.shape.fields) {
+    fn fill_named(&self, node: &DataNode, ty: &Type) -> Outcome {
+        match (node.kind(), ty) {
+            (NodeKind::Struct(structure), _) => {
+                for (field, (_, ty)) in structure.fields.iter().zip(&structure.struct_type.fields) {
                     self.fill_named(field, ty)?;
                 }
             }

@@ -16,21 +16,21 @@ use crate::value::Value;
 
 /// A variable, or an element or field of one. Clones refer to the same thing.
 #[derive(Clone)]
-pub(super) struct Node(Rc<NodeState>);
+pub(super) struct DataNode(Rc<NodeState>);
 
 struct NodeState {
     address: Address,
     /// Is set when the variable's mapper has its parameters. An unmapped variable has none.
-    mapper_ready: Option<Node>,
+    mapper_ready: Option<DataNode>,
     /// The number of the statement that has begun to write this leaf.
     writer: Cell<Option<u32>>,
     /// An element that has only been read is a placeholder, and no part of its array.
     is_present: Cell<bool>,
-    body: RefCell<Body>,
+    body: RefCell<NodeContents>,
 }
 
 /// What a node holds. A leaf, which is anything but an array or struct, is one of the first three.
-enum Body {
+enum NodeContents {
     Pending(Waiters),
     Set(Value),
     Empty(Absence),
@@ -40,8 +40,8 @@ enum Body {
 
 /// A struct's type, and the node of each of its fields in order.
 pub(super) struct StructNodes {
-    pub(super) shape: Rc<StructType>,
-    pub(super) fields: Vec<Node>,
+    pub(super) struct_type: Rc<StructType>,
+    pub(super) fields: Vec<DataNode>,
 }
 
 /// Something that is told at once of each element that is added to an array.
@@ -74,7 +74,7 @@ struct Array {
     /// The other elements, and the placeholders.
     by_key: FxHashSet<ByKey>,
     /// Those of them that are present, in the order they appeared.
-    order: Vec<Node>,
+    order: Vec<DataNode>,
     /// Once closed, why any other element is absent.
     closed: Option<Absence>,
     /// Kept apart so that a million additions do not wake those who wait for the close.
@@ -99,15 +99,15 @@ impl Array {
     }
 
     /// A new node for the element under `key`, if that is one of the table's rows.
-    fn row_node(&self, key: &Key) -> Option<Node> {
+    fn row_node(&self, key: &Key) -> Option<DataNode> {
         let (value, writer) = self.row(key)?;
-        let node = Node::new(Address::within(&self.container, key.clone()), &self.item, None);
+        let node = DataNode::new(Address::within(&self.container, key.clone()), &self.item, None);
         node.fill(value, writer);
         Some(node)
     }
 
     /// The element that appeared at `position`.
-    fn element(&self, position: usize) -> Option<Node> {
+    fn element(&self, position: usize) -> Option<DataNode> {
         match position.checked_sub(self.row_count()) {
             Some(after_rows) => self.order.get(after_rows).cloned(),
             None => self.row_node(&Key::Int(position as i32)),
@@ -124,7 +124,7 @@ impl Array {
 }
 
 /// Lets a set of nodes serve as a map without a second copy of each key.
-struct ByKey(Node);
+struct ByKey(DataNode);
 
 impl std::borrow::Borrow<Option<Key>> for ByKey {
     fn borrow(&self) -> &Option<Key> {
@@ -147,7 +147,7 @@ impl PartialEq for ByKey {
 impl Eq for ByKey {}
 
 /// Whether a node has parts.
-pub(super) enum Shape {
+pub(super) enum NodeKind {
     Leaf,
     Array,
     Struct(Rc<StructNodes>),
@@ -160,10 +160,10 @@ pub(super) enum Conflict {
     Closed(Absence),
 }
 
-impl Node {
-    pub(super) fn new(address: Address, ty: &Type, mapper_ready: Option<&Node>) -> Self {
+impl DataNode {
+    pub(super) fn new(address: Address, ty: &Type, mapper_ready: Option<&DataNode>) -> Self {
         let body = match ty {
-            Type::Array(array) => Body::Array(Box::new(Array {
+            Type::Array(array) => NodeContents::Array(Box::new(Array {
                 item: array.item.clone(),
                 container: address.as_container(),
                 table: None,
@@ -174,19 +174,22 @@ impl Node {
                 awaiting_close: Waiters::default(),
                 watchers: Vec::new(),
             })),
-            Type::Struct(shape) => {
+            Type::Struct(struct_type) => {
                 let container = address.as_container();
                 let field = |(name, ty): &(Rc<String>, Type)| {
-                    Node::new(
+                    DataNode::new(
                         Address::within(&container, Key::Field(name.clone())),
                         ty,
                         mapper_ready,
                     )
                 };
-                let fields = shape.fields.iter().map(field).collect();
-                Body::Struct(Rc::new(StructNodes { shape: shape.clone(), fields }))
+                let fields = struct_type.fields.iter().map(field).collect();
+                NodeContents::Struct(Rc::new(StructNodes {
+                    struct_type: struct_type.clone(),
+                    fields,
+                }))
             }
-            _ => Body::Pending(Waiters::default()),
+            _ => NodeContents::Pending(Waiters::default()),
         };
         Self(Rc::new(NodeState {
             address,
@@ -202,7 +205,7 @@ impl Node {
     }
 
     /// The node that is set when this variable's mapper has its parameters, if it has a mapper.
-    pub(super) fn mapper_ready(&self) -> Option<&Node> {
+    pub(super) fn mapper_ready(&self) -> Option<&DataNode> {
         self.0.mapper_ready.as_ref()
     }
 
@@ -215,21 +218,21 @@ impl Node {
         self.0.is_present.get()
     }
 
-    pub(super) fn shape(&self) -> Shape {
+    pub(super) fn kind(&self) -> NodeKind {
         match &*self.0.body.borrow() {
-            Body::Array(_) => Shape::Array,
-            Body::Struct(record) => Shape::Struct(record.clone()),
-            _ => Shape::Leaf,
+            NodeContents::Array(_) => NodeKind::Array,
+            NodeContents::Struct(structure) => NodeKind::Struct(structure.clone()),
+            _ => NodeKind::Leaf,
         }
     }
 
     /// The field or element under `key`, for reading. It may be a placeholder.
-    pub(super) fn part(&self, key: Key) -> Node {
+    pub(super) fn part(&self, key: Key) -> DataNode {
         match (&mut *self.0.body.borrow_mut(), key) {
-            (Body::Struct(record), Key::Field(name)) => {
-                record.fields[record.shape.field(&name).map_or(0, |(at, _)| at)].clone()
+            (NodeContents::Struct(structure), Key::Field(name)) => {
+                structure.fields[structure.struct_type.field(&name).map_or(0, |(at, _)| at)].clone()
             }
-            (Body::Array(array), key) => {
+            (NodeContents::Array(array), key) => {
                 if let Some(row) = array.row_node(&key) {
                     return row;
                 }
@@ -237,7 +240,7 @@ impl Node {
                     return found.0.clone();
                 }
                 let address = Address::within(&array.container, key);
-                let placeholder = Node::new(address, &array.item, self.mapper_ready());
+                let placeholder = DataNode::new(address, &array.item, self.mapper_ready());
                 placeholder.0.is_present.set(false);
                 match array.closed {
                     Some(absence) => placeholder.close(absence),
@@ -250,9 +253,9 @@ impl Node {
     }
 
     /// The field or element under `key`, for writing. An element appears in its array now.
-    pub(super) fn add(&self, key: Key) -> Result<Node, Conflict> {
+    pub(super) fn add(&self, key: Key) -> Result<DataNode, Conflict> {
         let part = self.part(key);
-        if let Body::Array(array) = &mut *self.0.body.borrow_mut()
+        if let NodeContents::Array(array) = &mut *self.0.body.borrow_mut()
             && !part.is_present()
         {
             if let Some(absence) = array.closed {
@@ -267,7 +270,7 @@ impl Node {
 
     /// Makes `rows` the first elements of this array, if it has none yet. Says whether it did.
     pub(super) fn assign_rows(&self, rows: &Rc<Rows>, writer: u32) -> bool {
-        let Body::Array(array) = &mut *self.0.body.borrow_mut() else { return false };
+        let NodeContents::Array(array) = &mut *self.0.body.borrow_mut() else { return false };
         if array.len() > 0 || array.closed.is_some() || self.mapper_ready().is_some() {
             return false;
         }
@@ -284,14 +287,14 @@ impl Node {
 
     /// The table that this array starts with, if it does.
     pub(super) fn rows(&self) -> Option<Rc<Rows>> {
-        let Body::Array(array) = &*self.0.body.borrow() else { return None };
+        let NodeContents::Array(array) = &*self.0.body.borrow() else { return None };
         array.table.as_ref().map(|table| table.rows.clone())
     }
 
     /// Gives a leaf, or each field of a struct of leaves, its value.
     fn fill(&self, value: Value, writer: u32) {
-        if let (Shape::Struct(record), Value::Struct(values)) = (self.shape(), &value) {
-            for (field, value) in record.fields.iter().zip(&values.fields) {
+        if let (NodeKind::Struct(structure), Value::Struct(values)) = (self.kind(), &value) {
+            for (field, value) in structure.fields.iter().zip(&values.fields) {
                 field.fill(value.clone(), writer);
             }
         } else {
@@ -302,7 +305,7 @@ impl Node {
 
     /// Tells `watcher` of each element as it is added.
     pub(super) fn watch(&self, watcher: Weak<dyn GrowthWatcher>) {
-        if let Body::Array(array) = &mut *self.0.body.borrow_mut() {
+        if let NodeContents::Array(array) = &mut *self.0.body.borrow_mut() {
             array.watchers.push(watcher);
         }
     }
@@ -311,8 +314,8 @@ impl Node {
     pub(super) fn reserve(&self, statement: u32) -> Result<(), Conflict> {
         match (&mut *self.0.body.borrow_mut(), self.0.writer.get()) {
             (_, Some(writer)) => return Err(Conflict::Written(writer)),
-            (Body::Pending(waiters), None) => waiters.wake_all(),
-            (Body::Empty(absence), None) => return Err(Conflict::Closed(*absence)),
+            (NodeContents::Pending(waiters), None) => waiters.wake_all(),
+            (NodeContents::Empty(absence), None) => return Err(Conflict::Closed(*absence)),
             (_, None) => return Err(Conflict::Written(statement)),
         }
         self.0.writer.set(Some(statement));
@@ -325,7 +328,7 @@ impl Node {
     }
 
     pub(super) fn set(&self, value: Value) {
-        if let Body::Pending(mut waiters) = self.0.body.replace(Body::Set(value)) {
+        if let NodeContents::Pending(mut waiters) = self.0.body.replace(NodeContents::Set(value)) {
             waiters.wake_all();
         }
     }
@@ -334,16 +337,16 @@ impl Node {
     pub(super) fn close(&self, absence: Absence) {
         let mut body = self.0.body.borrow_mut();
         match &mut *body {
-            Body::Pending(waiters) => {
+            NodeContents::Pending(waiters) => {
                 waiters.wake_all();
-                *body = Body::Empty(absence);
+                *body = NodeContents::Empty(absence);
             }
-            Body::Struct(record) => {
-                for field in &record.fields {
+            NodeContents::Struct(structure) => {
+                for field in &structure.fields {
                     field.close(absence);
                 }
             }
-            Body::Array(array) if array.closed.is_none() => {
+            NodeContents::Array(array) if array.closed.is_none() => {
                 array.closed = Some(absence);
                 array.awaiting_growth.wake_all();
                 array.awaiting_close.wake_all();
@@ -362,24 +365,28 @@ impl Node {
 
     /// A leaf's value, if it has one yet.
     pub(super) fn peek(&self) -> Option<Value> {
-        if let Body::Set(value) = &*self.0.body.borrow() { Some(value.clone()) } else { None }
+        if let NodeContents::Set(value) = &*self.0.body.borrow() {
+            Some(value.clone())
+        } else {
+            None
+        }
     }
 
     /// The value of a leaf or a struct of leaves, if all of it is there and no task made it.
     pub(super) fn peek_given(&self) -> Option<Value> {
-        let Shape::Struct(record) = self.shape() else {
+        let NodeKind::Struct(structure) = self.kind() else {
             return self.peek().filter(|value| !matches!(value, Value::File(it) if it.is_made()));
         };
-        let fields = record.fields.iter().map(Node::peek_given).collect::<Option<_>>()?;
-        Some(Value::structure(&record.shape, fields))
+        let fields = structure.fields.iter().map(DataNode::peek_given).collect::<Option<_>>()?;
+        Some(Value::structure(&structure.struct_type, fields))
     }
 
     /// A leaf's value, or why it will never have one.
     pub(super) fn poll_value(&self, waiter: &Rc<Waker>) -> Poll<Result<Value, Absence>> {
         match &mut *self.0.body.borrow_mut() {
-            Body::Set(value) => Poll::Ready(Ok(value.clone())),
-            Body::Pending(waiters) => waiters.add(waiter),
-            Body::Empty(absence) => Poll::Ready(Err(*absence)),
+            NodeContents::Set(value) => Poll::Ready(Ok(value.clone())),
+            NodeContents::Pending(waiters) => waiters.add(waiter),
+            NodeContents::Empty(absence) => Poll::Ready(Err(*absence)),
             _ => Poll::Ready(Err(Absence::Unassigned)),
         }
     }
@@ -389,8 +396,8 @@ impl Node {
         &self,
         position: usize,
         waiter: &Rc<Waker>,
-    ) -> Poll<Result<Option<Node>, Absence>> {
-        let Body::Array(array) = &mut *self.0.body.borrow_mut() else {
+    ) -> Poll<Result<Option<DataNode>, Absence>> {
+        let NodeContents::Array(array) = &mut *self.0.body.borrow_mut() else {
             return Poll::Ready(Ok(None));
         };
         match (array.element(position), array.closed) {
@@ -402,7 +409,9 @@ impl Node {
 
     /// The number of elements, once the array has closed.
     pub(super) fn poll_length(&self, waiter: &Rc<Waker>) -> Poll<Result<usize, Absence>> {
-        let Body::Array(array) = &mut *self.0.body.borrow_mut() else { return Poll::Ready(Ok(0)) };
+        let NodeContents::Array(array) = &mut *self.0.body.borrow_mut() else {
+            return Poll::Ready(Ok(0));
+        };
         match array.closed {
             Some(absence) => Poll::Ready(self.completeness(absence).map(|()| array.len())),
             None => array.awaiting_close.add(waiter),
@@ -415,8 +424,8 @@ impl Node {
     }
 
     /// The elements so far, by key.
-    pub(super) fn elements(&self) -> Vec<Node> {
-        let Body::Array(array) = &*self.0.body.borrow() else { return Vec::new() };
+    pub(super) fn elements(&self) -> Vec<DataNode> {
+        let NodeContents::Array(array) = &*self.0.body.borrow() else { return Vec::new() };
         let mut elements: Vec<_> = (0..array.len()).filter_map(|at| array.element(at)).collect();
         elements.sort_by(|a, b| a.address().key.cmp(&b.address().key));
         elements
@@ -424,6 +433,6 @@ impl Node {
 
     /// How many elements have appeared so far.
     pub(super) fn count(&self) -> usize {
-        if let Body::Array(array) = &*self.0.body.borrow() { array.len() } else { 0 }
+        if let NodeContents::Array(array) = &*self.0.body.borrow() { array.len() } else { 0 }
     }
 }

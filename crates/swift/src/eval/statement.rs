@@ -13,14 +13,13 @@ use crate::syntax::ast::Operator;
 impl<'p> Coroutine<'p> {
     /// Each kind starts a future of its own, so that none is as large as all of them together.
     pub(super) fn execute(self, statement: &'p Statement) {
-        let id = self.frame.id.number(statement.salt);
+        let id = self.frame.id.number(statement.stable_id);
         match &statement.kind {
             StatementKind::Map(mapper) => {
                 self.start(async move |coroutine| coroutine.map(mapper).await)
             }
             StatementKind::Assign(target, value) => self.start(async move |coroutine| {
-                let node =
-                    coroutine.find_targets(std::slice::from_ref(target), id).await?.remove(0).0;
+                let node = coroutine.find_target(target, id).await?;
                 coroutine.assign(&node, value).await
             }),
             StatementKind::Write(target, text) => {
@@ -68,11 +67,9 @@ impl<'p> Coroutine<'p> {
         };
         let mut chosen = otherwise;
         for (test, block) in arms {
-            if subject
-                .apply(Operator::Equal, &self.value(test).await?)
-                .map_err(at(test.span))?
-                .is_true()
-            {
+            let value = self.value(test).await?;
+            let is_equal = subject.apply(Operator::Equal, &value).map_err(at(test.span))?;
+            if is_equal.is_true() {
                 chosen = block;
                 break;
             }
@@ -105,13 +102,12 @@ impl<'p> Coroutine<'p> {
         }
         let mut slots = Vec::new();
         let mut claims = Claims::new();
-        for ((node, held), variable) in
-            self.find_targets(outputs, id).await?.into_iter().zip(&procedure.block.variables)
-        {
-            slots.push(Operand::Node(node));
-            claims.extend(variable.regions.clone().zip(held));
+        let targets = self.find_targets(outputs, id).await?;
+        for (target, variable) in targets.into_iter().zip(&procedure.block.variables) {
+            slots.push(Operand::Node(target.node));
+            claims.extend(variable.regions.clone().zip(target.claims));
         }
-        let parameters = &procedure.block.variables[procedure.outputs..];
+        let parameters = &procedure.block.variables[procedure.output_count..];
         slots.extend(
             inputs
                 .iter()

@@ -138,7 +138,8 @@ impl Splitter {
             let cell = String::from_utf8_lossy(&self.buffer[..field.length]);
             if written.starts_with('"') {
                 cursor.line_number += cell.matches('\n').count();
-                let written = &written[..written.len() - usize::from(field.has_terminator)];
+                let written =
+                    if field.has_terminator { &written[..written.len() - 1] } else { written };
                 let padding = padding_after_quote(written, is_padding)?;
                 row.push(&cell[..cell.len() - padding]);
             } else {
@@ -152,8 +153,9 @@ impl Splitter {
     }
 
     /// Has the CSV reader put the first cell of `input` into the buffer.
-    fn read_field(&mut self, input: &[u8]) -> Field {
-        let mut field = Field { consumed: 0, length: 0, has_terminator: false, ends_row: true };
+    fn read_field(&mut self, input: &[u8]) -> ParsedCell {
+        let mut field =
+            ParsedCell { consumed: 0, length: 0, has_terminator: false, ends_row: true };
         loop {
             let rest = &input[field.consumed..];
             let (result, read, written) =
@@ -164,7 +166,7 @@ impl Splitter {
                 ReadFieldResult::InputEmpty => {}
                 ReadFieldResult::OutputFull => self.buffer.resize(2 * self.buffer.len(), 0),
                 ReadFieldResult::Field { record_end } => {
-                    return Field { has_terminator: read > 0, ends_row: record_end, ..field };
+                    return ParsedCell { has_terminator: read > 0, ends_row: record_end, ..field };
                 }
                 ReadFieldResult::End => return field,
             }
@@ -173,7 +175,7 @@ impl Splitter {
 }
 
 /// What the CSV reader made of one cell.
-struct Field {
+struct ParsedCell {
     /// The bytes of the table that it took.
     consumed: usize,
     /// The bytes of the cell, without its quotes.

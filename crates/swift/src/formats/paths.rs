@@ -32,14 +32,14 @@ fn parse_path<'t, 's>(mut ty: &'t Type, text: &'s str) -> Computed<PathLine<'t, 
                 ty = &array.item;
                 rest = after;
             }
-            Type::Struct(shape) => {
+            Type::Struct(struct_type) => {
                 let text = rest.trim_start_matches('.');
                 let end = text.find(|c: char| !c.is_alphanumeric() && c != '_');
                 let (field, after) = text.split_at(end.unwrap_or(text.len()));
-                let Some((position, inner)) = shape.field(field) else {
+                let Some((position, inner)) = struct_type.field(field) else {
                     return Err(ValueError::NoSuchField { ty: ty.clone(), field: field.into() });
                 };
-                path.push(Key::Field(shape.fields[position].0.clone()));
+                path.push(Key::Field(struct_type.fields[position].0.clone()));
                 ty = inner;
                 rest = after;
             }
@@ -98,12 +98,12 @@ fn assemble(ty: &Type, leaves: &[(Vec<Key>, Value)], depth: usize) -> Value {
                 groups().map(|group| (key_of(group), assemble(&array.item, group, depth + 1)));
             Value::Array(Rc::new(items.collect()))
         }
-        Type::Struct(shape) => {
-            let fields = shape.fields.iter().map(|(name, field)| {
+        Type::Struct(struct_type) => {
+            let fields = struct_type.fields.iter().map(|(name, field)| {
                 let group = groups().find(|group| key_of(group) == Key::Field(name.clone()));
                 assemble(field, group.unwrap_or_default(), depth + 1)
             });
-            Value::structure(shape, fields.collect())
+            Value::structure(struct_type, fields.collect())
         }
         _ => leaves.first().map_or(Value::Nothing, |(_, value)| value.clone()),
     }

@@ -21,7 +21,7 @@ pub(crate) const BLANKS: &str = " \t";
 pub(crate) struct Layout {
     /// The characters that may separate the cells of a row.
     pub(crate) separators: String,
-    /// The same for the header. Without a header the columns are `column1`, `column2` and so on.
+    /// Those that may separate the header's cells. Without a header the columns are `column1`, `column2` and so on.
     pub(crate) header_separators: Option<String>,
     /// How many rows after the header are left out.
     pub(crate) skipped_rows: usize,
@@ -61,9 +61,9 @@ struct Columns {
 }
 
 impl Columns {
-    fn named(shape: &StructType, mut names: Vec<String>) -> Computed<Self> {
+    fn named(struct_type: &StructType, mut names: Vec<String>) -> Computed<Self> {
         while names.pop_if(|last| last.is_empty()).is_some() {}
-        let positions = shape.field_names().map(|field| position_of(field, &names));
+        let positions = struct_type.field_names().map(|field| position_of(field, &names));
         let positions = positions.collect::<Computed<_>>()?;
         let mut sorted: Vec<&String> = names.iter().filter(|name| !name.is_empty()).collect();
         sorted.sort_unstable();
@@ -73,13 +73,13 @@ impl Columns {
         Ok(Self { names, positions })
     }
 
-    fn numbered(shape: &StructType) -> Computed<Self> {
-        let names = (1..=shape.fields.len()).map(|number| format!("column{number}"));
-        Ok(Self { names: Vec::new(), ..Self::named(shape, names.collect())? })
+    fn numbered(struct_type: &StructType) -> Computed<Self> {
+        let names = (1..=struct_type.fields.len()).map(|number| format!("column{number}"));
+        Ok(Self { names: Vec::new(), ..Self::named(struct_type, names.collect())? })
     }
 
     /// Checks that `row` has a cell for each column, and that its cells have the fields' types.
-    fn check(&self, row: &Row, shape: &StructType) -> Computed<()> {
+    fn check(&self, row: &Row, struct_type: &StructType) -> Computed<()> {
         let has_header = !self.names.is_empty();
         let expected = if has_header { self.names.len() } else { self.positions.len() };
         let has_surplus = has_header && row.cells().skip(expected).any(|cell| !cell.is_empty());
@@ -89,7 +89,7 @@ impl Columns {
         if self.names.len() > 1 && self.names.iter().zip(row.cells()).all(|(a, b)| a == b) {
             return Err(ValueError::RepeatedHeader);
         }
-        for ((_, ty), position) in shape.fields.iter().zip(&self.positions) {
+        for ((_, ty), position) in struct_type.fields.iter().zip(&self.positions) {
             if !matches!(ty, Type::Text | Type::File(_)) {
                 Value::parse(ty, row.cell(*position))?;
             }
@@ -118,7 +118,7 @@ fn position_of(field: &str, names: &[String]) -> Computed<usize> {
 /// Reads the row at `cursor` as a header, with the first separator that gives every field a column.
 fn parse_header(
     cursor: &mut Cursor,
-    shape: &StructType,
+    struct_type: &StructType,
     given: &str,
 ) -> Computed<(Columns, Splitter)> {
     let line = cursor.next_line().ok_or(ValueError::NoHeader)?;
@@ -129,7 +129,7 @@ fn parse_header(
         let mut row = Row::default();
         let columns = splitter
             .read_row(&mut after, &mut row)
-            .and_then(|()| Columns::named(shape, row.cells().map(str::to_owned).collect()));
+            .and_then(|()| Columns::named(struct_type, row.cells().map(str::to_owned).collect()));
         match columns {
             Ok(columns) => {
                 *cursor = after;
@@ -145,7 +145,7 @@ fn parse_header(
 /// be one, as in `#id,dose`.
 fn read_header(
     cursor: &mut Cursor,
-    shape: &StructType,
+    struct_type: &StructType,
     given: &str,
 ) -> Computed<(Columns, Splitter)> {
     let mut last_comment = None;
@@ -154,8 +154,9 @@ fn read_header(
         cursor.skip_line();
     }
     let line_number = cursor.line_number;
-    parse_header(cursor, shape, given).or_else(|error| {
-        let commented = last_comment.map(|line| parse_header(&mut Cursor::new(line), shape, given));
+    parse_header(cursor, struct_type, given).or_else(|error| {
+        let commented =
+            last_comment.map(|line| parse_header(&mut Cursor::new(line), struct_type, given));
         commented.and_then(Result::ok).ok_or_else(|| error.on_line(line_number))
     })
 }
@@ -181,7 +182,7 @@ fn could_be_data(
     line: &str,
     splitter: &mut Splitter,
     columns: &Columns,
-    shape: &StructType,
+    struct_type: &StructType,
 ) -> bool {
     let Ok(row) = splitter.split_line(line) else { return false };
     let is_comment = match splitter.separator() {
@@ -190,7 +191,7 @@ fn could_be_data(
         Separator::Each(_) => row.len() > 1 && row.cells().skip(1).all(str::is_empty),
         Separator::RunsOf(_) | Separator::None => is_plain_comment(line),
     };
-    !is_comment && columns.check(&row, shape).is_ok()
+    !is_comment && columns.check(&row, struct_type).is_ok()
 }
 
 fn check_size(text: &str) -> Computed<()> {
@@ -203,9 +204,9 @@ fn check_size(text: &str) -> Computed<()> {
     Ok(())
 }
 
-/// Reads a row for each struct of type `shape`. More than `max_cells` of them are an error.
+/// Reads a row for each struct of type `struct_type`. More than `max_cells` of them are an error.
 fn read_rows_up_to(
-    shape: &Rc<StructType>,
+    struct_type: &Rc<StructType>,
     text: &str,
     layout: &Layout,
     max_cells: usize,
@@ -214,10 +215,10 @@ fn read_rows_up_to(
     let mut cursor = Cursor::new(text);
     let (columns, header_splitter) = match &layout.header_separators {
         Some(given) => {
-            let (columns, splitter) = read_header(&mut cursor, shape, given)?;
-            (columns, Some(splitter).filter(|_| *given == layout.separators))
+            let (columns, splitter) = read_header(&mut cursor, struct_type, given)?;
+            if *given == layout.separators { (columns, Some(splitter)) } else { (columns, None) }
         }
-        None => (Columns::numbered(shape)?, None),
+        None => (Columns::numbered(struct_type)?, None),
     };
     for _ in 0..layout.skipped_rows {
         if cursor.next_line().is_none() {
@@ -226,22 +227,22 @@ fn read_rows_up_to(
         cursor.skip_line();
     }
     let mut splitter = header_splitter.unwrap_or_else(|| splitter_for_rows(cursor, layout));
-    let mut rows = Rows::new(Type::Struct(shape.clone()));
+    let mut rows = Rows::new(Type::Struct(struct_type.clone()));
     let mut row = Row::default();
     while let Some(line) = cursor.next_line() {
         let line_number = cursor.line_number;
         if starts_with_hash(line) {
-            if could_be_data(line, &mut splitter, &columns, shape) {
+            if could_be_data(line, &mut splitter, &columns, struct_type) {
                 return Err(ValueError::CommentOrData.on_line(line_number));
             }
             cursor.skip_line();
             continue;
         }
         let read = splitter.read_row(&mut cursor, &mut row);
-        read.and_then(|()| columns.check(&row, shape))
+        read.and_then(|()| columns.check(&row, struct_type))
             .map_err(|error| error.on_line(line_number))?;
         rows.push(columns.positions.iter().map(|position| row.cell(*position)));
-        if rows.len() * shape.fields.len() > max_cells {
+        if rows.len() * struct_type.fields.len() > max_cells {
             return Err(ValueError::TooLarge { limit: max_cells, what: "cells" });
         }
     }
@@ -264,11 +265,11 @@ fn splitter_for_rows(mut cursor: Cursor, layout: &Layout) -> Splitter {
 
 /// The table of a `csv_mapper`.
 pub(crate) fn read_mapped_rows(
-    shape: &Rc<StructType>,
+    struct_type: &Rc<StructType>,
     text: &str,
     layout: &Layout,
 ) -> Computed<Rows> {
-    read_rows_up_to(shape, text, layout, MAX_SEPARATE_VALUES)
+    read_rows_up_to(struct_type, text, layout, MAX_SEPARATE_VALUES)
 }
 
 /// Reads a value from each line that is neither blank nor a comment.
@@ -295,11 +296,12 @@ fn read_list(item: &Type, text: &str) -> Computed<Rows> {
 
 /// The format of `readData`: a value, a value on each line, or a header and a struct on each line.
 pub(crate) fn read_table(ty: &Type, text: &str, separators: &str) -> Computed<Value> {
-    let read_rows =
-        |shape| read_rows_up_to(shape, text, &Layout::separated_by(separators), usize::MAX);
+    let read_rows = |struct_type| {
+        read_rows_up_to(struct_type, text, &Layout::separated_by(separators), usize::MAX)
+    };
     match ty {
-        Type::Struct(shape) => {
-            let rows = read_rows(shape)?;
+        Type::Struct(struct_type) => {
+            let rows = read_rows(struct_type)?;
             if rows.len() == 0 { Err(ValueError::NoRow) } else { Ok(Value::row(&rows, 0)) }
         }
         Type::Array(array) if !array.key.matches(&Type::Int) => {
@@ -307,7 +309,7 @@ pub(crate) fn read_table(ty: &Type, text: &str, separators: &str) -> Computed<Va
         }
         Type::Array(array) => {
             let rows = match &array.item {
-                Type::Struct(shape) => read_rows(shape)?,
+                Type::Struct(struct_type) => read_rows(struct_type)?,
                 item => read_list(item, text)?,
             };
             Ok(Value::Rows(Rc::new(rows)))
@@ -327,11 +329,18 @@ pub(crate) fn write_table(value: &Value, separator: &str) -> Computed<String> {
     let mut lines = Vec::new();
     for row in rows {
         let line = match &row {
-            Value::Struct(record) => {
+            Value::Struct(structure) => {
                 if lines.is_empty() {
-                    lines.push(record.shape.field_names().collect::<Vec<_>>().join(separator));
+                    lines.push(
+                        structure.struct_type.field_names().collect::<Vec<_>>().join(separator),
+                    );
                 }
-                record.fields.iter().map(cell_text).collect::<Computed<Vec<_>>>()?.join(separator)
+                structure
+                    .fields
+                    .iter()
+                    .map(cell_text)
+                    .collect::<Computed<Vec<_>>>()?
+                    .join(separator)
             }
             nested if nested.is_composite() => return Err(ValueError::NestedInTable),
             plain => plain.to_string(),

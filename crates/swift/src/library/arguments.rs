@@ -27,7 +27,7 @@ pub(crate) fn argument(words: &[String], args: &[Value]) -> Computed<Value> {
 }
 
 /// One entry of the format of `args`, such as `[-bins:<int:10>]`.
-struct Accepted<'a> {
+struct ArgumentSpec<'a> {
     key: &'a str,
     /// What separates the key from its value, and the value's type; a flag has neither.
     value: Option<(char, &'a str)>,
@@ -35,17 +35,18 @@ struct Accepted<'a> {
     is_optional: bool,
 }
 
-fn parse_format(format: &str) -> Computed<Vec<Accepted<'_>>> {
-    let (mut accepted, mut rest) = (Vec::new(), format.trim_start());
+fn parse_format(format: &str) -> Computed<Vec<ArgumentSpec<'_>>> {
+    let mut accepted = Vec::new();
+    let mut rest = format.trim_start();
     while !rest.is_empty() {
         let invalid = move || ValueError::BadArgumentFormat(rest.into());
         let is_optional = rest.starts_with('[');
-        rest = &rest[usize::from(is_optional)..];
+        rest = rest.strip_prefix('[').unwrap_or(rest);
         let key;
         (key, rest) = rest.split_at(
             rest.find(|c: char| !c.is_alphanumeric() && !"-/_".contains(c)).unwrap_or(rest.len()),
         );
-        let mut entry = Accepted { key, value: None, default: None, is_optional };
+        let mut entry = ArgumentSpec { key, value: None, default: None, is_optional };
         if let Some(typed) =
             rest.strip_prefix([' ', '=', ':']).and_then(|after| after.strip_prefix('<'))
         {
@@ -59,7 +60,7 @@ fn parse_format(format: &str) -> Computed<Vec<Accepted<'_>>> {
         if key.is_empty() || is_optional != rest.starts_with(']') {
             return Err(invalid());
         }
-        rest = rest[usize::from(is_optional)..].trim_start();
+        rest = rest.strip_prefix(']').unwrap_or(rest).trim_start();
         accepted.push(entry);
     }
     Ok(accepted)
@@ -82,10 +83,11 @@ pub(crate) fn arguments(words: &[String], format: &str) -> Computed<Value> {
             found.insert(entry.key, "true");
             continue;
         };
-        let following = || (separator == ' ').then(|| words.next()).flatten().map(String::as_str);
-        let value = attached
-            .or_else(following)
-            .ok_or_else(|| ValueError::ArgumentWithoutValue(key.into()))?;
+        let value = match attached {
+            None if separator == ' ' => words.next().map(String::as_str),
+            attached => attached,
+        };
+        let value = value.ok_or_else(|| ValueError::ArgumentWithoutValue(key.into()))?;
         Value::parse(&parse_type(ty), value).map_err(|cause| cause.within(format!("`{key}`")))?;
         found.insert(entry.key, value);
     }

@@ -7,6 +7,13 @@ use crate::value::Value;
 /// A width or precision past this is a mistake, and would only waste memory.
 const MAX_WIDTH: usize = 4096;
 
+/// The sign of a number that is shown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sign {
+    Plus,
+    Minus,
+}
+
 /// One `%...` of a format string.
 #[derive(Default)]
 struct Conversion<'a> {
@@ -52,14 +59,14 @@ impl<'a> Conversion<'a> {
     }
 
     /// Adds the sign, the separators of thousands and the leading zeros that the flags ask for.
-    fn signed(&self, is_negative: bool, mut digits: String) -> String {
+    fn signed(&self, sign: Sign, mut digits: String) -> String {
         if self.flags.contains(',') {
             let whole = digits.find('.').unwrap_or(digits.len());
             for group in 1..whole.div_ceil(3) {
                 digits.insert(whole - 3 * group, ',');
             }
         }
-        let sign = if is_negative {
+        let sign = if sign == Sign::Minus {
             "-"
         } else {
             ["+", " "].into_iter().find(|flag| self.flags.contains(flag)).unwrap_or("")
@@ -81,15 +88,17 @@ impl<'a> Conversion<'a> {
                 char::from_u32(*code as u32).unwrap_or(char::REPLACEMENT_CHARACTER).into()
             }
             ('d' | 'i', Value::Int(number)) => {
-                self.signed(*number < 0, number.unsigned_abs().to_string())
+                let sign = if *number < 0 { Sign::Minus } else { Sign::Plus };
+                self.signed(sign, number.unsigned_abs().to_string())
             }
-            ('x', Value::Int(number)) => self.signed(false, format!("{number:x}")),
-            ('o', Value::Int(number)) => self.signed(false, format!("{number:o}")),
+            ('x', Value::Int(number)) => self.signed(Sign::Plus, format!("{number:x}")),
+            ('o', Value::Int(number)) => self.signed(Sign::Plus, format!("{number:o}")),
             ('f' | 'e' | 'g', Value::Float(number)) if !number.is_finite() => value.to_string(),
-            (style @ ('f' | 'e' | 'g'), Value::Float(_) | Value::Int(_)) => self.signed(
-                value.float().is_sign_negative(),
-                decimal(value.float().abs(), style, precision),
-            ),
+            (style @ ('f' | 'e' | 'g'), Value::Float(_) | Value::Int(_)) => {
+                let number = value.float();
+                let sign = if number.is_sign_negative() { Sign::Minus } else { Sign::Plus };
+                self.signed(sign, decimal(number.abs(), style, precision))
+            }
             _ => {
                 return Err(ValueError::WrongConversion {
                     letter: self.letter,
@@ -151,7 +160,9 @@ fn compact(value: &Value) -> String {
 
 /// Fills in the format that is the first argument with the others.
 fn fill(args: &[Value], show: fn(&Conversion, &Value) -> Computed<String>) -> Computed<String> {
-    let (mut result, mut rest, mut next) = (String::new(), args[0].text(), 1..);
+    let mut result = String::new();
+    let mut rest = args[0].text();
+    let mut unused_arguments = 1..;
     while let Some((before, after)) = rest.split_once('%') {
         let conversion;
         (conversion, rest) = Conversion::parse(after)?;
@@ -159,7 +170,10 @@ fn fill(args: &[Value], show: fn(&Conversion, &Value) -> Computed<String>) -> Co
             '%' => "%".into(),
             'n' => "\n".into(),
             letter => {
-                let value = conversion.argument.or_else(|| next.next()).and_then(|at| args.get(at));
+                let value = conversion
+                    .argument
+                    .or_else(|| unused_arguments.next())
+                    .and_then(|at| args.get(at));
                 show(&conversion, value.ok_or(ValueError::NoArgumentLeft(letter))?)?
             }
         };

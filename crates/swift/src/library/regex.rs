@@ -22,7 +22,8 @@ thread_local! {
 
 /// Rewrites what only Java has: `\Q...\E` and `\p{Alpha}`.
 fn translate(pattern: &str) -> String {
-    let (mut translated, mut rest) = (String::new(), pattern);
+    let mut translated = String::new();
+    let mut rest = pattern;
     while let Some((before, escape)) = rest.split_once('\\') {
         translated.push_str(before);
         let class = escape.strip_prefix("p{").and_then(|text| text.split_once('}'));
@@ -135,14 +136,16 @@ pub(super) fn first_group(text: &str, pattern: &str) -> Computed<String> {
 /// The groups of every match; the matches themselves if the pattern has no groups.
 pub(super) fn all_groups(text: &str, pattern: &str) -> Computed<Vec<String>> {
     let groups = |found: Match| {
-        let whole = usize::from(found.groups.len() > 1);
-        found.groups.into_iter().skip(whole)
+        let first_kept = if found.groups.len() > 1 { 1 } else { 0 };
+        found.groups.into_iter().skip(first_kept)
     };
     Ok(find(text, pattern, usize::MAX)?.into_iter().flat_map(groups).collect())
 }
 
 pub(super) fn replace(text: &str, pattern: &str, template: &str, limit: usize) -> Computed<String> {
-    let (mut result, mut done, regex) = (String::new(), 0, compiled(pattern)?);
+    let regex = compiled(pattern)?;
+    let mut result = String::new();
+    let mut done = 0;
     for found in find(text, pattern, limit)? {
         result.push_str(&text[done..found.range.start]);
         found.expand(template, &regex, &mut result)?;
@@ -153,7 +156,8 @@ pub(super) fn replace(text: &str, pattern: &str, template: &str, limit: usize) -
 
 /// As Java's `split`: without a limit, empty pieces at the end are dropped.
 pub(super) fn split(text: &str, pattern: &str, limit: Option<usize>) -> Computed<Vec<String>> {
-    let (mut pieces, mut done) = (Vec::new(), 0);
+    let mut pieces = Vec::new();
+    let mut done = 0;
     let cuts = find(text, pattern, usize::MAX)?.into_iter().filter(|found| found.range.end > 0);
     for found in cuts.take(limit.map_or(usize::MAX, |limit| limit - 1)) {
         pieces.push(text[done..found.range.start].to_owned());

@@ -96,7 +96,7 @@ pub(super) static FUNCTIONS: &[Function] =
             within(args, |text| regex::replace(text, args[1].text(), args[2].text(), usize::MAX))
         }),
         pure("indexOf(string, string, start=int, end=int) int", |args| {
-            search(args, region(&args[0], &args[2], &args[3])?, false)
+            first_match_at(args, region(&args[0], &args[2], &args[3])?)
         }),
         pure("lastIndexOf(string, string, start=int, end=int) int", last_index_of),
         pure("matches(string, string) boolean", |args| {
@@ -148,8 +148,8 @@ fn uniform(args: &[Value], draw: u64) -> f64 {
 
 /// Without an order and a centre this is the mean.
 fn moment(args: &[Value]) -> Computed<Value> {
-    let (order, centre) =
-        (args.get(1).map_or(1, Value::int), args.get(2).map_or(0.0, Value::float));
+    let order = args.get(1).map_or(1, Value::int);
+    let centre = args.get(2).map_or(0.0, Value::float);
     let sum: f64 = args[0].entries().map(|(_, item)| (item.float() - centre).powi(order)).sum();
     Ok((sum / args[0].element_count() as f64).into())
 }
@@ -175,13 +175,17 @@ fn split(args: &[Value]) -> Computed<Value> {
         return Err(ValueError::EmptyDelimiter);
     }
     let mut pieces = Vec::new();
-    while let Some((piece, after)) =
-        rest.split_once(delimiter).filter(|_| limit(&args[2]) != Some(pieces.len() + 1))
+    while limit(&args[2]) != Some(pieces.len() + 1)
+        && let Some((piece, after)) = rest.split_once(delimiter)
     {
-        pieces.extend(Some(piece).filter(|piece| !piece.is_empty()));
+        if !piece.is_empty() {
+            pieces.push(piece);
+        }
         rest = after.trim_start_matches(delimiter);
     }
-    pieces.extend(Some(rest).filter(|rest| !rest.is_empty() || args[0].text().is_empty()));
+    if !rest.is_empty() || args[0].text().is_empty() {
+        pieces.push(rest);
+    }
     Ok(Value::list(pieces))
 }
 
@@ -205,7 +209,8 @@ fn region(text: &Value, start: &Value, end: &Value) -> Computed<Range<usize>> {
 
 /// Applies `change` to the part of the first argument that the last two select.
 fn within(args: &[Value], change: impl Fn(&str) -> Computed<String>) -> Computed<Value> {
-    let (text, range) = (args[0].text(), region(&args[0], &args[3], &args[4])?);
+    let text = args[0].text();
+    let range = region(&args[0], &args[3], &args[4])?;
     bounded([&text[..range.start], &change(&text[range.clone()])?, &text[range.end..]].concat())
 }
 
@@ -214,12 +219,12 @@ pub(super) fn position(text: &str, offset: Option<usize>) -> Value {
     offset.map_or(-1, |offset| text[..offset].chars().count() as i32).into()
 }
 
-/// Looks for a match that begins within `starts`.
-fn search(args: &[Value], starts: Range<usize>, backwards: bool) -> Computed<Value> {
+/// The first of the byte offsets `starts` at which the first argument holds the second.
+fn first_match_at(args: &[Value], mut starts: impl Iterator<Item = usize>) -> Computed<Value> {
     let text = args[0].text();
-    let mut found =
-        starts.filter(|at| text.is_char_boundary(*at) && text[*at..].starts_with(args[1].text()));
-    Ok(position(text, if backwards { found.next_back() } else { found.next() }))
+    let wanted = args[1].text();
+    let found = starts.find(|at| text.is_char_boundary(*at) && text[*at..].starts_with(wanted));
+    Ok(position(text, found))
 }
 
 fn last_index_of(args: &[Value]) -> Computed<Value> {
@@ -230,7 +235,7 @@ fn last_index_of(args: &[Value]) -> Computed<Value> {
         .map_or(Ok(text.len()), |start| byte_offset(text, start.int()))?;
     let down_to =
         args[3].given().map_or(Ok(0), |end| byte_offset(text, end.int()).map(|end| end + 1))?;
-    search(args, down_to..from + 1, true)
+    first_match_at(args, (down_to..=from).rev())
 }
 
 /// The `separator` among the options of `read` or `write`, or else `default`.

@@ -29,11 +29,11 @@ pub(crate) struct TypeName {
 /// `type NAME ...`.
 pub(crate) struct TypeDefinition {
     pub(crate) name: Name,
-    pub(crate) shape: Shape,
+    pub(crate) body: TypeBody,
 }
 
 /// What follows a new type's name: nothing, another type, or fields.
-pub(crate) enum Shape {
+pub(crate) enum TypeBody {
     File,
     Alias(TypeName),
     Struct(Vec<(TypeName, Name)>),

@@ -1,10 +1,10 @@
 //! Declarations: imports, types, variables, mappers and procedures.
 
 use super::ast::{
-    Body, Command, Declaration, Expr, ExprKind, Mapper, Name, Parameter, Procedure, Script, Shape,
-    Statement, StatementKind, TypeDefinition, TypeName,
+    Body, Command, Declaration, Expr, ExprKind, Mapper, Name, Parameter, Procedure, Script,
+    Statement, StatementKind, TypeBody, TypeDefinition, TypeName,
 };
-use super::lexer::Kind;
+use super::lexer::TokenKind;
 use super::parser::{Parsed, Parser};
 use crate::diagnostic::Diagnostic;
 use crate::mapper_kind::MapperKind;
@@ -16,9 +16,10 @@ impl Parser<'_> {
         if self.eat("import") {
             script.imports.push(self.string("the name of a script, in quotes")?);
             self.expect(";")
-        } else if self.at("namespace") && (1..=2).any(|count| self.ahead(count).kind == Kind::Text)
+        } else if self.at("namespace")
+            && (1..=2).any(|count| self.ahead(count).kind == TokenKind::Text)
         {
-            while self.advance().kind != Kind::Text {}
+            while self.advance().kind != TokenKind::Text {}
             self.expect(";")
         } else if self.eat("type") {
             script.types.push(self.type_definition()?);
@@ -40,7 +41,7 @@ impl Parser<'_> {
             count = past;
         }
         Self::is_name(self.peek())
-            && self.ahead(count).kind == Kind::Name
+            && self.ahead(count).kind == TokenKind::Name
             && self.ahead(count).text != "in"
     }
 
@@ -84,13 +85,13 @@ impl Parser<'_> {
     fn type_definition(&mut self) -> Parsed<TypeDefinition> {
         let name = self.name("a name for the type")?;
         if !self.eat("{") {
-            let shape = if Self::is_name(self.peek()) {
-                Shape::Alias(self.type_name()?)
+            let body = if Self::is_name(self.peek()) {
+                TypeBody::Alias(self.type_name()?)
             } else {
-                Shape::File
+                TypeBody::File
             };
             self.expect(";")?;
-            return Ok(TypeDefinition { name, shape });
+            return Ok(TypeDefinition { name, body });
         }
         let mut fields = Vec::new();
         while !self.eat("}") {
@@ -100,7 +101,7 @@ impl Parser<'_> {
         self.eat(";");
         Ok(TypeDefinition {
             name,
-            shape: if fields.is_empty() { Shape::File } else { Shape::Struct(fields) },
+            body: if fields.is_empty() { TypeBody::File } else { TypeBody::Struct(fields) },
         })
     }
 
@@ -132,7 +133,7 @@ impl Parser<'_> {
             return Ok(None);
         }
         let is_named = self.ahead(1).text == ";" || MapperKind::named(self.peek().text).is_some();
-        if self.peek().kind != Kind::Name || !is_named {
+        if self.peek().kind != TokenKind::Name || !is_named {
             let file = self.sum()?;
             self.expect(">")?;
             let named = |text: &str| Name { text: text.into(), span: file.span };
@@ -182,7 +183,8 @@ impl Parser<'_> {
 
     fn app(&mut self) -> Parsed<Body> {
         self.expect("{")?;
-        let (mut commands, mut profile) = (Vec::new(), Vec::new());
+        let mut commands = Vec::new();
+        let mut profile = Vec::new();
         while commands.is_empty() || !self.eat("}") {
             if self.at("profile")
                 && self.ahead(2).text == "="
@@ -201,7 +203,7 @@ impl Parser<'_> {
     }
 
     fn command(&mut self) -> Parsed<Command> {
-        let program = if self.peek().kind == Kind::Text {
+        let program = if self.peek().kind == TokenKind::Text {
             self.string("")?
         } else {
             let is_path = self.at(".") || self.at("/");

@@ -1,7 +1,7 @@
 //! Expressions.
 
 use super::ast::{Call, Expr, ExprKind, Name, Operator};
-use super::lexer::Kind;
+use super::lexer::TokenKind;
 use super::parser::{Parsed, Parser};
 use crate::diagnostic::Diagnostic;
 use crate::limits::MAX_NESTING;
@@ -43,7 +43,7 @@ impl Parser<'_> {
 
     fn unary(&mut self) -> Parsed<Expr> {
         let start = self.peek().span;
-        let kind = if self.at("-") && self.ahead(1).kind == Kind::Int {
+        let kind = if self.at("-") && self.ahead(1).kind == TokenKind::Int {
             self.advance();
             self.integer("-")?
         } else if self.eat("-") {
@@ -128,9 +128,9 @@ impl Parser<'_> {
     fn primary(&mut self) -> Parsed<Expr> {
         let token = self.peek();
         let kind = match token.kind {
-            Kind::Int => self.integer("")?,
-            Kind::Float => ExprKind::Float(self.advance().text.parse().unwrap_or(f64::NAN)),
-            Kind::Text => ExprKind::Text(unquote(self.advance().text)),
+            TokenKind::Int => self.integer("")?,
+            TokenKind::Float => ExprKind::Float(self.advance().text.parse().unwrap_or(f64::NAN)),
+            TokenKind::Text => ExprKind::Text(unquote(self.advance().text)),
             _ if self.eat("true") => ExprKind::Bool(true),
             _ if self.eat("false") => ExprKind::Bool(false),
             _ if self.at_call() => ExprKind::Call(Box::new(self.call()?)),

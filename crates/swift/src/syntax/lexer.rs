@@ -7,7 +7,7 @@ use crate::source::{SourceId, Sources, Span};
 
 /// What sort of token it is. `End` follows the last token of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum TokenKind {
     Name,
     Int,
     Float,
@@ -19,7 +19,7 @@ pub(super) enum Kind {
 /// A name, literal or symbol, and where it stands.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Token<'s> {
-    pub(super) kind: Kind,
+    pub(super) kind: TokenKind,
     /// The token as written; a string keeps its quotes.
     pub(super) text: &'s str,
     pub(super) span: Span,
@@ -65,12 +65,12 @@ pub(super) fn tokenize<'s>(
         }
     }
     let end = text.trim_end().len();
-    tokens.push(Token { kind: Kind::End, text: "", span: Span::new(source, end..end) });
+    tokens.push(Token { kind: TokenKind::End, text: "", span: Span::new(source, end..end) });
     tokens
 }
 
 /// The length and kind of the token that `rest` starts with; blanks and comments have no kind.
-fn scan(rest: &str, first: char) -> (usize, Result<Option<Kind>, BadToken>) {
+fn scan(rest: &str, first: char) -> (usize, Result<Option<TokenKind>, BadToken>) {
     let until = |stop: fn(char) -> bool| rest.find(stop).unwrap_or(rest.len());
     if first.is_whitespace() || first == '\u{feff}' {
         (first.len_utf8(), Ok(None))
@@ -83,17 +83,17 @@ fn scan(rest: &str, first: char) -> (usize, Result<Option<Kind>, BadToken>) {
         }
     } else if first == '"' {
         match string_length(rest) {
-            Some(length) => (length, Ok(Some(Kind::Text))),
+            Some(length) => (length, Ok(Some(TokenKind::Text))),
             None => (rest.len(), Err(BadToken::OpenString)),
         }
     } else if first.is_alphabetic() || first == '_' {
-        (until(|c| !c.is_alphanumeric() && c != '_'), Ok(Some(Kind::Name)))
+        (until(|c| !c.is_alphanumeric() && c != '_'), Ok(Some(TokenKind::Name)))
     } else if rest.strip_prefix('.').unwrap_or(rest).starts_with(|c: char| c.is_ascii_digit()) {
         number(rest)
     } else if PAIRS.iter().any(|pair| rest.starts_with(pair)) {
-        (2, Ok(Some(Kind::Symbol)))
+        (2, Ok(Some(TokenKind::Symbol)))
     } else if SINGLES.contains(first) {
-        (1, Ok(Some(Kind::Symbol)))
+        (1, Ok(Some(TokenKind::Symbol)))
     } else {
         let hint = match first {
             '%' => "; the remainder is `%%` and whole-number division is `%/`",
@@ -105,7 +105,7 @@ fn scan(rest: &str, first: char) -> (usize, Result<Option<Kind>, BadToken>) {
     }
 }
 
-fn number(rest: &str) -> (usize, Result<Option<Kind>, BadToken>) {
+fn number(rest: &str) -> (usize, Result<Option<TokenKind>, BadToken>) {
     let mut previous = ' ';
     let ends = |c: char| {
         let sign = matches!(c, '+' | '-') && matches!(previous, 'e' | 'E');
@@ -114,9 +114,9 @@ fn number(rest: &str) -> (usize, Result<Option<Kind>, BadToken>) {
     };
     let word = &rest[..rest.find(ends).unwrap_or(rest.len())];
     let kind = if word.bytes().all(|byte| byte.is_ascii_digit()) {
-        Ok(Some(Kind::Int))
+        Ok(Some(TokenKind::Int))
     } else {
-        word.parse::<f64>().map(|_| Some(Kind::Float)).map_err(|_| BadToken::NotANumber)
+        word.parse::<f64>().map(|_| Some(TokenKind::Float)).map_err(|_| BadToken::NotANumber)
     };
     (word.len(), kind)
 }
@@ -126,7 +126,7 @@ pub fn first_literals(sources: &Sources, function: &str) -> Vec<String> {
     let mut literals = Vec::new();
     for (source, text) in sources.texts() {
         for call in tokenize(source, text, &mut Vec::new()).windows(3) {
-            if call[0].text == function && call[1].text == "(" && call[2].kind == Kind::Text {
+            if call[0].text == function && call[1].text == "(" && call[2].kind == TokenKind::Text {
                 literals.push(unquote(call[2].text));
             }
         }

@@ -1,7 +1,7 @@
 //! The parser's cursor, and its recovery from errors.
 
 use super::ast::{Name, Script};
-use super::lexer::{Kind, Token, tokenize};
+use super::lexer::{Token, TokenKind, tokenize};
 use crate::diagnostic::Diagnostic;
 use crate::limits::{MAX_ERRORS, MAX_NESTING};
 use crate::literal::unquote;
@@ -37,7 +37,7 @@ pub(crate) fn parse(source: SourceId, text: &str) -> Result<Script, Vec<Diagnost
     }
     let mut parser = Parser { closers: match_brackets(&tokens), tokens, next: 0, depth: 0, errors };
     let mut script = Script::default();
-    while parser.peek().kind != Kind::End {
+    while parser.peek().kind != TokenKind::End {
         parser.recovering(|parser| parser.top_level(&mut script));
     }
     if parser.errors.is_empty() { Ok(script) } else { Err(parser.errors) }
@@ -109,8 +109,8 @@ impl<'s> Parser<'s> {
     pub(super) fn unexpected(&self, wanted: &str) -> Box<Diagnostic> {
         let token = self.peek();
         let found = match token.kind {
-            Kind::End => "the end of the file".into(),
-            Kind::Text => "a string".into(),
+            TokenKind::End => "the end of the file".into(),
+            TokenKind::Text => "a string".into(),
             _ if KEYWORDS.contains(&token.text) => format!("the keyword `{}`", token.text),
             _ => format!("`{:.60}`", token.text),
         };
@@ -118,7 +118,7 @@ impl<'s> Parser<'s> {
     }
 
     pub(super) fn is_name(token: Token) -> bool {
-        token.kind == Kind::Name && !KEYWORDS.contains(&token.text)
+        token.kind == TokenKind::Name && !KEYWORDS.contains(&token.text)
     }
 
     pub(super) fn name(&mut self, wanted: &str) -> Parsed<Name> {
@@ -130,7 +130,7 @@ impl<'s> Parser<'s> {
     }
 
     pub(super) fn string(&mut self, wanted: &str) -> Parsed<Name> {
-        if self.peek().kind != Kind::Text {
+        if self.peek().kind != TokenKind::Text {
             return Err(self.unexpected(wanted));
         }
         let token = self.advance();
@@ -176,7 +176,7 @@ impl<'s> Parser<'s> {
         let start = self.next;
         let Err(error) = statement(self) else { return };
         let give_up = self.errors.len() >= MAX_ERRORS || error.message.contains("levels deep");
-        if self.errors.is_empty() || self.peek().kind != Kind::End {
+        if self.errors.is_empty() || self.peek().kind != TokenKind::End {
             self.errors.push(*error);
         }
         if give_up {
@@ -185,8 +185,8 @@ impl<'s> Parser<'s> {
         }
         // Starting again from the statement's first token steps over its braces in pairs.
         let failed_at = std::mem::replace(&mut self.next, start);
-        while self.peek().kind != Kind::End && (self.next == start || !self.at("}")) {
-            let group = self.past_group(0).filter(|_| self.at("{"));
+        while self.peek().kind != TokenKind::End && (self.next == start || !self.at("}")) {
+            let group = if self.at("{") { self.past_group(0) } else { None };
             let ends = group.is_some() || self.at(";");
             self.next += group.unwrap_or(1);
             if ends

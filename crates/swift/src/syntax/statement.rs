@@ -1,7 +1,7 @@
 //! Statements.
 
 use super::ast::{Declaration, Expr, ExprKind, Name, Statement, StatementKind};
-use super::lexer::Kind;
+use super::lexer::TokenKind;
 use super::parser::{Parsed, Parser};
 use crate::diagnostic::Diagnostic;
 
@@ -17,7 +17,7 @@ impl Parser<'_> {
     fn statements_until(&mut self, ends: &[&str]) -> Parsed<Vec<Statement>> {
         self.nested(|parser| {
             let mut statements = Vec::new();
-            while parser.peek().kind != Kind::End && !ends.contains(&parser.peek().text) {
+            while parser.peek().kind != TokenKind::End && !ends.contains(&parser.peek().text) {
                 parser.recovering(|parser| parser.statement(&mut statements));
             }
             Ok(statements)
@@ -114,7 +114,8 @@ impl Parser<'_> {
     fn switch(&mut self) -> Parsed<StatementKind> {
         let subject = self.condition()?;
         self.expect("{")?;
-        let (mut arms, mut default) = (Vec::new(), None);
+        let mut arms = Vec::new();
+        let mut default = None;
         while !self.eat("}") {
             let case = if self.eat("case") {
                 Some(self.expression()?)

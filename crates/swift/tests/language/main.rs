@@ -49,7 +49,7 @@ impl World {
         match compile(&mut sources, main, &mut import) {
             Ok(program) => self.evaluate(Evaluator::new(&program, self.settings.clone()), &sources),
             Err(errors) => {
-                self.errors = errors.iter().map(|error| error.render(&sources, false)).collect()
+                self.errors = errors.iter().map(|error| error.render(&sources)).collect()
             }
         }
         self
@@ -73,7 +73,7 @@ impl World {
                     Action::DeclareInput(_) => {}
                     Action::Warn(warning) => self.warnings.push(warning.message),
                     Action::Fail { error, is_fatal } => {
-                        self.errors.push_str(&error.render(sources, false));
+                        self.errors.push_str(&error.render(sources));
                         if is_fatal {
                             return;
                         }

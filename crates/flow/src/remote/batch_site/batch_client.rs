@@ -10,7 +10,7 @@ use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use regatta_batch::Error;
-use regatta_batch::queue::{Ending, Listed, Queue, State, Submission, System};
+use regatta_batch::queue::{Ending, ListedJob, Queue, State, Submission, System};
 use regatta_node::Leftover;
 use regatta_node::log::Relay;
 use rustc_hash::FxHashMap;
@@ -18,7 +18,7 @@ use tempfile::TempDir;
 
 use super::message::{Message, QueueNews};
 use super::planning::BatchJobId;
-use super::rules::Shape;
+use super::rules::JobShape;
 use crate::remote::protocol::{ServicePlan, WorkerInvitation};
 use crate::threads::Threads;
 
@@ -75,14 +75,15 @@ fn native_options(system: System, options: &Options) -> Options {
         let named = key.split_once('.').and_then(|(name, rest)| Some((system_named(name)?, rest)));
         let (meant_for, key) = named.unwrap_or((system, key));
         let applies = meant_for == system && !OBSOLETE_OPTIONS.contains(&key);
-        applies.then(|| (key.to_owned(), value.clone()))
+        if applies { Some((key.to_owned(), value.clone())) } else { None }
     };
     options.iter().filter_map(native).collect()
 }
 
 /// The ids of the jobs whose names start with `prefix`, and which are still in the queue.
 fn jobs_left(queue: &Queue, prefix: &str) -> Result<Vec<String>, Error> {
-    let is_left = |job: &Listed| matches!(job.state, State::Active | State::Ended(Ending::Held(_)));
+    let is_left =
+        |job: &ListedJob| matches!(job.state, State::Active | State::Ended(Ending::Held(_)));
     Ok(queue.list(prefix)?.into_iter().filter(is_left).map(|job| job.id).collect())
 }
 
@@ -103,15 +104,15 @@ fn news_of(
     prefix: &str,
     jobs: Vec<(BatchJobId, String)>,
 ) -> Result<Vec<(BatchJobId, QueueNews)>, Error> {
-    let by_id = |listed: Listed| (listed.id.clone(), listed);
+    let by_id = |listed: ListedJob| (listed.id.clone(), listed);
     let mut known: FxHashMap<_, _> = queue.list(prefix)?.into_iter().map(by_id).collect();
     let ids = jobs.iter().map(|(_, id)| id);
     let gone: Vec<_> = ids.filter(|id| !known.contains_key(*id)).cloned().collect();
     known.extend(queue.history(&gone).into_iter().map(by_id));
     let news = |(job, id): (BatchJobId, String)| {
         let news = match known.remove(&id) {
-            Some(Listed { state: State::Active, waits_for, .. }) => QueueNews::Waits(waits_for?),
-            Some(Listed { state: State::Ended(ending), .. }) => QueueNews::Ended(ending),
+            Some(ListedJob { state: State::Active, waits_for, .. }) => QueueNews::Waits(waits_for?),
+            Some(ListedJob { state: State::Ended(ending), .. }) => QueueNews::Ended(ending),
             None => QueueNews::Ended(Ending::Exited),
         };
         Some((job, news))
@@ -173,7 +174,7 @@ impl BatchClient {
     pub(super) fn submit(
         &mut self,
         id: BatchJobId,
-        shape: Shape,
+        shape: JobShape,
         app_options: &Options,
     ) -> PendingSubmission {
         let mut options = self.options.clone();
@@ -187,9 +188,9 @@ impl BatchClient {
             files: vec![BINARY_FILE.into(), INVITATION_FILE.into()],
             words: words.into_iter().map(String::from).chain(job_nodes_and_node).collect(),
             nodes: shape.nodes,
-            cores_per_node: shape.each.cores,
-            memory_per_node: shape.each.memory,
-            gpus_per_node: shape.each.gpus,
+            cores_per_node: shape.per_node.cores,
+            memory_per_node: shape.per_node.memory,
+            gpus_per_node: shape.per_node.gpus,
             walltime: shape.walltime,
             queue: option(["queue", "jobQueue"]),
             project: option(["project", "jobProject"]),

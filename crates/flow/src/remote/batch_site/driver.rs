@@ -13,7 +13,7 @@ use super::batch_client::{BatchClient, Options, PendingSubmission, is_batch_opti
 use super::message::{Message, QueueNews};
 use super::planner::Planner;
 use super::planning::{self, Action, BatchJobId, ReleaseReason};
-use super::rules::{LEAST_ROOM, Packing, Rules, Shape};
+use super::rules::{JobKind, JobShape, LEAST_PARALLELISM, ShapeRules};
 use crate::packing::Need;
 use crate::remote::client::Client;
 use crate::remote::protocol::{Hello, Order, Report, ServicePlan};
@@ -37,7 +37,7 @@ const MESSAGES_PER_ROUND: usize = 1000;
 
 /// A job in the batch system's queue, or on its way there.
 struct BatchJob {
-    shape: Shape,
+    shape: JobShape,
     /// The attempts that it was submitted for. A pilot has none.
     reserved: Vec<AttemptId>,
     /// The id that the batch system gave this job, once it is submitted.
@@ -107,7 +107,7 @@ pub(super) struct Driver {
     /// The threads that send files to workers.
     transfers: Threads,
     /// The cores of all jobs that have started.
-    slots: u64,
+    started_cores: u64,
     /// The subjects on which the user has been warned. Each gets one warning.
     warned_of: FxHashSet<String>,
     /// What became of the last job whose workers never came.
@@ -116,13 +116,13 @@ pub(super) struct Driver {
 
 impl Driver {
     pub(super) fn new(
-        rules: Rules,
+        rules: ShapeRules,
         batch: BatchClient,
         context: Context,
         plan: &ServicePlan,
     ) -> Self {
         Self {
-            has_pilots: matches!(rules.packing, Packing::Pilots(_)),
+            has_pilots: matches!(rules.job_kind, JobKind::Pilots(_)),
             planner: Planner::new(rules),
             batch,
             context,
@@ -134,7 +134,7 @@ impl Driver {
             to_cancel: Vec::new(),
             poll: Poll::Due { at: SHORTEST_POLL_INTERVAL },
             transfers: Threads::new(plan.settings.transfers),
-            slots: 0,
+            started_cores: 0,
             warned_of: FxHashSet::default(),
             last_false_start: String::new(),
         }
@@ -250,23 +250,23 @@ impl Driver {
         self.jobs.get_mut(&job)?.workers.get_mut(&node)
     }
 
-    fn report_pilot(&mut self, job: BatchJobId, shape: Shape, state: PilotState) {
+    fn report_pilot(&mut self, job: BatchJobId, shape: JobShape, state: PilotState) {
         if self.has_pilots {
             let name = format!("{}-{}", self.context.run, job.0);
-            self.report(Event::Pilot { name, cores: shape.slots() as u32, state });
+            self.report(Event::Pilot { name, cores: shape.total_cores() as u32, state });
         }
     }
 
     /// A site that shares the work holds only a little more than it can run, so that none is
     /// stranded.
-    fn resize(&mut self, slots: u64) {
-        self.slots = slots;
+    fn resize(&mut self, started_cores: u64) {
+        self.started_cores = started_cores;
         if self.has_pilots && self.has_other_sites {
-            self.report(Event::Room((3 * slots as usize).max(LEAST_ROOM)));
+            self.report(Event::Parallelism((3 * started_cores as usize).max(LEAST_PARALLELISM)));
         }
     }
 
-    fn submit(&mut self, id: BatchJobId, shape: Shape, reserved: Vec<AttemptId>) {
+    fn submit(&mut self, id: BatchJobId, shape: JobShape, reserved: Vec<AttemptId>) {
         let first = reserved.first().and_then(|attempt| self.waiting_attempts.get(attempt));
         let mut app_options: Options = first.map(|first| first.options.clone()).unwrap_or_default();
         app_options.retain(|key, _| is_batch_option(key));
@@ -314,7 +314,7 @@ impl Driver {
     fn on_worker_joined(&mut self, hello: Hello, wire: Wire<Order>) {
         let Hello { job: id, node, host, granted_cores } = hello;
         let id = BatchJobId(id);
-        let client = Client::new(wire, &self.context.landing_root);
+        let client = Client::new(wire, &self.context.output_root);
         let is_awaited = |job: &&mut BatchJob| {
             (node as usize) < job.expected_workers && !job.workers.contains_key(&node)
         };
@@ -328,7 +328,7 @@ impl Driver {
         if job.has_started {
             let shape = job.shape;
             self.report_pilot(id, shape, PilotState::Started);
-            self.resize(self.slots + shape.slots());
+            self.resize(self.started_cores + shape.total_cores());
         }
         if let Some(cores) = granted_cores {
             self.tell_planner(planning::Event::Granted(id, cores));
@@ -388,7 +388,7 @@ impl Driver {
         }
         self.report_pilot(id, job.shape, PilotState::Ended);
         if job.has_started {
-            self.resize(self.slots - job.shape.slots());
+            self.resize(self.started_cores - job.shape.total_cores());
         }
         let clause = match reason {
             ReleaseReason::Unneeded => {

@@ -15,4 +15,4 @@ mod rules;
 mod tests;
 
 pub(super) use opening::open;
-pub(super) use rules::LEAST_ROOM;
+pub(super) use rules::LEAST_PARALLELISM;

@@ -12,13 +12,13 @@ use super::batch_client::BatchClient;
 use super::driver::Driver;
 use super::message::Message;
 use super::planning::BatchJobId;
-use super::rules::{LEAST_ROOM, Packing, Rules};
+use super::rules::{JobKind, LEAST_PARALLELISM, ShapeRules};
 use crate::config::Staging;
 use crate::remote::error::Error;
-use crate::remote::protocol::{Hello, HostSettings, Report, ServicePlan, WorkerInvitation};
+use crate::remote::protocol::{Hello, Report, ServerSettings, ServicePlan, WorkerInvitation};
 use crate::remote::threaded_site::ThreadedSite;
 use crate::remote::wire::{Inbox, Wire};
-use crate::resources::{Resources, Stated};
+use crate::resources::{Resources, StatedResources};
 use crate::site::{Context, Event, Site};
 
 /// Opens a site on this host's batch system. `home` is where the jobs' scripts and logs go.
@@ -31,11 +31,11 @@ pub(in crate::remote) fn open(
     let site = &plan.site;
     let (queue, inbox) = mpsc::channel();
     let contact =
-        listen(plan, context.landing_root.clone(), queue.clone()).map_err(Error::CannotListen)?;
+        listen(plan, context.output_root.clone(), queue.clone()).map_err(Error::CannotListen)?;
     let invitation = WorkerInvitation {
         contact,
-        settings: HostSettings {
-            landing_root: context.landing_root.clone(),
+        settings: ServerSettings {
+            output_root: context.output_root.clone(),
             may_share: site.staging != Some(Staging::Link),
             ..plan.settings.clone()
         },
@@ -51,7 +51,7 @@ pub(in crate::remote) fn open(
         context.reporter.report(Event::Nodes(rules.nodes.clone()));
         Driver::new(rules, batch, context, &plan).serve(&inbox);
     });
-    Ok(Box::new(ThreadedSite { queue, thread, default_parallelism: LEAST_ROOM }))
+    Ok(Box::new(ThreadedSite { queue, thread, default_parallelism: LEAST_PARALLELISM }))
 }
 
 /// Makes a path absolute, since a worker starts in another directory than this process did. One that
@@ -64,15 +64,20 @@ fn anchored(path: &str) -> String {
 }
 
 /// What the configuration leaves out, Slurm can say.
-fn rules_for(plan: &ServicePlan, queue: &Queue) -> Rules {
+fn rules_for(plan: &ServicePlan, queue: &Queue) -> ShapeRules {
     let site = &plan.site;
-    let offers = if queue.system == System::Slurm { queue.offers(None) } else { Ok(Vec::new()) };
-    let partition = offers.unwrap_or_default().into_iter().find(|offer| {
-        site.options.get("jobQueue").map_or(offer.is_default, |name| *name == offer.name)
+    let destinations =
+        if queue.system == System::Slurm { queue.destinations(None) } else { Ok(Vec::new()) };
+    let partition = destinations.unwrap_or_default().into_iter().find(|destination| {
+        site.options
+            .get("jobQueue")
+            .map_or(destination.is_default, |name| *name == destination.name)
     });
     let given_cores = site.options.get("tasksPerNode").and_then(|count| count.trim().parse().ok());
-    let stated =
-        Stated { cores: site.node.cores.or(given_cores.filter(|cores| *cores > 0)), ..site.node };
+    let stated = StatedResources {
+        cores: site.node.cores.or(given_cores.filter(|cores| *cores > 0)),
+        ..site.node
+    };
     let offered = partition.iter().flat_map(|partition| &partition.node_kinds);
     let offered = offered.map(|kind| Resources {
         cores: kind.cores,
@@ -84,17 +89,17 @@ fn rules_for(plan: &ServicePlan, queue: &Queue) -> Rules {
         nodes.push(stated.or(Resources::UNLIMITED));
     }
     nodes.sort_unstable_by_key(|node| (node.gpus, node.cores, node.memory));
-    let packing =
-        site.coasters.clone().map(Packing::Pilots).or(plan.clustering.map(Packing::Clusters));
-    Rules {
-        packing: packing.unwrap_or(Packing::Single),
+    let job_kind =
+        site.pilots.clone().map(JobKind::Pilots).or(plan.clustering.map(JobKind::Clusters));
+    ShapeRules {
+        job_kind: job_kind.unwrap_or(JobKind::Single),
         nodes,
-        limit: partition.and_then(|partition| partition.max_walltime),
+        max_walltime: partition.and_then(|partition| partition.max_walltime),
     }
 }
 
 /// Admits workers for as long as this process lives.
-fn listen(plan: &ServicePlan, landing_root: PathBuf, site: Sender<Message>) -> io::Result<Contact> {
+fn listen(plan: &ServicePlan, output_root: PathBuf, site: Sender<Message>) -> io::Result<Contact> {
     let named: Option<Vec<IpAddr>> = match plan.site.options.get("internalHostName") {
         Some(name) => Some((name.as_str(), 0).to_socket_addrs()?.map(|found| found.ip()).collect()),
         None => None,
@@ -116,7 +121,7 @@ fn listen(plan: &ServicePlan, landing_root: PathBuf, site: Sender<Message>) -> i
         drop(site.send(Message::WorkerJoined(hello, wire)));
         let deliver = move |received| drop(site.send(Message::FromWorker { job, node, received }));
         tokio::spawn(outbox.send_over(sending));
-        tokio::spawn(Inbox::new(landing_root.clone(), deliver).receive_from::<Report>(receiving));
+        tokio::spawn(Inbox::new(output_root.clone(), deliver).receive_from::<Report>(receiving));
     };
     thread::spawn(move || link::block_on(listener.serve(admit)));
     Ok(contact)

@@ -8,8 +8,8 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::planning::{Action, BatchJobId, Event, ReleaseReason};
-use super::rules::{Packing, Rules, Shape, sizes};
-use crate::config::{Clustering, Coasters};
+use super::rules::{JobKind, JobShape, ShapeRules, sizes};
+use crate::config::{Clustering, PilotSettings};
 use crate::packing::{GroupId, Need, Packer, Placement};
 use crate::resources::Resources;
 use crate::site::{AttemptId, FailureKind};
@@ -27,7 +27,7 @@ const JOINING_TIME_LIMIT: Duration = Duration::from_secs(120);
 
 /// A batch job that has been asked for, and not yet released.
 struct PlannedJob {
-    shape: Shape,
+    shape: JobShape,
     /// The attempts that it is still to run in turn. A pilot has no list.
     reserved: Option<VecDeque<(AttemptId, Need)>>,
     /// How many false starts there had been when it was asked for.
@@ -52,7 +52,7 @@ impl PlannedJob {
 }
 
 /// Where an attempt is.
-enum Place {
+enum AttemptPlace {
     /// In the queue of those that need this.
     Waiting(Need),
     Job(BatchJobId),
@@ -60,10 +60,10 @@ enum Place {
 
 /// Decides which batch jobs a site has, and which attempt runs in which.
 pub(super) struct Planner {
-    rules: Rules,
+    rules: ShapeRules,
     /// The attempts that have no job yet, and the nodes of the pilots that are ready.
     packer: Packer,
-    places: FxHashMap<AttemptId, Place>,
+    places: FxHashMap<AttemptId, AttemptPlace>,
     jobs: BTreeMap<BatchJobId, PlannedJob>,
     jobs_made: u64,
     now: Duration,
@@ -81,7 +81,7 @@ pub(super) struct Planner {
 }
 
 impl Planner {
-    pub(super) fn new(rules: Rules) -> Self {
+    pub(super) fn new(rules: ShapeRules) -> Self {
         Self {
             rules,
             packer: Packer::default(),
@@ -116,7 +116,7 @@ impl Planner {
                 if let Some(job) = self.jobs.get_mut(&job) {
                     job.nodes = cores
                         .into_iter()
-                        .map(|cores| Resources { cores, ..job.shape.each })
+                        .map(|cores| Resources { cores, ..job.shape.per_node })
                         .collect();
                 }
             }
@@ -127,7 +127,7 @@ impl Planner {
         self.dispatch();
         if self.next_review.take_if(|due| *due <= now).is_some() {
             self.review();
-            self.next_review = Some(now + REVIEW_INTERVAL).filter(|_| self.has_work());
+            self.next_review = if self.has_work() { Some(now + REVIEW_INTERVAL) } else { None };
         } else if self.next_review.is_none() && self.has_work() {
             self.next_review = Some(now + BURST_DELAY);
         }
@@ -144,9 +144,9 @@ impl Planner {
     }
 
     fn want(&mut self, id: AttemptId, need: Need) {
-        match &self.rules.packing {
+        match &self.rules.job_kind {
             _ if self.has_given_up => return self.fail_for_lack_of_workers(id),
-            Packing::Pilots(pilots) => {
+            JobKind::Pilots(pilots) => {
                 if let Err(cause) = self.rules.pilot(pilots, need, 1) {
                     return self.actions.push(Action::Fail(
                         id,
@@ -155,13 +155,13 @@ impl Planner {
                     ));
                 }
             }
-            Packing::Clusters(Clustering { min_time, .. })
+            JobKind::Clusters(Clustering { min_time, .. })
                 if need.resources == Resources::of_cores(1)
                     && !need.has_own_settings
                     && need.walltime.is_some_and(|time| time < *min_time) => {}
             _ => return self.submit(self.rules.own_job(need), Some([(id, need)].into())),
         }
-        self.places.insert(id, Place::Waiting(need));
+        self.places.insert(id, AttemptPlace::Waiting(need));
         self.packer.enqueue(id, need);
     }
 
@@ -170,17 +170,17 @@ impl Planner {
         self.actions.push(Action::Fail(id, FailureKind::Lost, "found no worker to run it".into()));
     }
 
-    fn submit(&mut self, shape: Shape, reserved: Option<VecDeque<(AttemptId, Need)>>) {
+    fn submit(&mut self, shape: JobShape, reserved: Option<VecDeque<(AttemptId, Need)>>) {
         self.jobs_made += 1;
         let id = BatchJobId(self.jobs_made);
         let attempts: Vec<_> = reserved.iter().flatten().map(|(attempt, _)| *attempt).collect();
-        self.places.extend(attempts.iter().map(|attempt| (*attempt, Place::Job(id))));
+        self.places.extend(attempts.iter().map(|attempt| (*attempt, AttemptPlace::Job(id))));
         self.actions.push(Action::Submit(id, shape, attempts));
         let job = PlannedJob {
             shape,
             reserved,
             generation: self.false_starts,
-            nodes: vec![shape.each; shape.nodes as usize],
+            nodes: vec![shape.per_node; shape.nodes as usize],
             joined: 0,
             since: self.now,
             idle_since: self.now,
@@ -192,8 +192,8 @@ impl Planner {
 
     fn cancel(&mut self, id: AttemptId) {
         match self.places.get(&id) {
-            Some(&Place::Waiting(need)) => self.packer.withdraw(id, need),
-            Some(&Place::Job(job_id)) => {
+            Some(&AttemptPlace::Waiting(need)) => self.packer.withdraw(id, need),
+            Some(&AttemptPlace::Job(job_id)) => {
                 let Some(job) = self.jobs.get_mut(&job_id) else { return };
                 if let Some(node) = job.running.get(&id) {
                     return self.actions.push(Action::Stop(id, job_id, *node));
@@ -210,7 +210,7 @@ impl Planner {
     }
 
     fn finish(&mut self, id: AttemptId) {
-        let Some(Place::Job(job_id)) = self.places.remove(&id) else { return };
+        let Some(AttemptPlace::Job(job_id)) = self.places.remove(&id) else { return };
         let Some(job) = self.jobs.get_mut(&job_id) else { return };
         job.running.remove(&id);
         self.packer.finish(id);
@@ -242,7 +242,7 @@ impl Planner {
         let Some(reserved) = &mut job.reserved else { return };
         if reserved.is_empty() {
             self.release(job_id, ReleaseReason::Unneeded);
-        } else if let Some((id, _)) = reserved.pop_front_if(|_| is_ready) {
+        } else if is_ready && let Some((id, _)) = reserved.pop_front() {
             let nodes = (0..).zip(job.nodes.iter().copied()).collect();
             self.run(id, Placement { group: GroupId(job_id.0), nodes });
         }
@@ -250,7 +250,7 @@ impl Planner {
 
     /// Gives the pilots the waiting attempts that they have room and time for.
     fn dispatch(&mut self) {
-        let Packing::Pilots(pilots) = &self.rules.packing else { return };
+        let JobKind::Pilots(pilots) = &self.rules.job_kind else { return };
         let admits = |group: GroupId, need: &Need| {
             let job = &self.jobs[&BatchJobId(group.0)];
             !job.is_draining && self.rules.holds(pilots, job.shape, self.now - job.since, *need)
@@ -265,7 +265,7 @@ impl Planner {
         if let Some(job) = self.jobs.get_mut(&job_id) {
             job.running.insert(id, nodes[0].0);
         }
-        self.places.insert(id, Place::Job(job_id));
+        self.places.insert(id, AttemptPlace::Job(job_id));
         let cores = nodes.into_iter().map(|(node, taken)| (node, taken.cores)).collect();
         self.actions.push(Action::Run(id, job_id, cores));
     }
@@ -290,7 +290,8 @@ impl Planner {
         }
         self.actions.push(Action::Release(job_id, reason, lost));
         let is_hopeless = self.false_starts >= MAX_FALSE_STARTS && self.jobs.is_empty();
-        if is_false_start && is_hopeless && !std::mem::replace(&mut self.has_given_up, true) {
+        if is_false_start && is_hopeless && !self.has_given_up {
+            self.has_given_up = true;
             self.actions.push(Action::GiveUp);
             for (id, _) in self.packer.take_waiting() {
                 self.fail_for_lack_of_workers(id);
@@ -308,9 +309,9 @@ impl Planner {
         for (job_id, reason) in due {
             self.release(job_id, reason);
         }
-        match self.rules.packing.clone() {
-            Packing::Clusters(clustering) => self.pack(clustering),
-            Packing::Pilots(pilots) if self.now >= self.paused_until => {
+        match self.rules.job_kind.clone() {
+            JobKind::Clusters(clustering) => self.pack(clustering),
+            JobKind::Pilots(pilots) if self.now >= self.paused_until => {
                 self.request_pilots(&pilots)
             }
             _ => {}
@@ -321,9 +322,9 @@ impl Planner {
     fn reason_to_release(&self, job: &PlannedJob) -> Option<ReleaseReason> {
         let age = self.now - job.since;
         if job.joined > 0 && !job.is_ready() {
-            return (age > JOINING_TIME_LIMIT).then_some(ReleaseReason::Incomplete);
+            return if age > JOINING_TIME_LIMIT { Some(ReleaseReason::Incomplete) } else { None };
         }
-        let Packing::Pilots(pilots) = &self.rules.packing else { return None };
+        let JobKind::Pilots(pilots) = &self.rules.job_kind else { return None };
         let is_unneeded = if job.is_ready() {
             // An idle pilot can take none of the tasks that still wait.
             job.running.is_empty()
@@ -335,9 +336,13 @@ impl Planner {
                 || (!self.packer.has_waiting() && self.now - self.wanted_at >= pilots.idle_time)
         };
         let has_expired = job.is_ready() && job.shape.walltime.is_some_and(|time| age >= time);
-        is_unneeded
-            .then_some(ReleaseReason::Unneeded)
-            .or(has_expired.then_some(ReleaseReason::Walltime))
+        if is_unneeded {
+            Some(ReleaseReason::Unneeded)
+        } else if has_expired {
+            Some(ReleaseReason::Walltime)
+        } else {
+            None
+        }
     }
 
     /// Puts the waiting short tasks into jobs, each of which is worth its time in the queue.
@@ -349,9 +354,11 @@ impl Planner {
         while let Some(&(_, need)) = waiting.peek() {
             let mut cluster = VecDeque::new();
             let mut sum = Duration::ZERO;
-            while let Some(task) = waiting.next_if(|_| sum < clustering.min_time) {
-                sum += task.1.walltime.unwrap_or(clustering.min_time);
-                cluster.push_back(task);
+            while sum < clustering.min_time
+                && let Some((id, need)) = waiting.next()
+            {
+                sum += need.walltime.unwrap_or(clustering.min_time);
+                cluster.push_back((id, need));
             }
             self.submit(self.rules.own_job(Need { walltime: Some(sum), ..need }), Some(cluster));
         }
@@ -359,7 +366,7 @@ impl Planner {
 
     /// No more pilots may be asked for. If none has the shape for one of `needs`, one of them takes
     /// no more tasks, so that it ends and makes way.
-    fn drain_for(&mut self, pilots: &Coasters, mut needs: impl Iterator<Item = Need>) {
+    fn drain_for(&mut self, pilots: &PilotSettings, mut needs: impl Iterator<Item = Need>) {
         let fits =
             |job: &PlannedJob, need| self.rules.holds(pilots, job.shape, Duration::ZERO, need);
         let is_homeless = |need| !self.jobs.values().any(|job| fits(job, need));
@@ -372,16 +379,17 @@ impl Planner {
     }
 
     /// Asks for pilots for the tasks that those on their way will not take.
-    fn request_pilots(&mut self, pilots: &Coasters) {
+    fn request_pilots(&mut self, pilots: &PilotSettings) {
         let coming = self.jobs.values().filter(|job| !job.is_ready());
-        let mut coming: Vec<_> = coming.map(|job| (job.shape, job.shape.slots())).collect();
+        let mut coming: Vec<_> = coming.map(|job| (job.shape, job.shape.total_cores())).collect();
         let free = pilots.max_jobs.saturating_sub(self.jobs.len());
         let mut budget = match self.false_starts {
             0 => ((free as f64 * pilots.allocation_step_size).ceil() as usize).max(1),
             // One at a time, until one works.
-            _ => usize::from(coming.is_empty()),
-        }
-        .min(free);
+            _ if coming.is_empty() => 1,
+            _ => 0,
+        };
+        budget = budget.min(free);
         let waiting: Vec<_> = self.packer.waiting().collect();
         if free == 0 {
             self.drain_for(pilots, waiting.iter().map(|(need, _)| *need));
@@ -394,17 +402,17 @@ impl Planner {
                     let (1.., Ok(least)) = (budget, self.rules.pilot(pilots, need, tasks)) else {
                         break;
                     };
-                    for shape in sizes(pilots, least, tasks * least.cost(need), budget) {
+                    for shape in sizes(pilots, least, tasks * least.cores_taken(need), budget) {
                         self.submit(shape, None);
-                        coming.push((shape, shape.slots()));
+                        coming.push((shape, shape.total_cores()));
                         budget -= 1;
                     }
                 }
                 let (shape, left) = &mut coming[next];
                 if self.rules.holds(pilots, *shape, Duration::ZERO, need) {
-                    let taken = tasks.min(*left / shape.cost(need));
+                    let taken = tasks.min(*left / shape.cores_taken(need));
                     tasks -= taken;
-                    *left -= taken * shape.cost(need);
+                    *left -= taken * shape.cores_taken(need);
                 }
                 next += 1;
             }

@@ -1,6 +1,6 @@
 //! What the planner of batch jobs is told, and what it decides.
 
-use super::rules::Shape;
+use super::rules::JobShape;
 use crate::packing::Need;
 use crate::site::{AttemptId, FailureKind};
 
@@ -31,7 +31,7 @@ pub(super) enum Event {
 #[derive(Debug, PartialEq)]
 pub(super) enum Action {
     /// Submit a job: a pilot, or one for these attempts.
-    Submit(BatchJobId, Shape, Vec<AttemptId>),
+    Submit(BatchJobId, JobShape, Vec<AttemptId>),
     /// Give an attempt these nodes, and so many cores on each. It goes to the first one's worker.
     Run(AttemptId, BatchJobId, Vec<(u32, u32)>),
     /// Cancel an attempt on the worker of this node of this job.

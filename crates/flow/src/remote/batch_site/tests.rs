@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::planner::Planner;
 use super::planning::{Action, BatchJobId, Event, ReleaseReason};
-use super::rules::{Packing, Rules, Shape};
-use crate::config::{Clustering, Coasters};
+use super::rules::{JobKind, JobShape, ShapeRules};
+use crate::config::{Clustering, PilotSettings};
 use crate::packing::Need;
 use crate::resources::Resources;
 use crate::site::AttemptId;
@@ -25,16 +25,20 @@ fn need(cores: u32, walltime: u64) -> Need {
     }
 }
 
-fn rules(packing: Packing, cores: u32) -> Rules {
-    Rules { packing, nodes: vec![Resources { cores, memory: 64 << 30, gpus: 4 }], limit: None }
+fn rules(job_kind: JobKind, cores: u32) -> ShapeRules {
+    ShapeRules {
+        job_kind,
+        nodes: vec![Resources { cores, memory: 64 << 30, gpus: 4 }],
+        max_walltime: None,
+    }
 }
 
 /// The packing of a site with these `execution.options`.
-fn pilots(options: &str) -> Packing {
+fn pilots(options: &str) -> JobKind {
     let text = format!("sites: [slurm], site.slurm.execution.options {{ {options} }}");
     let (config, _) = crate::config::from_text("a.conf", &text, &mut Default::default()).unwrap();
-    let coasters: Coasters = config.sites[0].coasters.clone().unwrap();
-    Packing::Pilots(coasters)
+    let pilots: PilotSettings = config.sites[0].pilots.clone().unwrap();
+    JobKind::Pilots(pilots)
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -54,9 +58,9 @@ struct Cluster {
     death_rate: f64,
     random: fastrand::Rng,
     needs: Vec<Need>,
-    asked: Vec<Shape>,
+    asked: Vec<JobShape>,
     /// The cores in use on each node of each live job.
-    jobs: BTreeMap<BatchJobId, (Shape, Vec<u32>)>,
+    jobs: BTreeMap<BatchJobId, (JobShape, Vec<u32>)>,
     running: BTreeMap<AttemptId, (BatchJobId, Vec<(u32, u32)>)>,
     released: Vec<ReleaseReason>,
     done: Vec<(AttemptId, Duration)>,
@@ -65,9 +69,9 @@ struct Cluster {
 }
 
 impl Cluster {
-    fn new(packing: Packing, cores: u32) -> Self {
+    fn new(job_kind: JobKind, cores: u32) -> Self {
         Self {
-            planner: Planner::new(rules(packing, cores)),
+            planner: Planner::new(rules(job_kind, cores)),
             now: Duration::ZERO,
             future: BinaryHeap::new(),
             queue_time: seconds(5),
@@ -115,7 +119,7 @@ impl Cluster {
                         (self.needs[attempt.0 as usize], self.jobs.get_mut(&job).unwrap());
                     for (node, cores) in &nodes {
                         used[*node as usize] += cores;
-                        assert!(used[*node as usize] <= shape.each.cores);
+                        assert!(used[*node as usize] <= shape.per_node.cores);
                     }
                     assert!(
                         nodes.iter().map(|(_, cores)| cores).sum::<u32>() >= need.resources.cores
@@ -195,8 +199,8 @@ fn a_task_goes_only_where_enough_walltime_remains() {
 
 #[test]
 fn short_tasks_are_packed_and_long_or_wide_ones_are_not() {
-    let packing = Packing::Clusters(Clustering { queue_delay: seconds(4), min_time: seconds(60) });
-    let cluster = Cluster::new(packing, 4)
+    let job_kind = JobKind::Clusters(Clustering { queue_delay: seconds(4), min_time: seconds(60) });
+    let cluster = Cluster::new(job_kind, 4)
         .with(10, need(1, 10))
         .with(1, need(1, 60))
         .with(1, need(6, 10))
@@ -217,12 +221,12 @@ fn every_attempt_ends_once_whatever_dies_or_is_withdrawn() {
     for seed in 0..90 {
         let mut random = fastrand::Rng::with_seed(seed);
         let (jobs, step) = (random.u32(1..5), random.u32(1..3));
-        let packing = match seed % 3 {
-            0 => Packing::Single,
-            1 => Packing::Clusters(Clustering { queue_delay: seconds(2), min_time: seconds(30) }),
+        let job_kind = match seed % 3 {
+            0 => JobKind::Single,
+            1 => JobKind::Clusters(Clustering { queue_delay: seconds(2), min_time: seconds(30) }),
             _ => pilots(&format!("maxJobs: {jobs}, nodeGranularity: {step}, maxJobTime: 1")),
         };
-        let cluster = Cluster::new(packing, random.u32(1..4));
+        let cluster = Cluster::new(job_kind, random.u32(1..4));
         let mut cluster = Cluster { death_rate: 0.3, random: random.fork(), ..cluster };
         for _ in 0..20 {
             cluster = cluster.with(random.usize(1..4), need(random.u32(1..6), random.u64(..60)));
@@ -234,10 +238,10 @@ fn every_attempt_ends_once_whatever_dies_or_is_withdrawn() {
 
 #[test]
 fn ten_thousand_workers_in_pilots_stay_busy_with_one_second_tasks() {
-    let packing = pilots("maxJobs: 20, maxNodesPerJob: 500, allocationStepSize: 1, spread: 0");
-    let cluster = Cluster { latency: Duration::from_millis(20), ..Cluster::new(packing, 1) };
+    let job_kind = pilots("maxJobs: 20, maxNodesPerJob: 500, allocationStepSize: 1, spread: 0");
+    let cluster = Cluster { latency: Duration::from_millis(20), ..Cluster::new(job_kind, 1) };
     let cluster = cluster.with(50_000, need(1, 0)).run();
-    assert_eq!(cluster.asked.iter().map(Shape::slots).sum::<u64>(), 10_000);
+    assert_eq!(cluster.asked.iter().map(JobShape::total_cores).sum::<u64>(), 10_000);
     let held = cluster.done.last().unwrap().1 - cluster.queue_time;
     let busy = cluster.done.len() as f64 / (10_000.0 * held.as_secs_f64());
     println!("workers busy: {busy:.4}");
@@ -263,7 +267,7 @@ fn sized(cores: u32, memory_gb: u64, gpus: u32) -> Need {
 #[test]
 fn the_shapes_of_pilots_follow_the_tasks_that_wait() {
     let first_asked =
-        |count, need| Cluster::new(pilots(""), 16).with(count, need).run().asked[0].each;
+        |count, need| Cluster::new(pilots(""), 16).with(count, need).run().asked[0].per_node;
     assert_eq!(first_asked(9, sized(4, 2, 0)), sized(16, 8, 0).resources);
     assert_eq!(first_asked(9, sized(1, 30, 0)), sized(2, 60, 0).resources);
     assert_eq!(first_asked(2, sized(2, 1, 1)), sized(4, 2, 2).resources);

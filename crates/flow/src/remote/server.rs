@@ -1,4 +1,5 @@
-//! The far end of a hop: it gathers an attempt's files, runs it on a site, and returns the outputs.
+//! The part of a service or a worker that takes orders from a [client](super::client). It gathers
+//! an attempt's files, has a site run the attempt, and sends the outputs back.
 
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, Sender};
@@ -8,18 +9,19 @@ use regatta_host::whole_file;
 use regatta_node::{FileCache, signals};
 use rustc_hash::FxHashMap;
 
-use super::copies::{Claim, Copies};
+use super::copies::{Copies, CopyState};
 use super::host_directory::HostDirectory;
-use super::protocol::{FileKey, Order, Report, shared_landing};
+use super::protocol::{FileKey, Order, Report, shared_outputs};
 use super::transfer::{ReceivedFiles, Transfer, TransferError};
 use super::wire::{Received, Wire};
-use crate::local::Programs;
+use crate::local::ProgramPaths;
 use crate::site::{
-    Attempt, AttemptId, Direction, Event, FailureKind, Input, Landing, Site, Usage, version_of,
+    Attempt, AttemptDirectory, AttemptId, Direction, Event, FailureKind, Input, Site, Usage,
+    version_of,
 };
 use crate::threads::Threads;
 
-/// What a host is told.
+/// What the server's thread is told.
 pub(super) enum Message {
     FromClient(Received<Order>),
     FromSite(Event),
@@ -27,7 +29,7 @@ pub(super) enum Message {
     Stop,
 }
 
-/// Makes SIGTERM and its kin stop the host.
+/// Makes the signals that interrupt a process stop the server.
 pub(super) fn stop_on_signals(sender: &Sender<Message>) -> io::Result<()> {
     let sender = sender.clone();
     signals::on_interrupt(move |signal| {
@@ -36,24 +38,25 @@ pub(super) fn stop_on_signals(sender: &Sender<Message>) -> io::Result<()> {
     })
 }
 
-/// An attempt that this host has been given, and has not yet reported as ended.
+/// An attempt that the server has been given, and has not yet reported as ended.
 struct HeldAttempt {
     /// The attempt itself, until its files are here and it goes to the site.
     waiting: Option<Box<Attempt>>,
     /// How many of its files are still on their way.
     missing: usize,
-    /// The copies that are kept for it.
+    /// The files in the cache that must stay there until it ends.
     claims: Vec<FileKey>,
+    /// The paths of its outputs, within its directory.
     outputs: Vec<String>,
 }
 
-/// The far end of one hop.
-struct Host<'a> {
+/// Runs the attempts of one client.
+struct Server<'a> {
     directory: &'a HostDirectory,
     site: Box<dyn Site>,
     wire: Wire<Report>,
     copies: Copies,
-    programs: Programs,
+    programs: ProgramPaths,
     held: FxHashMap<AttemptId, HeldAttempt>,
     /// The threads that send outputs back.
     transfers: Threads,
@@ -66,12 +69,12 @@ pub(super) fn serve(
     wire: Wire<Report>,
     inbox: &Receiver<Message>,
 ) {
-    let mut host = Host {
+    let mut server = Server {
         directory,
         site,
         wire,
         copies: Copies::new(FileCache::new(directory.path.clone())),
-        programs: Programs::default(),
+        programs: ProgramPaths::default(),
         held: FxHashMap::default(),
         transfers: Threads::new(directory.settings.transfers),
     };
@@ -83,28 +86,31 @@ pub(super) fn serve(
                 break;
             }
             Message::FromClient(Received::Message(order, files)) => match order {
-                Order::Run(attempt, programs) => host.admit(attempt, programs),
-                Order::Cancel(attempt) => host.cancel(attempt),
-                Order::CaptureStacks(attempts) => host.site.capture_stacks(attempts),
-                Order::File(key) => host.store(key, files.unwrap_or(Err(TransferError::Withdrawn))),
+                Order::Run(attempt, programs) => server.admit(attempt, programs),
+                Order::Cancel(attempt) => server.cancel(attempt),
+                Order::CaptureStacks(attempts) => server.site.capture_stacks(attempts),
+                Order::File(key) => {
+                    server.store(key, files.unwrap_or(Err(TransferError::Withdrawn)))
+                }
                 Order::Open(_) | Order::Close => break,
             },
-            Message::FromSite(event) => host.relay(event),
+            Message::FromSite(event) => server.relay(event),
         }
     }
-    host.site.close();
+    server.site.close();
 }
 
-impl Host<'_> {
-    /// Takes an attempt, and asks for the files that it lacks here.
-    fn admit(&mut self, mut attempt: Box<Attempt>, programs: Vec<Option<Input>>) {
+impl Server<'_> {
+    /// Takes an attempt, and asks for the files that it lacks here. For each of its commands the
+    /// client may offer its own copy of the program.
+    fn admit(&mut self, mut attempt: Box<Attempt>, client_programs: Vec<Option<Input>>) {
         let id = attempt.id;
         let outputs = attempt.outputs.clone();
         let mut held = HeldAttempt { waiting: None, missing: 0, claims: Vec::new(), outputs };
         for input in &mut attempt.inputs {
             input.source = self.obtain(input, id, &mut held);
         }
-        for (at, copy) in programs.iter().enumerate().take(attempt.commands.len()) {
+        for (at, copy) in client_programs.iter().enumerate().take(attempt.commands.len()) {
             let Some(copy) = copy else { continue };
             // A relative path is one from where the flow started.
             let is_relative = copy.path.contains('/') && !copy.path.starts_with('/');
@@ -127,25 +133,33 @@ impl Host<'_> {
         }
         let key = FileKey::of(input);
         let claim = self.copies.claim(key, attempt);
-        if claim == Claim::MustFetch {
+        if claim == CopyState::MustFetch {
             self.wire.send(Report::Fetch(key));
         }
-        held.missing += usize::from(claim != Claim::Here);
+        if claim != CopyState::Here {
+            held.missing += 1;
+        }
         held.claims.push(key);
         self.copies.path(input)
     }
 
     fn start_if_ready(&mut self, id: AttemptId) {
-        let held = self.held.get_mut(&id).filter(|held| held.missing == 0);
-        let Some(mut attempt) = held.and_then(|held| held.waiting.take()) else { return };
-        for input in
-            attempt.inputs.iter_mut().filter(|it| it.source.starts_with(&self.directory.path))
-        {
+        let Some(held) = self.held.get_mut(&id) else { return };
+        if held.missing > 0 {
+            return;
+        }
+        let Some(mut attempt) = held.waiting.take() else { return };
+        // A copy has a version of its own, by which the next host can tell whether it sees that copy.
+        for input in &mut attempt.inputs {
+            if !input.source.starts_with(&self.directory.path) {
+                continue;
+            }
             input.version = fs::metadata(&input.source).map_or(0, |it| version_of(&it));
         }
         self.site.submit(*attempt);
     }
 
+    /// Takes a file that the client has sent, and goes on with the attempts that waited for it.
     fn store(&mut self, key: FileKey, fetched: Transfer) {
         let (waiters, stored) = self.copies.store(key, fetched);
         if let (Some(&attempt), &Ok(ReceivedFiles { bytes, took, .. })) = (waiters.first(), &stored)
@@ -183,31 +197,35 @@ impl Host<'_> {
             self.copies.release(key);
         }
         match result {
-            Ok(landing) => self.return_outputs(attempt, landing, held.outputs, usage),
+            Ok(attempt_directory) => {
+                self.return_outputs(attempt, attempt_directory, held.outputs, usage)
+            }
             result => self.wire.send(Report::Event(Event::Ended { attempt, result, usage })),
         }
     }
 
+    /// Moves an attempt's outputs to where the client sees them, or else sends them.
     fn return_outputs(
         &mut self,
         attempt: AttemptId,
-        mut landing: Landing,
+        mut attempt_directory: AttemptDirectory,
         outputs: Vec<String>,
         usage: Usage,
     ) {
-        let mut told = Landing::default();
-        told.found = landing.found.clone();
-        let report = Report::Event(Event::Ended { attempt, result: Ok(told), usage });
-        let shared = self.directory.settings.landing_root.join(shared_landing(attempt));
-        let may_move = self.directory.shares_landing && !landing.is_kept;
-        if may_move && whole_file::move_into_place(landing.directory(), &shared).is_ok() {
-            landing.is_kept = true;
+        // The client decides where the outputs lie, and is told only what the scans found.
+        let mut reported = AttemptDirectory::default();
+        reported.found = attempt_directory.found.clone();
+        let report = Report::Event(Event::Ended { attempt, result: Ok(reported), usage });
+        let shared = self.directory.settings.output_root.join(shared_outputs(attempt));
+        let may_move = self.directory.shares_output_root && !attempt_directory.is_kept;
+        if may_move && whole_file::move_into_place(attempt_directory.directory(), &shared).is_ok() {
+            attempt_directory.is_kept = true;
             return self.wire.send(report);
         }
         let wire = self.wire.clone();
         self.transfers.add(move || {
-            let names = outputs.iter().chain(&landing.found);
-            let files = names.map(|name| (landing.directory().join(name), name.into()));
+            let names = outputs.iter().chain(&attempt_directory.found);
+            let files = names.map(|name| (attempt_directory.directory().join(name), name.into()));
             wire.send_with_files(&files.collect::<Vec<_>>(), report);
         });
     }
