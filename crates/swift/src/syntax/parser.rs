@@ -88,6 +88,13 @@ impl<'s> Parser<'s> {
 
     /// Moves past the next token if it is `text`, and says whether it was.
     pub(super) fn eat(&mut self, text: &str) -> bool {
+        // In `file f <"name">= g();` the end of the mapper and the `=` have been read as one token.
+        if text == ">" && self.at(">=") {
+            let token = &mut self.tokens[self.next];
+            token.text = "=";
+            token.span.start += 1;
+            return true;
+        }
         let found = self.at(text);
         if found {
             self.advance();
