@@ -166,3 +166,21 @@ fn a_lost_login_is_made_again_and_one_that_cannot_be_is_explained() {
     let failed = logins.lend(&mut flow(&scratch, "-sites nowhere main.swift")).run().exits(2);
     failed.says("the site `nowhere` is down").says("Connection closed");
 }
+
+#[test]
+fn an_app_that_writes_to_a_sites_copy_of_its_input_fails() {
+    need!(root, "sshd", "ssh");
+    let scratch = project(
+        r#"app (file o) tag(file i) { sh "-c" arg("do") @i stdout=@o; }
+        file i <arg("i")>; file o <"o"> = cat([tag(i), i]);"#,
+    );
+    let logins = Logins::apart_from(&scratch, None);
+    scratch.write("swift.conf", SITES);
+    for (input, file, code) in [("in", "in", "echo more >> $0"), ("d", "d/in", "rm $0/in")] {
+        scratch.write(file, "mine");
+        let mut command = flow(&scratch, &format!("-sites login main.swift -i={input}"));
+        let failed = logins.lend(command.arg(format!("-do={code}"))).run().exits(2);
+        failed.says(&format!("app `tag` had its input `{input}` changed"));
+        assert!(scratch.read(file) == "mine" && !scratch.path("o").exists());
+    }
+}

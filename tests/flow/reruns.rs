@@ -212,3 +212,63 @@ fn a_stored_log_of_the_second_format_is_understood() {
     flow(&scratch, "-resume old.rlog").ok();
     assert_eq!((&inodes()[..2], scratch.read("c").as_str()), (&before[..2], "new"));
 }
+
+#[test]
+fn an_input_folder_counts_what_other_runs_made_in_it_and_not_this_runs_outputs() {
+    let scratch = project(
+        r#"app (file o) sum(file folder) { sh "-c" "cat $0/*.txt" @folder stdout=@o; }
+        file results <"results">;
+        if (arg("stage") == "make") { file i <"in">; file a <"results/a.txt"> = cat([i]); }
+        else { file s = sum(results); file total <"results/total"> = cat([s]); }"#,
+    );
+    for contents in ["first", "second"] {
+        scratch.write("in", contents);
+        flow(&scratch, "-resume auto main.swift -stage=make").ok();
+        flow(&scratch, "-resume auto main.swift -stage=sum").ok();
+        assert_eq!(scratch.read("results/total"), contents);
+        assert_eq!(reasons(&scratch, "main.swift -stage=sum"), "");
+    }
+}
+
+#[test]
+fn the_users_own_programs_count_beside_a_setup_or_a_conda_environment() {
+    let scratch = project(
+        r#"app (file o) a() { profile "setup" = "true"; tool stdout=@o; }
+        app (file o) b() { profile "conda" = "env"; tool stdout=@o; }
+        app (file o) c() { profile "setup" = "source ~/activate"; printenv "WORD" stdout=@o; }
+        file all <"all"> = cat([a(), b(), c()]);"#,
+    );
+    scratch.write("env/conda-meta/history", "");
+    let search_path = format!("{}:/usr/bin:/bin", scratch.path("bin").display());
+    for word in ["first", "second"] {
+        scratch.script("bin/tool", &format!("echo {word}"));
+        scratch.write("activate", format!("export WORD={word}"));
+        flow(&scratch, "-resume auto main.swift").env("PATH", &search_path).ok();
+        assert_eq!(scratch.read("all"), format!("{word}\n").repeat(3));
+    }
+}
+
+#[test]
+fn a_module_in_a_folder_that_the_script_adds_to_its_search_path_counts() {
+    need!("python3");
+    let scratch = project(
+        r#"app (file o) run(file s) { python3 @s stdout=@o; } file s <"s.py">; file o <"o"> = run(s);"#,
+    );
+    let add = "sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + '/lib')";
+    scratch.write("s.py", format!("import os, sys\n{add}\nimport rates\nprint(rates.rate)"));
+    for rate in ["1\n", "22\n"] {
+        scratch.write("lib/rates.py", format!("rate = {rate}"));
+        flow(&scratch, "-resume auto main.swift").ok();
+        assert_eq!(scratch.read("o"), rate);
+    }
+}
+
+#[test]
+fn another_number_of_ranks_is_another_command() {
+    let scratch = project(
+        r#"app (file o) job() { profile "ranks" = arg("n"); echo stdout=@o; } file o <"o">= job();"#,
+    );
+    flow(&scratch, "main.swift -n=1").ok();
+    assert_eq!(reasons(&scratch, "main.swift -n=2"), "1 command");
+    assert_eq!(scratch.read("o"), "\n\n");
+}

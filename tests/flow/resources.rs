@@ -148,6 +148,12 @@ fn a_conda_environment_is_built_once_by_content_and_activated() {
     scratch.write("env.yml", "second");
     run("-resume last").ok();
     assert_eq!([scratch.read("a1"), scratch.read("builds")], ["hello second\n", "built\nbuilt\n"]);
+    scratch.write("env.yml", "pip: -r pip.txt");
+    for (packages, builds) in [("numpy", 3), ("numpy", 3), ("scipy", 4)] {
+        scratch.write("pip.txt", packages);
+        run("-resume last").ok();
+        assert_eq!(scratch.read("builds").lines().count(), builds);
+    }
     scratch.write("env.yml", "broken");
     run("-resume last").run().exits(2).says("no such package");
 }

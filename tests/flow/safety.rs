@@ -265,3 +265,32 @@ fn a_log_is_not_added_to_a_script() {
     flow(&scratch, "-logfile main.swift").run().exits(1).says("would write to a script");
     assert_eq!(scratch.read("main.swift"), SHELL);
 }
+
+#[test]
+fn an_empty_cell_names_no_input() {
+    let scratch = project(
+        r#"type row { string id; file reads; } row rows[] <csv_mapper; file="sheet.csv">;
+        file o <"o"> = cat([rows[0].reads]);"#,
+    );
+    scratch.write("sheet.csv", "id,reads\na,\n");
+    flow(&scratch, "main.swift").run().exits(2).says("an input of `cat` has an empty file name");
+}
+
+#[test]
+fn an_output_never_replaces_a_mappers_program() {
+    let scratch = project(r#"file i[] <ext; exec="map">; file o <"map"> = cat(i);"#);
+    scratch.script("map", "echo '[0] main.swift'");
+    flow(&scratch, "main.swift").run().exits(2).says("would replace an input of this run");
+    assert!(scratch.read("map").contains("echo"));
+}
+
+#[test]
+fn a_stream_never_empties_another_tasks_output() {
+    let scratch = project(
+        r#"app (file o) f(file i) { touch @o stdout=arg("log"); }
+        file a <"a"> = sh("echo made > $1"); file b <"b"> = f(a);"#,
+    );
+    let words = format!("main.swift -log={}", scratch.path("a").display());
+    flow(&scratch, &words).run().exits(2).says("the output of more than one task");
+    assert_eq!(scratch.read("a"), "made\n");
+}

@@ -74,6 +74,10 @@ impl Engine<'_> {
         let mut inputs = Vec::with_capacity(task.inputs.len());
         for input in &task.inputs {
             let name = input.name();
+            // An empty name would stand for the whole folder where the flow runs.
+            if name.is_empty() {
+                return Err(TaskError::NamelessInput { app: task.procedure.to_string() });
+            }
             inputs.push(if input.is_temporary() {
                 self.locate_temporary(name)
             } else {
@@ -201,7 +205,11 @@ impl Engine<'_> {
             let path = Path::new(name);
             if path.is_absolute() || path.components().any(|step| step == Component::ParentDir) {
                 // Two levels below the flow's folder is where a task's directory usually lies.
-                self.check_written(name, &Path::new(".regatta-run/task").join(path))?;
+                let path = Path::new(".regatta-run/task").join(path);
+                self.check_written(name, &path)?;
+                if self.claims.outputs.contains_key(&self.resolver.resolve(&path).id) {
+                    return Err(TaskError::SharedOutput { name: name.clone() });
+                }
             }
             let inside = lexically_normal(path);
             if task.inputs.iter().any(|input| inside.starts_with(&input.in_sandbox)) {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
+use regatta_swift::Task;
 use rustc_hash::FxHashSet;
 
 use super::active_task::{ActiveTask, Provision};
@@ -43,7 +44,7 @@ pub(super) fn describe(
         walltime: None,
         ranks: None,
         hosts: Vec::new(),
-        options: BTreeMap::new(),
+        options: options_of(task, site),
         observers: String::new(),
         request: provision
             .map(|it| it.requirements.request(active.times_out_of_memory))
@@ -68,33 +69,54 @@ pub(super) fn describe(
             command.program.clone_from(executable);
         }
         attempt.environment.extend(app.environment.clone());
-        attempt.options.extend(app.options.clone());
         if let Some(more) = app.walltime {
             *attempt.walltime.get_or_insert_default() += more;
         }
     }
-    attempt.options.extend(task.profile.iter().cloned());
     let own = site.procedures.get(&*task.procedure).cloned().unwrap_or_default();
     attempt.environment.extend(own.environment);
-    attempt.options.extend(own.options);
-    let option =
-        |name: &str| attempt.options.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
-    let bad = |key: &String, wanted, value: &String| BadValue {
-        key: key.clone(),
-        wanted,
-        value: value.clone(),
-    };
-    if let Some((key, text)) = option("maxWallTime") {
-        let wanted = "a time such as \"01:30:00\"";
-        attempt.walltime = Some(parse_time(text).ok_or_else(|| bad(key, wanted, text))?);
+    if let Some((key, text)) = find_option(&attempt.options, "maxWallTime") {
+        let bad = || BadValue {
+            key: key.clone(),
+            wanted: "a time such as \"01:30:00\"",
+            value: text.clone(),
+        };
+        attempt.walltime = Some(parse_time(text).ok_or_else(bad)?);
     }
     attempt.walltime = own.walltime.or(attempt.walltime);
-    if let Some((key, text)) = RANK_OPTIONS.into_iter().find_map(option) {
-        let ranks = text.parse().ok().filter(|ranks| *ranks > 0);
-        let ranks = ranks.ok_or_else(|| bad(key, "a number of ranks", text))?;
-        if ranks > 1 || !key.eq_ignore_ascii_case("count") {
-            attempt.ranks = Some(ranks);
-        }
-    }
+    attempt.ranks = ranks_of(&attempt.options)?;
     Ok(attempt)
+}
+
+/// A task's options on `site`: those of its programs, its `profile` lines, and then its app's own.
+pub(super) fn options_of(task: &Task, site: &SiteConfig) -> BTreeMap<String, String> {
+    let mut options = BTreeMap::new();
+    for app in commands_of(task).iter().filter_map(|command| site.app(&command.program)) {
+        options.extend(app.options.clone());
+    }
+    options.extend(task.profile.iter().cloned());
+    if let Some(own) = site.procedures.get(&*task.procedure) {
+        options.extend(own.options.clone());
+    }
+    options
+}
+
+/// The key and value of the option called `name`, in any letter case.
+fn find_option<'a>(
+    options: &'a BTreeMap<String, String>,
+    name: &str,
+) -> Option<(&'a String, &'a String)> {
+    options.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))
+}
+
+/// The number of MPI ranks that a task's `options` ask for, if they make it an MPI job.
+pub(super) fn ranks_of(options: &BTreeMap<String, String>) -> Result<Option<u32>, BadValue> {
+    let Some((key, text)) = RANK_OPTIONS.iter().find_map(|name| find_option(options, name)) else {
+        return Ok(None);
+    };
+    match text.parse() {
+        Ok(1) if key.eq_ignore_ascii_case("count") => Ok(None),
+        Ok(ranks @ 1..) => Ok(Some(ranks)),
+        _ => Err(BadValue { key: key.clone(), wanted: "a number of ranks", value: text.clone() }),
+    }
 }

@@ -15,6 +15,8 @@ pub(super) enum TaskError {
     Io { action: &'static str, name: String, cause: io::Error },
     #[error("`{app}` cannot read its input `{name}`: {cause}")]
     MissingInput { app: String, name: String, cause: io::Error, near: Option<String> },
+    #[error("an input of `{app}` has an empty file name")]
+    NamelessInput { app: String },
     #[error("an output cannot be written to the URL `{0}`")]
     OutputIsUrl(String),
     #[error("a mapper cannot list the files at the URL `{0}`")]
@@ -104,6 +106,7 @@ impl TaskError {
                     .chain(help(&format!("swift.conf can ask for less under `app.{app}`")))
                     .collect()
             }
+            Self::NamelessInput { .. } => help("does the table that names it have an empty cell?"),
             Self::ReadTooEarly { .. } => {
                 help("pass the output's own variable to whatever reads it, so that it waits")
             }

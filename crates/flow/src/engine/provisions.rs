@@ -318,8 +318,8 @@ fn read_environment(path: PathBuf) -> io::Result<HashedConda> {
         let conda = Conda { prefix: path, definition: None };
         return Ok(HashedConda { conda, hash: digest.short() });
     }
-    let definition = CondaDefinition { text: fs::read_to_string(&path)?, path };
-    let hash = Digest::default().text(&definition.text).short();
+    let definition = CondaDefinition::read(path)?;
+    let hash = definition.hash();
     let prefix = software::environments_folder().join(definition.environment_name());
     Ok(HashedConda { conda: Conda { prefix, definition: Some(definition) }, hash })
 }

@@ -130,6 +130,9 @@ impl Engine<'_> {
             _ => program.clone(),
         };
         let is_in_flow_folder = !is_shell && Path::new(&program).is_file();
+        if is_in_flow_folder {
+            self.declare_input(program.clone());
+        }
         let program = if is_in_flow_folder { Path::new(".").join(program) } else { program.into() };
         // The shell runs a mapper that has no `#!` line, as Java did. It does not parse the words.
         let mut command = self.helper_command("/bin/sh");

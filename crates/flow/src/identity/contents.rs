@@ -55,6 +55,16 @@ pub(crate) struct KnownFile {
     pub(crate) hash: ContentHash,
     /// The app that gave it these contents, if one did.
     pub(crate) maker: Option<AppId>,
+    /// Whether it was made inside a folder that a task of the same run had as an input. It is then no
+    /// part of that input, or else each resume would find the folder changed by the run before.
+    pub(crate) is_left_out_of_inputs: bool,
+}
+
+impl KnownFile {
+    /// A file that no app is known to have made.
+    pub(crate) fn new(version: FileVersion, hash: ContentHash) -> Self {
+        Self { version, hash, maker: None, is_left_out_of_inputs: false }
+    }
 }
 
 pub(crate) type KnownFiles = FxHashMap<PathId, KnownFile>;
@@ -64,7 +74,7 @@ pub(crate) type KnownFiles = FxHashMap<PathId, KnownFile>;
 pub(crate) enum ReadAs {
     /// It need only exist. Its hash is left at zero.
     Presence,
-    /// An input of the script. Tasks' outputs that lie within a folder are no part of it.
+    /// An input of the script. The run's own outputs that lie within a folder are no part of it.
     Input,
     /// An output, with all that a folder holds.
     Output,
@@ -130,6 +140,8 @@ struct CacheState {
     being_hashed: FxHashSet<PathId>,
     /// This run's outputs that lie within a folder that is an input.
     outputs_in_inputs: FxHashSet<PathId>,
+    /// The folders that tasks of this run have had as inputs.
+    input_folders: FxHashSet<PathBuf>,
     slow_walks: FxHashMap<PathId, SlowWalk>,
 }
 
@@ -213,7 +225,7 @@ impl ContentCache {
         let version = FileVersion::of(metadata);
         if !metadata.is_file() {
             // Reading a pipe would take its data from the app.
-            return Ok(KnownFile { version, hash: ContentHash(0), maker });
+            return Ok(KnownFile { maker, ..KnownFile::new(version, ContentHash(0)) });
         }
         let mut state = self.state();
         let before = loop {
@@ -233,15 +245,18 @@ impl ContentCache {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(ContentHash(version.0)),
             other => other,
         };
-        let known = hash.map(|hash| KnownFile {
-            version: if may_change_unseen(metadata) { FileVersion::default() } else { version },
-            hash,
-            maker: maker.or(before.filter(|it| it.hash == hash).and_then(|it| it.maker)),
-        });
+        let version = if may_change_unseen(metadata) { FileVersion::default() } else { version };
         let mut state = self.state();
         state.being_hashed.remove(&real.id);
         self.hashed.notify_all();
-        known.inspect(|known| state.learn(real.id, *known))
+        let hash = hash?;
+        let known = match (maker, before) {
+            (Some(maker), _) => state.new_output(&real.path, KnownFile::new(version, hash), maker),
+            (None, Some(before)) if before.hash == hash => KnownFile { version, ..before },
+            (None, _) => KnownFile::new(version, hash),
+        };
+        state.learn(real.id, known);
+        Ok(known)
     }
 
     fn read_folder(
@@ -258,6 +273,9 @@ impl ContentCache {
         {
             walk.was_reused = true;
             return Ok(walk.content.clone());
+        }
+        if reading == ReadAs::Input {
+            self.state().input_folders.insert(real.path.clone());
         }
         let mut walk = Walk {
             cache: self,
@@ -276,8 +294,9 @@ impl ContentCache {
         state.slow_walks.remove(&real.id);
         let took = began.elapsed();
         if let ReadAs::NewOutput(maker) = reading {
-            let version = FileVersion::default();
-            state.learn(real.id, KnownFile { version, hash, maker: Some(maker) });
+            let known =
+                state.new_output(&real.path, KnownFile::new(FileVersion::default(), hash), maker);
+            state.learn(real.id, known);
         } else if took > SLOW_WALK && content.files.as_deref().is_some_and(is_many) {
             let reusable_until = Instant::now() + (REUSE_FACTOR * took).min(LONGEST_REUSE);
             let path = real.path.clone();
@@ -295,6 +314,26 @@ fn is_many(files: &[FolderFile]) -> bool {
 }
 
 impl CacheState {
+    /// What is known of the `file` at `path`, which `maker` has just made.
+    fn new_output(&self, path: &Path, file: KnownFile, maker: AppId) -> KnownFile {
+        let is_left_out_of_inputs = !self.input_folders.is_empty()
+            && path.ancestors().skip(1).any(|folder| self.input_folders.contains(folder));
+        KnownFile { maker: Some(maker), is_left_out_of_inputs, ..file }
+    }
+
+    /// Whether an entry of an input folder is one of this run's outputs. If so, it is marked, so
+    /// that a resumed run leaves it out even before it has come to the task that made it.
+    fn leaves_out(&mut self, id: PathId) -> bool {
+        if !self.outputs_in_inputs.contains(&id) {
+            return false;
+        }
+        if let Some(known) = self.known.get(&id).copied()
+            && known.maker.is_some()
+        {
+            self.learn(id, KnownFile { is_left_out_of_inputs: true, ..known });
+        }
+        true
+    }
     fn learn(&mut self, id: PathId, file: KnownFile) {
         if self.known.insert(id, file) != Some(file) {
             self.unlogged.push((id, file));
@@ -332,7 +371,7 @@ impl Walk<'_> {
             let path = entry?.path();
             let real = RealPath { id: PathId::new(&self.cache.folder, &path), path };
             let is_skipped = files::is_by_product(&real.path)
-                || (self.skips_outputs && self.cache.state().outputs_in_inputs.contains(&real.id));
+                || (self.skips_outputs && self.cache.state().leaves_out(real.id));
             if !is_skipped {
                 self.add(real)?;
             }
@@ -344,7 +383,7 @@ impl Walk<'_> {
         let hash = match fs::metadata(&real.path) {
             Ok(metadata) if metadata.is_dir() => return self.enter(&real, &metadata),
             Ok(metadata) => match self.cache.read_file(&real, &metadata, None, self.budget)? {
-                KnownFile { maker: Some(_), .. } if self.skips_outputs => return Ok(()),
+                known if known.is_left_out_of_inputs && self.skips_outputs => return Ok(()),
                 known => known.hash,
             },
             // A link that leads nowhere counts by where it points.
@@ -360,7 +399,7 @@ impl Walk<'_> {
 
     fn enter(&mut self, folder: &RealPath, metadata: &Metadata) -> io::Result<()> {
         let inode = Inode::of(metadata);
-        let is_output = || self.cache.known(folder.id).is_some_and(|it| it.maker.is_some());
+        let is_output = || self.cache.known(folder.id).is_some_and(|it| it.is_left_out_of_inputs);
         if self.open_folders.contains(&inode) || (self.skips_outputs && is_output()) {
             return Ok(());
         }

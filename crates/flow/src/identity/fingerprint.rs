@@ -11,7 +11,7 @@ use crate::config::SiteConfig;
 pub(crate) struct Fingerprint {
     /// The names and contents of its inputs.
     pub(crate) inputs: u64,
-    /// The words of its commands, and the names of its outputs.
+    /// The words of its commands, their number of MPI ranks, and the names of its outputs.
     pub(crate) command: u64,
     /// Its executables, scripts and modules.
     pub(crate) program: u64,
@@ -48,9 +48,12 @@ pub(crate) fn task_key(task: &Task, mapped_outputs: impl Iterator<Item = PathId>
     if key == Digest::default() { task.id } else { key }
 }
 
-/// The [`Fingerprint::command`] of a task.
-pub(crate) fn command_hash(task: &Task) -> u64 {
+/// The [`Fingerprint::command`] of a task, which has so many `ranks` if it is an MPI job.
+pub(crate) fn command_hash(task: &Task, ranks: Option<u32>) -> u64 {
     let mut digest = work_digest(task);
+    if let Some(ranks) = ranks {
+        digest = digest.text("ranks").number(ranks.into());
+    }
     for scan in &task.scans {
         digest = digest.text(&scan.directory).text(&scan.pattern);
     }

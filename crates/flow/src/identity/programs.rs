@@ -2,11 +2,11 @@
 //! modules.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use regatta_swift::{Command, Task};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::fingerprint::commands_of;
 use super::paths::{PathId, RealPath, Resolver};
@@ -19,6 +19,8 @@ use crate::site::Software;
 pub(crate) struct ProgramFinder {
     /// By an executable's name and the app's own `PATH`, if it has one.
     executables: FxHashMap<(String, Option<String>), RealPath>,
+    /// The keys of `executables` for which this host has no program. A task's software may.
+    absent: FxHashSet<(String, Option<String>)>,
     modules: FxHashMap<PathId, Rc<[RealPath]>>,
 }
 
@@ -52,8 +54,9 @@ impl ProgramFinder {
             let own_path = settings.find_map(|it| it.environment.get("PATH"));
             if let Some(input) = input_at(program) {
                 scripts.push(input.real.clone());
-            } else if !software.is_some_and(|software| software.provides(program))
-                && let Some(executable) = self.executable(program, own_path, resolver)
+            } else if let Some(executable) = self.executable(program, own_path, resolver)
+                && software
+                    .is_none_or(|software| may_run_hosts_file(software, program, &executable.path))
             {
                 files.push(executable.clone());
                 scripts.push(executable);
@@ -70,6 +73,13 @@ impl ProgramFinder {
             let stdin = command.streams[0].as_deref().map(Path::new);
             let stdin = stdin.filter(|path| path.is_absolute() && path.is_file());
             files.extend(stdin.map(|path| resolver.resolve(path)).filter(|it| !it.is_device()));
+        }
+        if let Some(setup) = software.and_then(|software| software.setup.as_ref()) {
+            for script in scripts_of_setup(setup) {
+                let script = resolver.resolve(&script);
+                files.push(script.clone());
+                scripts.push(script);
+            }
         }
         let script_inputs = inputs.iter().filter(|input| has_script_extension(&input.real.path));
         scripts.extend(script_inputs.map(|input| input.real.clone()));
@@ -94,8 +104,19 @@ impl ProgramFinder {
         if let Some(known) = self.executables.get(&key) {
             return Some(known.clone());
         }
+        if self.absent.contains(&key) {
+            return None;
+        }
         let search_path = own_path.map(OsString::from).or_else(|| std::env::var_os("PATH"));
-        let found = regatta_host::find_program(program, search_path.as_deref(), resolver.folder())?;
+        let Some(found) =
+            regatta_host::find_program(program, search_path.as_deref(), resolver.folder())
+        else {
+            // A path may name a program that a task has yet to make.
+            if !program.contains('/') {
+                self.absent.insert(key);
+            }
+            return None;
+        };
         let found = resolver.resolve(&found);
         self.executables.insert(key, found.clone());
         Some(found)
@@ -106,6 +127,48 @@ impl ProgramFinder {
             || modules_of(&script.path).into_iter().map(|it| resolver.identify(it)).collect();
         self.modules.entry(script.id).or_insert_with(find).clone()
     }
+}
+
+/// Whether a task with this `software` may run `found`, which is what `program` names on this host.
+///
+/// The software is expected to bring its own in place of a program of the system or of a conda
+/// environment. Any other is the user's own, which the task finds on her `PATH` or in her home.
+fn may_run_hosts_file(software: &Software, program: &str, found: &Path) -> bool {
+    if !software.provides(program) {
+        return true;
+    }
+    // A container has a `PATH` of its own.
+    if software.container.is_some() && !program.contains('/') {
+        return false;
+    }
+    let is_systems = ["/bin", "/sbin", "/usr"].iter().any(|folder| found.starts_with(folder));
+    let prefix = found.ancestors().nth(2);
+    let is_condas = prefix.is_some_and(|prefix| prefix.join("conda-meta").is_dir());
+    !is_systems && !is_condas
+}
+
+/// The files that the lines of a `setup` source or run, by absolute paths or from the home folder.
+fn scripts_of_setup(setup: &str) -> Vec<PathBuf> {
+    let home = std::env::home_dir().unwrap_or_default();
+    let mut scripts = Vec::new();
+    let mut previous = "";
+    for word in setup
+        .split(|c: char| c.is_whitespace() || ";&|()\"'".contains(c))
+        .filter(|word| !word.is_empty())
+    {
+        let in_home =
+            ["~/", "$HOME/", "${HOME}/"].iter().find_map(|start| word.strip_prefix(start));
+        let path = in_home.map_or_else(|| PathBuf::from(word), |rest| home.join(rest));
+        let is_sourced = matches!(previous, "source" | ".");
+        if path.is_absolute()
+            && path.is_file()
+            && (is_sourced || has_script_extension(&path) || regatta_host::is_runnable(&path))
+        {
+            scripts.push(path);
+        }
+        previous = word;
+    }
+    scripts
 }
 
 /// The scripts and programs that a command's arguments name by an absolute path. Other files are

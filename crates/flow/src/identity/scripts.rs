@@ -19,6 +19,9 @@ const INTERPRETERS: [&str; 19] = [
 /// Words by which languages bring in a module.
 const IMPORT_WORDS: [&str; 8] =
     ["import", "from", "source", "use", "require", "require_relative", "include", "using"];
+/// Texts by which a line adds a folder to those where modules are looked for.
+const SEARCH_PATH_WORDS: [&str; 5] =
+    ["sys.path", "addsitedir", "use lib", "LOAD_PATH", "package.path"];
 /// A larger file is data, and is not searched for imports.
 const MAX_SCRIPT_BYTES: u64 = 4 << 20;
 /// The most files that one script is taken to bring in.
@@ -45,11 +48,12 @@ pub(super) fn modules_of(script: &Path) -> BTreeSet<PathBuf> {
     // Interpreters look beside the file that a link leads to.
     let Ok(script) = fs::canonicalize(script) else { return found };
     let Some(top) = script.parent() else { return found };
+    let mut search_path = BTreeSet::from([top.to_owned()]);
     let mut unread = vec![script.clone()];
     while found.len() < MAX_MODULES
         && let Some(file) = unread.pop()
     {
-        for module in named_in(&file, top) {
+        for module in named_in(&file, &mut search_path) {
             if module != script && found.insert(module.clone()) {
                 unread.push(module);
             }
@@ -58,8 +62,9 @@ pub(super) fn modules_of(script: &Path) -> BTreeSet<PathBuf> {
     found
 }
 
-/// The scripts that the text of `file` names, beside it or in the folder `top`.
-fn named_in(file: &Path, top: &Path) -> Vec<PathBuf> {
+/// The scripts that the text of `file` names, beside it or in the folders of `search_path`. The
+/// folders beside it that it adds to its language's search path are added to that.
+fn named_in(file: &Path, search_path: &mut BTreeSet<PathBuf>) -> Vec<PathBuf> {
     let bytes = files::read_at_most(file, MAX_SCRIPT_BYTES).unwrap_or_default();
     let mut found = Vec::new();
     if bytes.contains(&0) {
@@ -67,7 +72,16 @@ fn named_in(file: &Path, top: &Path) -> Vec<PathBuf> {
     }
     let text = String::from_utf8_lossy(&bytes).replace("\\\n", " ").replace("::", "/");
     let extension = module_extension(file, &text);
-    let folders = BTreeSet::from([top, file.parent().unwrap_or(top)]);
+    let own_folder = file.parent().unwrap_or(file);
+    for line in text.lines().filter(|line| SEARCH_PATH_WORDS.iter().any(|word| line.contains(word)))
+    {
+        for word in path_like_words(line) {
+            let folder = fs::canonicalize(own_folder.join(word.trim_start_matches('/')));
+            search_path.extend(folder.into_iter().filter(|folder| folder.is_dir()));
+        }
+    }
+    let mut folders: BTreeSet<&Path> = search_path.iter().map(PathBuf::as_path).collect();
+    folders.insert(own_folder);
     for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
         let imports = path_like_words(line).any(|word| IMPORT_WORDS.contains(&word));
         for word in path_like_words(line) {

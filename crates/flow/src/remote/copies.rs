@@ -1,19 +1,32 @@
 //! A host's copies of its client's files. Each is fetched once, and kept while there is room.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use regatta_node::FileCache;
 use rustc_hash::FxHashMap;
 
 use super::protocol::{FileKey, file_name};
 use super::transfer::{Transfer, TransferError};
-use crate::site::{AttemptId, Input};
+use crate::files;
+use crate::site::{AttemptId, Input, version_of};
 
 /// The copies that a host has, and those that it has asked for.
 pub(super) struct Copies {
     cache: FileCache,
     /// The files that are on their way, and the attempts that wait for each.
     awaited: FxHashMap<FileKey, Vec<AttemptId>>,
+    /// The files of each copy as they were when it arrived.
+    arrivals: FxHashMap<FileKey, Vec<ArrivedFile>>,
+}
+
+/// A copied file, or one file of a copied folder.
+struct ArrivedFile {
+    path: PathBuf,
+    version: Option<u64>,
+}
+
+fn version_at(path: &Path) -> Option<u64> {
+    path.symlink_metadata().ok().map(|metadata| version_of(&metadata))
 }
 
 /// Where a copy stands when an attempt claims it.
@@ -30,7 +43,7 @@ fn entry_name(key: FileKey) -> String {
 
 impl Copies {
     pub(super) fn new(cache: FileCache) -> Self {
-        Self { cache, awaited: FxHashMap::default() }
+        Self { cache, awaited: FxHashMap::default(), arrivals: FxHashMap::default() }
     }
 
     /// Where the copy is, or will be.
@@ -50,6 +63,12 @@ impl Copies {
         if waiting.len() == 1 { CopyState::MustFetch } else { CopyState::OnItsWay }
     }
 
+    /// Whether any file of a copy has been written to or removed since it arrived.
+    pub(super) fn has_changed(&self, key: FileKey) -> bool {
+        let mut arrived = self.arrivals.get(&key).into_iter().flatten();
+        arrived.any(|file| version_at(&file.path) != file.version)
+    }
+
     pub(super) fn release(&mut self, key: FileKey) {
         self.cache.unpin(&entry_name(key));
     }
@@ -60,6 +79,13 @@ impl Copies {
         let stored = fetched.and_then(|files| {
             let inserted = self.cache.insert(&entry_name(key), &files.directory, files.bytes);
             inserted.map_err(|cause| TransferError::at(&files.directory, &cause))?;
+            let entry = self.cache.path(&entry_name(key));
+            let mut arrived = Vec::new();
+            for name in files::files_below(&entry).unwrap_or_default() {
+                let path = entry.join(name);
+                arrived.push(ArrivedFile { version: version_at(&path), path });
+            }
+            self.arrivals.insert(key, arrived);
             Ok(files)
         });
         (self.awaited.remove(&key).unwrap_or_default(), stored)

@@ -16,8 +16,8 @@ use super::transfer::{ReceivedFiles, Transfer, TransferError};
 use super::wire::{Received, Wire};
 use crate::local::ProgramPaths;
 use crate::site::{
-    Attempt, AttemptDirectory, AttemptId, Direction, Event, FailureKind, Input, Site, Usage,
-    version_of,
+    Attempt, AttemptDirectory, AttemptId, Direction, Event, Failure, FailureKind, Input, Site,
+    Usage, version_of,
 };
 use crate::threads::Threads;
 
@@ -45,9 +45,16 @@ struct HeldAttempt {
     /// How many of its files are still on their way.
     missing: usize,
     /// The files in the cache that must stay there until it ends.
-    claims: Vec<FileKey>,
+    claims: Vec<ClaimedCopy>,
     /// The paths of its outputs, within its directory.
     outputs: Vec<String>,
+}
+
+/// An input or program of an attempt that is a copy in the cache.
+struct ClaimedCopy {
+    key: FileKey,
+    /// The name by which the attempt knows it.
+    name: String,
 }
 
 /// Runs the attempts of one client.
@@ -139,7 +146,7 @@ impl Server<'_> {
         if claim != CopyState::Here {
             held.missing += 1;
         }
-        held.claims.push(key);
+        held.claims.push(ClaimedCopy { key, name: input.path.clone() });
         self.copies.path(input)
     }
 
@@ -189,12 +196,22 @@ impl Server<'_> {
 
     /// Passes one of the site's events on to the client.
     fn relay(&mut self, event: Event) {
-        let Event::Ended { attempt, result, usage } = event else {
+        let Event::Ended { attempt, mut result, usage } = event else {
             return self.wire.send(Report::Event(event));
         };
         let Some(held) = self.held.remove(&attempt) else { return };
-        for key in held.claims {
-            self.copies.release(key);
+        // The engine watches only the originals, and other attempts share the copies.
+        if result.is_ok()
+            && let Some(changed) = held.claims.iter().find(|copy| self.copies.has_changed(copy.key))
+        {
+            let cause = format!(
+                "had its input `{}` changed, by itself or by another app that shares the site's copy; the original is as it was",
+                changed.name
+            );
+            result = Err(Failure::new(FailureKind::App, cause));
+        }
+        for copy in held.claims {
+            self.copies.release(copy.key);
         }
         match result {
             Ok(attempt_directory) => {

@@ -5,7 +5,7 @@
 //!
 //! ```text
 //! task KEY INPUTS COMMAND PROGRAM ENVIRONMENT EXECUTION OUTPUT,... [FOUND]
-//! file PATH VERSION HASH [MAKER]
+//! file PATH VERSION HASH [MAKER [left-out]]
 //! folder PATH MAKER NAME,...
 //! old KEY FINGERPRINT TIME [FOUND]
 //! ```
@@ -32,6 +32,9 @@ const MAGIC: &str = "regatta restart log ";
 const FORMAT: &str = "2";
 /// The last line of the log of a run that was not killed.
 pub(super) const ENDED: &str = "ended";
+
+/// Stands for [`KnownFile::is_left_out_of_inputs`].
+const LEFT_OUT: &str = "left-out";
 
 /// The run that wrote a log.
 #[derive(Clone, Serialize, Deserialize)]
@@ -203,7 +206,8 @@ impl LogEntries {
                 let version = FileVersion(fields.number()?);
                 let hash = ContentHash(fields.number()?);
                 let maker = fields.number().map(AppId);
-                self.files.insert(path, KnownFile { version, hash, maker });
+                let is_left_out_of_inputs = fields.word() == LEFT_OUT;
+                self.files.insert(path, KnownFile { version, hash, maker, is_left_out_of_inputs });
             }
             "folder" => {
                 let key =
@@ -264,6 +268,7 @@ pub(super) fn write_task(out: &mut impl Write, key: Digest, task: &FinishedTask)
 pub(super) fn write_file(out: &mut impl Write, path: PathId, file: &KnownFile) -> io::Result<()> {
     write!(out, "file {:x} {:x} {:x}", path.0, file.version.0, file.hash.0)?;
     match file.maker {
+        Some(maker) if file.is_left_out_of_inputs => writeln!(out, " {:x} {LEFT_OUT}", maker.0),
         Some(maker) => writeln!(out, " {:x}", maker.0),
         None => writeln!(out),
     }
@@ -309,7 +314,13 @@ mod tests {
             entries.tasks.insert(key, FinishedTask { fingerprint, execution, outputs, found });
             let path = PathId(number());
             let maker = (program % 2 == 0).then_some(AppId(number()));
-            let file = KnownFile { version: FileVersion(number()), hash: ContentHash(1), maker };
+            let is_left_out_of_inputs = program % 4 == 0;
+            let file = KnownFile {
+                version: FileVersion(number()),
+                hash: ContentHash(1),
+                maker,
+                is_left_out_of_inputs,
+            };
             entries.files.insert(path, file);
             let names = (0..environment % 3).map(|_| NameId(number())).collect();
             entries.folders.insert(FolderKey { path, maker: AppId(2) }, names);

@@ -34,12 +34,35 @@ pub struct CondaDefinition {
     pub path: PathBuf,
     /// What it holds.
     pub text: String,
+    /// What the files hold that it has pip read, as in `- -r requirements.txt`.
+    pub requirements: Vec<String>,
 }
 
 impl CondaDefinition {
-    /// The name of the environment that is built from this. It depends on the contents alone.
+    pub(crate) fn read(path: PathBuf) -> io::Result<Self> {
+        let text = fs::read_to_string(&path)?;
+        let mut requirements = Vec::new();
+        let words: Vec<&str> =
+            text.split(|c: char| c.is_whitespace() || "[],\"'=".contains(c)).collect();
+        for pair in words.windows(2) {
+            if let ["-r" | "--requirement" | "-c" | "--constraint", name] = pair {
+                // A file that is missing is left for the builder to report.
+                let named = path.with_file_name("").join(name.trim_start_matches("file:"));
+                requirements.extend(fs::read_to_string(named));
+            }
+        }
+        Ok(Self { path, text, requirements })
+    }
+
+    /// Stands for the packages that it lists, wherever the file lies.
+    pub(crate) fn hash(&self) -> u64 {
+        let own = Digest::default().text(&self.text);
+        self.requirements.iter().fold(own, |digest, text| digest.text(text)).short()
+    }
+
+    /// The name of the environment that is built from this.
     pub(crate) fn environment_name(&self) -> String {
-        format!("{:016x}", Digest::default().text(&self.text).short())
+        format!("{:016x}", self.hash())
     }
 }
 
