@@ -13,7 +13,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use rayon::iter::Either;
 use rayon::prelude::*;
 use regatta_bind::python::SearchPath;
-use regatta_bind::{Binding, Check, Environment, Error, Options, Targets};
+use regatta_bind::{Binding, Cause, Check, Environment, Error, Options, Targets};
 use regatta_node::terminal::say;
 use regatta_record::Home;
 use regatta_text::PrintableWriter;
@@ -103,9 +103,10 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
 fn report(targets: &Targets, errors: &[Error]) -> bool {
     let mut clean = true;
     for error in targets.errors.iter().chain(errors) {
-        let found = targets.files.binary_search_by(|target| target.path.cmp(&error.path));
-        let named = found.map_or(true, |index| targets.files[index].named);
-        if !named && error.cause.is_precaution() {
+        let named = targets.is_named(&error.path);
+        if !named && matches!(error.cause, Cause::HardLinks(_)) {
+            // A conda environment has thousands, so only the summary counts them.
+        } else if !named && error.cause.is_precaution() {
             say(&format!("warning: skipped {error}"));
         } else if named || !error.cause.is_irrelevant() {
             say(&format!("error: {error}"));
@@ -156,6 +157,19 @@ fn bind(args: Args) -> Result<bool> {
     let mut summary = format!("{verb} {}", count(done.len(), "file"));
     if !settled.is_empty() {
         summary += &format!(", {} needed no change", settled.len());
+    }
+    let skipped =
+        errors.iter().filter(|it| it.cause.is_precaution() && !targets.is_named(&it.path));
+    let (linked, others): (Vec<_>, Vec<_>) =
+        skipped.partition(|error| matches!(error.cause, Cause::HardLinks(_)));
+    if !linked.is_empty() {
+        summary += &format!(", skipped {} with hard links", linked.len());
+        say(
+            "note: files with hard links are left as they are; `regatta run --preload` serves them",
+        );
+    }
+    if !others.is_empty() {
+        summary += &format!(", skipped {} with a warning", others.len());
     }
     let lookups = planned().filter_map(|binding| binding.lookups);
     let (before, after) = lookups.fold((0, 0), |sum, it| (sum.0 + it.before, sum.1 + it.after));

@@ -282,3 +282,96 @@ fn large_zero_filled_data_stays_out_of_the_file() {
     assert!(shop.bytes("app").len() < 100_000);
     shop.sh("./app").ok();
 }
+
+#[test]
+fn a_copy_of_a_bound_environment_loads_its_own_libraries() {
+    need!("gcc", "strace");
+    let shop = Workshop::new();
+    shop.write("versions", "A_1 { global: a; };");
+    let inner = |top: &str, value: u32| {
+        shop.library(
+            &format!("{top}/lib/deep/libb.so.1"),
+            &format!("int b() {{ return {value}; }}"),
+            "",
+        );
+    };
+    inner("env", 1);
+    let flags = "env/lib/deep/libb.so.1 -Wl,-rpath,$ORIGIN/deep,--version-script,versions";
+    shop.library("env/lib/liba.so.1", "int b(); int a() { return b(); }", flags);
+    let main = "int a(); int main() { printf(\"got %d\\n\", a()); }";
+    shop.program("env/bin/app", main, "env/lib/liba.so.1 -Wl,-rpath,@/none:$ORIGIN/../lib");
+    shop.bind("env").ok().says("bound 3 files");
+    shop.sh("cp -a env copy").ok();
+    shop.bind("--check copy/bin/app").ok().prints("0 failed lookups; bound\n");
+    inner("copy", 2);
+    shop.sh("env/bin/app").ok().prints("got 1");
+    shop.sh("copy/bin/app").ok().prints("got 2");
+    assert_eq!(shop.observed("", "copy/bin/app").failed, 0);
+}
+
+#[test]
+fn dlopen_by_a_full_file_name_still_works() {
+    need!("gcc");
+    let opens = "int opens() { return !!dlopen(\"libsail.so.1.2.13\", 2); }";
+    for (in_program, in_library) in [(opens, ""), ("int opens();", opens)] {
+        let shop = Workshop::new();
+        shop.program("store/sail/libsail.so.1.2.13", "", "-shared -Wl,-soname,libsail.so.1");
+        shop.sh("ln -s libsail.so.1.2.13 store/sail/libsail.so.1").ok();
+        shop.library("store/mast/libmast.so.1", in_library, "");
+        let flags = "store/sail/libsail.so.1 store/mast/libmast.so.1 \
+                     -Wl,--disable-new-dtags,-rpath,@/store/sail:@/store/mast";
+        shop.program(
+            "store/app",
+            &format!("{in_program} int main() {{ return !opens(); }}"),
+            flags,
+        );
+        shop.sh("store/app").ok();
+        shop.bind("store --dry-run").ok().prints(&shop.fill("no longer searched: @/store/mast"));
+        shop.bind("store").ok();
+        shop.sh("store/app").ok();
+    }
+}
+
+#[test]
+fn a_folder_with_libraries_for_other_processors_stays_on_the_search_path() {
+    need!("gcc");
+    let shop = Workshop::new();
+    shop.store("");
+    shop.library("store/b/lib/xeon_phi/libother.so", "", "");
+    let plan = shop.bind("store --dry-run").ok();
+    assert!(!plan.stdout.contains(&shop.fill("no longer searched: @/store/b/lib")));
+    plan.prints(&shop.fill("no longer searched: @/store/a/lib"));
+}
+
+#[test]
+fn a_library_keeps_the_soname_by_which_a_plugin_gets_it() {
+    need!("gcc");
+    let shop = Workshop::new();
+    shop.store("");
+    shop.library(
+        "store/plugin.so",
+        "int b(); int plugin() { return b(); }",
+        "store/b/lib/libb.so.1",
+    );
+    shop.bind("--soname store").ok().says("libb.so.1 keeps its soname");
+    shop.sh("store/app/bin/app @/store/plugin.so").ok();
+}
+
+#[test]
+fn a_program_that_patchelf_has_grown_twice_is_bound_and_restored() {
+    need!("gcc", "patchelf");
+    let shop = Workshop::new();
+    shop.store("");
+    let main = "int a(); int main() { printf(\"%d\\n\", a()); }";
+    let flags = "-no-pie store/a/lib/liba.so.1 -Wl,-rpath-link,store/b/lib";
+    shop.program("store/app/bin/app", main, flags);
+    for count in [10, 300] {
+        let folders = String::from_iter((0..count).map(|it| format!("/nowhere/prefix-{it}/lib:")));
+        shop.sh(&format!("patchelf --set-rpath {folders}@/store/a/lib store/app/bin/app")).ok();
+    }
+    let original = shop.bytes("store/app/bin/app");
+    shop.bind("store/app/bin/app").ok().says("bound 1 file");
+    shop.sh("store/app/bin/app").ok().prints("42");
+    shop.bind("--undo store/app/bin/app").ok();
+    assert!(shop.bytes("store/app/bin/app") == original);
+}

@@ -190,7 +190,7 @@ fn a_moved_store_is_reported_stale_and_binding_again_refreshes_it() {
     need!("gcc");
     let shop = Workshop::new();
     shop.library("old/lib/liba.so", "", "");
-    shop.program("old/bin/app", "int main() {}", "old/lib/liba.so -Wl,-rpath,$ORIGIN/../lib");
+    shop.program("old/bin/app", "int main() {}", "old/lib/liba.so -Wl,-rpath,@/new/lib:@/old/lib");
     shop.bind("old").ok();
     shop.bind("--check old/bin/app").ok().prints("0 failed lookups; bound\n");
     shop.sh("cp -a old new").ok();

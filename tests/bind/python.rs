@@ -89,3 +89,16 @@ fn with_100_prefixes_numpy_needs_a_fifth_of_the_calls() {
 fn what_is_not_python_is_refused() {
     Workshop::new().bind("--python true").run().exits(1).says("true: did not answer as Python 3");
 }
+
+#[test]
+fn where_times_are_whole_seconds_a_module_that_is_added_at_once_is_found() {
+    need!("/usr/bin/python3");
+    let shop = Workshop::new();
+    let round_time = || shop.sh("sh -c").arg("touch -d @$(date +%s) site").ok();
+    shop.write("site/early.py", "");
+    round_time();
+    let indexed = index(&shop, &shop.fill("@/site"));
+    shop.write("site/late.py", "print('found')");
+    round_time();
+    assert_eq!(python(&shop, &indexed, "import early, late").trim(), "found");
+}

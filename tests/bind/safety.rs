@@ -85,6 +85,7 @@ fn what_cannot_be_bound_is_refused_by_name() {
         shop.bind(file).run().exits(1).says(&format!("{file}: {why}"));
     }
     shop.bind("odd").ok().says("odd/setuid: is setuid").says("bound 0 files");
+    shop.bind("odd").ok().says("skipped 1 with hard links, skipped 2 with a warning");
     shop.bind("bad").run().exits(1).says("bad/truncated");
     assert!(contents() == before);
 }

@@ -112,6 +112,7 @@ fn drift(disk: &Disk, subject: &Subject, earlier: &Choices) -> Vec<String> {
         let shown = name.display();
         let found = path.display();
         match earlier.pins.iter().find(|pin| pin.name == name) {
+            Some(pin) if pin.path == path => {}
             Some(pin) if FileId::at(pin.path.as_ref()) != FileId::at(path) => {
                 let bound = pin.path.display();
                 stale.push(format!("{shown} is bound to {bound}, but a search now finds {found}"));

@@ -66,6 +66,8 @@ pub(crate) struct Disk {
     folders: Memo<OsString, bool>,
     real_folders: Memo<OsString, Option<PathBuf>>,
     listings: Memo<OsString, Option<Arc<[Listed]>>>,
+    /// The names of libraries that each file has among its constants.
+    pub(crate) library_names: Memo<OsString, Arc<[OsString]>>,
     pub(crate) loaders: Memo<(PathBuf, Arch), Arc<Loader>>,
 }
 

@@ -56,6 +56,12 @@ impl Targets {
         targets.files.dedup_by(|a, b| a.path == b.path);
         targets
     }
+
+    /// Whether a path was given itself, and not merely found in a folder.
+    pub fn is_named(&self, path: &Path) -> bool {
+        let found = self.files.binary_search_by(|target| target.path.as_path().cmp(path));
+        found.map_or(true, |index| self.files[index].named)
+    }
 }
 
 fn list(folder: &Path) -> std::io::Result<(Vec<Target>, Vec<PathBuf>)> {

@@ -53,7 +53,7 @@ pub(crate) fn edit(elf: Elf, names: &Names, choices: &Choices) -> Result<Edited>
     }
     let old = elf.names()?;
     let renamed: FxHashMap<&OsStr, &OsStr> = (old.needed.iter().zip(&names.needed))
-        .filter(|(old, new)| old != new)
+        .filter(|(old, _)| !names.needed.contains(old))
         .map(|(old, new)| (old.as_os_str(), new.as_os_str()))
         .collect();
     let search_path = names.search_path.as_deref().filter(|_| names.search_path != old.search_path);
@@ -73,7 +73,8 @@ pub(crate) fn edit(elf: Elf, names: &Names, choices: &Choices) -> Result<Edited>
     let base = store_strings(&mut draft, &strings, &additions.bytes, search_path.is_some())?;
     let index = |text: &OsStr| base + additions.places[text];
 
-    // ld.so matches version needs to loaded objects by this string, so it changes with DT_NEEDED.
+    // ld.so matches version needs to loaded objects by this string, so it changes with DT_NEEDED,
+    // unless the old name is still among the needs.
     for need in version_needs {
         let file = until_nul(strings.get(need.file as usize..).unwrap_or_default());
         if let Some(new) = renamed.get(OsStr::from_bytes(file)) {

@@ -169,11 +169,40 @@ impl Elf {
     pub(super) fn offset_of(&self, address: u64, len: u64) -> Result<u64> {
         let inside = |segment: &Segment| {
             let start = address.checked_sub(segment.address)?;
-            (segment.kind == PT_LOAD && start.checked_add(len)? <= segment.file_size)
+            (segment.kind == PT_LOAD && start.checked_add(len)? <= self.bytes_from(segment))
                 .then(|| segment.offset + start)
         };
         let offset = self.segments.iter().find_map(inside);
         offset.ok_or(Cause::Malformed("a table lies outside the loaded segments"))
+    }
+
+    /// The size of a segment, with those that follow it without a gap in memory or in the file.
+    /// patchelf lets a table run on from one into the next.
+    fn bytes_from(&self, first: &Segment) -> u64 {
+        let mut size = first.file_size;
+        for next in self.segments.iter().filter(|segment| segment.kind == PT_LOAD) {
+            if next.address == first.address + size && next.offset == first.offset + size {
+                size += next.file_size;
+            }
+        }
+        size
+    }
+
+    /// The read-only data, among which are the file's constant strings.
+    pub(crate) fn constants(&self) -> Result<Vec<Vec<u8>>> {
+        let sections = self.sections()?;
+        let is_constant = |section: &&Section| {
+            let access = section.flags & (SHF_ALLOC | SHF_WRITE | SHF_EXECINSTR);
+            section.kind == SHT_PROGBITS && access == SHF_ALLOC
+        };
+        let mut places =
+            Vec::from_iter(sections.iter().filter(is_constant).map(|it| (it.offset, it.size)));
+        if sections.is_empty() {
+            let fixed =
+                self.segments.iter().filter(|it| it.kind == PT_LOAD && it.flags & PF_W == 0);
+            places.extend(fixed.map(|segment| (segment.offset, segment.file_size)));
+        }
+        places.into_iter().map(|(offset, size)| self.image.read(offset, size)).collect()
     }
 
     pub(super) fn read_at(&self, address: u64, len: u64) -> Result<Vec<u8>> {

@@ -22,7 +22,9 @@ pub(crate) const SHT_STRTAB: u64 = 3;
 pub(crate) const SHT_DYNAMIC: u64 = 6;
 pub(crate) const SHT_NOBITS: u64 = 8;
 pub(crate) const SHT_DYNSYM: u64 = 11;
+pub(crate) const SHF_WRITE: u64 = 1;
 pub(crate) const SHF_ALLOC: u64 = 2;
+pub(crate) const SHF_EXECINSTR: u64 = 4;
 pub(crate) const SHF_TLS: u64 = 0x400;
 
 pub(crate) const DT_NEEDED: u64 = 1;

@@ -2,12 +2,12 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::node::{Environment, Node, Reason};
+use super::node::{Environment, Node, Reason, has_origin};
 use super::search::{Hit, Search};
 use crate::atomic::{FileId, folder_of};
 use crate::elf::journal::{Pin, Source};
@@ -170,11 +170,33 @@ impl Walk<'_> {
         std::env::current_dir().unwrap_or_default().join(folder)
     }
 
+    /// Whether a file that `parent` needs was reached from the root by `$ORIGIN` alone.
+    fn moves_with_root(&self, path: &Path, parent: usize, reason: Reason) -> bool {
+        let owner = match reason {
+            Reason::Root => return true,
+            Reason::Rpath(owner) | Reason::Runpath(owner) => owner,
+            Reason::Path => parent,
+            _ => return false,
+        };
+        let Node { object: Some(object), moves_with_root: true, .. } = &self.nodes[owner] else {
+            return false;
+        };
+        let list = object.names.search_path.as_deref().unwrap_or_default();
+        let needed = object.names.needed.iter().map(OsString::as_os_str);
+        let texts = split(list.as_bytes(), b":").chain(needed).filter(|text| has_origin(text));
+        let mut places = texts.filter_map(|it| self.search.loader.expand(it, &self.origin(owner)));
+        places.any(|place| {
+            let rest = path.strip_prefix(place);
+            rest.is_ok_and(|rest| !rest.components().any(|part| part == Component::ParentDir))
+        })
+    }
+
     fn add(&mut self, name: &OsStr, parent: usize, hit: Option<Hit>) -> usize {
         let index = self.nodes.len();
         let loader = self.search.loader;
         self.nodes.push(Node::new(name, parent, Reason::NotFound));
         let Some(Hit { path, object, reason, cpu_specific }) = hit else { return index };
+        self.nodes[index].moves_with_root = self.moves_with_root(&path, parent, reason);
         let node = &mut self.nodes[index];
         (node.path, node.reason, node.cpu_specific) = (Some(path.clone()), reason, cpu_specific);
         match object {

@@ -8,4 +8,5 @@ mod search;
 
 pub(crate) use load::Load;
 pub use node::Environment;
+pub(crate) use node::has_origin;
 pub(crate) use node::{Node, Reason, ancestry};

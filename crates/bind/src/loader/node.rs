@@ -66,6 +66,8 @@ pub(crate) struct Node {
     pub(crate) reason: Reason,
     pub(crate) cpu_specific: bool,
     pub(crate) preloaded: bool,
+    /// Whether it was found from the root's folder by `$ORIGIN`, so that a copy of the root finds another.
+    pub(crate) moves_with_root: bool,
     /// Its own search path, expanded.
     pub(crate) folders: Vec<OsString>,
     /// The node that each of its needed names led to.
@@ -87,6 +89,7 @@ impl Node {
             reason,
             cpu_specific: false,
             preloaded: false,
+            moves_with_root: false,
             folders: Vec::new(),
             needs: Vec::new(),
             failed: 0,
@@ -114,6 +117,11 @@ impl Node {
     pub(crate) fn short_name(&self) -> &OsStr {
         short(&self.name)
     }
+}
+
+/// Whether a name, or an entry of a search path, begins at the folder of the file that holds it.
+pub(crate) fn has_origin(text: &OsStr) -> bool {
+    [&b"$ORIGIN"[..], b"${ORIGIN}"].iter().any(|token| text.as_encoded_bytes().starts_with(token))
 }
 
 /// `index`, the node that loaded it, and so on up to the root.

@@ -10,11 +10,12 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashSet;
 
-use crate::atomic::{FileId, Opened, folder_of};
-use crate::elf::Elf;
+use super::dlopen;
+use crate::atomic::{FileId, folder_of};
 use crate::files::{Disk, Listed, Probe};
-use crate::loader::{Load, Node, Reason, ancestry};
+use crate::loader::{Load, Node, Reason, ancestry, has_origin};
 use crate::object::Object;
+use crate::system::is_for_a_processor;
 
 /// The libraries that are sure to be loaded with a file and to answer to their names.
 pub(super) struct Loaded<'a> {
@@ -22,12 +23,26 @@ pub(super) struct Loaded<'a> {
     ids: FxHashSet<FileId>,
     /// The folders above those that hold the file and its libraries.
     prefixes: FxHashSet<&'a Path>,
+    /// The file and its libraries.
+    paths: Vec<&'a Path>,
+    /// Whether the file is a program that calls `dlopen`. An interpreter does so with any name.
+    opens_any_name: bool,
 }
 
 impl<'a> Loaded<'a> {
     pub(super) fn new(disk: &'a Disk, nodes: impl Iterator<Item = &'a Node>) -> Self {
-        let mut loaded = Self { disk, ids: FxHashSet::default(), prefixes: FxHashSet::default() };
+        let mut loaded = Self {
+            disk,
+            ids: FxHashSet::default(),
+            prefixes: FxHashSet::default(),
+            paths: Vec::new(),
+            opens_any_name: false,
+        };
         for node in nodes {
+            loaded.paths.extend(node.path.as_deref());
+            if node.object.as_ref().is_some_and(|object| object.is_program) {
+                loaded.opens_any_name |= node.path.as_deref().is_some_and(dlopen::is_called_by);
+            }
             loaded.ids.extend(node.id().filter(|_| node.soname().is_some()));
             loaded.prefixes.extend(node.path.as_ref().and_then(|path| path.ancestors().nth(2)));
         }
@@ -52,7 +67,7 @@ impl<'a> Loaded<'a> {
             match self.disk.probe(&folder.join(&entry.name)) {
                 Probe::Found(object) if self.covers(&object, entry) => libraries += 1,
                 Probe::Found(_) | Probe::Absent(_) => return false,
-                Probe::Unusable { .. } if entry.name == "glibc-hwcaps" => return false,
+                Probe::Unusable { .. } if is_for_a_processor(&entry.name) => return false,
                 Probe::Unusable { .. } => {}
             }
         }
@@ -60,15 +75,24 @@ impl<'a> Loaded<'a> {
         libraries > 0
     }
 
-    /// `libz.so.1` is covered by its soname, and nobody opens `libz.so.1.2.13` by name. But
-    /// programs do open `libz.so`.
+    /// `libz.so.1` is covered by its soname, and `libz.so.1.2.13` unless something may open it by
+    /// that name. Programs often open `libz.so`.
     fn covers(&self, object: &Object, entry: &Listed) -> bool {
         // A library that `--soname` has named by its path answers to no plain name.
         let soname = object.names.soname.as_ref().filter(|name| !name.as_bytes().contains(&b'/'));
         soname.filter(|_| self.ids.contains(&object.id)).is_some_and(|soname| {
             *soname == entry.name
-                || (!entry.is_link && !soname.as_bytes().starts_with(entry.name.as_bytes()))
+                || (!entry.is_link
+                    && !soname.as_bytes().starts_with(entry.name.as_bytes())
+                    && !self.may_open(&entry.name))
         })
+    }
+
+    fn may_open(&self, name: &OsStr) -> bool {
+        // Linkers let one string be the tail of another.
+        let is_named = |text: &OsString| text.as_bytes().ends_with(name.as_bytes());
+        self.opens_any_name
+            || self.paths.iter().any(|path| dlopen::names_in(self.disk, path).iter().any(is_named))
     }
 }
 
@@ -97,6 +121,7 @@ pub(super) fn prune(
         };
         let per_node = entry.to_string_lossy().contains("PLATFORM") || !folder.is_absolute();
         per_node
+            || has_origin(entry)
             || !(earlier.contains(entry) || (!stores.is_empty() && in_store()))
             || relied_on.iter().any(|path| path.starts_with(&folder))
             || !loaded.has_spent(&folder)
@@ -124,15 +149,8 @@ pub(super) fn lost_by_lifting(
         .filter(|folder| !node.folders.contains(folder) && !loaded.has_spent(Path::new(folder)))
         .cloned()
         .collect();
-    if !lost.is_empty() && !searches && !node.path.as_deref().is_some_and(calls_dlopen) {
+    if !lost.is_empty() && !searches && !node.path.as_deref().is_some_and(dlopen::is_called_by) {
         lost.clear();
     }
     lost
-}
-
-fn calls_dlopen(path: &Path) -> bool {
-    let symbols = Opened::new(path)
-        .and_then(|opened| crate::elf::symbols::Symbols::read(&Elf::parse(opened.image())?));
-    let opens = |name: &str| name == "dlopen" || name == "dlmopen";
-    symbols.map_or(true, |symbols| symbols.imports.iter().any(|import| opens(&import.name)))
 }

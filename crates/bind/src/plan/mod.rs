@@ -3,6 +3,7 @@
 //! Every file is planned from its original names, so binding again gives the same result, or a
 //! fresh one if libraries have moved. The model then loads each program as planned, as a check.
 
+mod dlopen;
 mod exclude;
 mod folders;
 mod options;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 pub(crate) use rebind::absolute;
 use rebind::{Decision, Rebind, Usage};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 pub(crate) use subject::{Subject, original};
 
 pub(crate) use exclude::Exclusion;
@@ -201,6 +202,7 @@ impl<'a> Planner<'a> {
                 Err(cause) => plan.refused.push(cause.at(&subject.path)),
             }
         }
+        keep_needed_sonames(&mut decided);
         plan.bindings = self.settle(decided, &mut plan.refused);
         Ok(plan)
     }
@@ -289,6 +291,27 @@ impl<'a> Planner<'a> {
         let changes = names != current.names
             || earlier.as_ref().is_some_and(|earlier| replaced(earlier) != replaced(&choices));
         Ok(Binding { path: path.clone(), changes, notes, lookups, names, choices, stamp: *stamp })
+    }
+}
+
+/// A plugin with no search path gets a library only because its host has loaded one of that soname.
+/// Such a library must go on answering to it.
+fn keep_needed_sonames(decided: &mut [(&Subject, &Load, Decision)]) {
+    let mut users = FxHashMap::default();
+    for (subject, load, decision) in &*decided {
+        for (name, need) in decision.names.needed.iter().zip(&load.nodes[0].needs) {
+            if load.nodes[*need].is_missing() {
+                users.insert(name.clone(), subject.path.clone());
+            }
+        }
+    }
+    for (subject, _, decision) in decided.iter_mut().filter(|(.., it)| it.choices.soname) {
+        let Some(soname) = &subject.original.names.soname else { continue };
+        let Some(user) = users.get(soname) else { continue };
+        decision.names.soname = Some(soname.clone());
+        decision.choices.soname = false;
+        let [soname, user] = [soname.as_os_str(), user.as_os_str()].map(OsStr::display);
+        decision.notes.push(format!("{soname} keeps its soname: {user} finds it by no other way"));
     }
 }
 

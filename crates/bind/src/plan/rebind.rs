@@ -18,7 +18,7 @@ use crate::elf::Names;
 use crate::elf::journal::{Choices, Pin, Source};
 use crate::error::{Cause, Result};
 use crate::files::Disk;
-use crate::loader::{Load, Node, Reason};
+use crate::loader::{Load, Node, Reason, has_origin};
 use crate::object::short;
 
 /// For a library and a position among its needs, the files that programs being bound load for it.
@@ -43,8 +43,11 @@ pub(super) struct Decision {
 }
 
 impl Decision {
-    fn pin(&mut self, node: &Node, source: Option<Source>) -> OsString {
-        let path = absolute(node.path.as_deref().unwrap_or(Path::new("")));
+    /// Gives the path that takes the place of a library's name. `origin` is the bound file's folder.
+    fn pin(&mut self, node: &Node, source: Option<Source>, origin: &Path) -> OsString {
+        let found = node.path.as_deref().unwrap_or(Path::new(""));
+        let relative = from_origin(found, origin).filter(|_| node.moves_with_root);
+        let path = relative.unwrap_or_else(|| absolute(found));
         let name = node.short_name();
         let shown = path.display();
         if node.reason == Reason::LibraryPath {
@@ -106,6 +109,7 @@ impl Rebind<'_> {
                 self.lift(&stable, &excluded, &loaded, &mut decision);
             }
         }
+        self.repeat_plain_names(&mut decision);
         self.name_by_path(&patterns, &mut decision);
         Ok(decision)
     }
@@ -133,6 +137,13 @@ impl Rebind<'_> {
         patterns: &[OsString],
         decision: &mut Decision,
     ) {
+        if own.moves_with_root && self.load.loader.is_musl {
+            return decision
+                .leave(&own.name, "it is found by $ORIGIN, which musl reads in no name");
+        } else if own.moves_with_root && own.soname() != Some(&own.name) {
+            return decision.leave(&own.name, "it is found by $ORIGIN, and has another soname");
+        }
+        let origin = self.origin();
         let used = self.usage.get(&(self.subject.original.id, position));
         // On musl a need that is left alone would not match the file that others load by path.
         let defers = self.load.loader.is_musl
@@ -140,15 +151,31 @@ impl Rebind<'_> {
             || matches!(own.reason, Reason::Cache | Reason::Default);
         let path = match used.map_or(&[][..], Vec::as_slice) {
             [] if own.is_missing() => return decision.leave(&own.name, "it was not found"),
-            [] => decision.pin(own, None),
-            [theirs] if theirs.id() == own.id() => decision.pin(own, None),
-            _ if own.reason == Reason::Pinned(Source::Replaced) => decision.pin(own, None),
-            [theirs] if defers && exclusion(theirs, patterns).is_none() => {
-                decision.pin(theirs, Some(Source::Context))
+            [] => decision.pin(own, None, origin),
+            [theirs] if theirs.id() == own.id() => decision.pin(own, None, origin),
+            _ if own.reason == Reason::Pinned(Source::Replaced) => decision.pin(own, None, origin),
+            [theirs]
+                if defers && !theirs.moves_with_root && exclusion(theirs, patterns).is_none() =>
+            {
+                decision.pin(theirs, Some(Source::Context), origin)
             }
             _ => return decision.leave(&own.name, "it depends on the program which one is loaded"),
         };
         decision.names.needed[position] = path;
+    }
+
+    /// The folder of the file that is bound.
+    fn origin(&self) -> &Path {
+        folder_of(&self.subject.path)
+    }
+
+    /// The loader compares a version need with names in which it has expanded `$ORIGIN`, so such a
+    /// need keeps the plain name. Asking for that name last costs no search, and makes it known.
+    fn repeat_plain_names(&self, decision: &mut Decision) {
+        let pairs = self.subject.original.names.needed.iter().zip(&decision.names.needed);
+        let plain = pairs.filter(|(old, new)| old != new && has_origin(new));
+        let plain = Vec::from_iter(plain.map(|(old, _)| old.clone()));
+        decision.names.needed.extend(plain);
     }
 
     fn prune(&self, loaded: &Loaded<'_>, decision: &mut Decision) {
@@ -157,7 +184,7 @@ impl Rebind<'_> {
         let Some(list) = list else { return };
         // A need that is left to the loader must still be found.
         let needs = decision.names.needed.iter().zip(&self.load.nodes[0].needs);
-        let by_name = needs.filter(|(name, _)| !name.as_bytes().starts_with(b"/"));
+        let by_name = needs.filter(|(name, _)| !name.as_bytes().contains(&b'/'));
         if by_name.map(|(_, index)| &self.load.nodes[*index]).any(|node| loaded.holds(node)) {
             return;
         }
@@ -191,8 +218,12 @@ impl Rebind<'_> {
                     decision.leave(&node.name, "it searches an RPATH that it would not inherit");
                     return;
                 }
-                extend_search_path(&mut decision.names, lost);
-                let path = decision.pin(node, None);
+                let movable = |folder: OsString| {
+                    let relative = from_origin(folder.as_ref(), self.origin());
+                    relative.filter(|_| node.moves_with_root).map_or(folder, OsString::from)
+                };
+                extend_search_path(&mut decision.names, lost.into_iter().map(movable).collect());
+                let path = decision.pin(node, None, self.origin());
                 decision.names.needed.extend(placeholders.drain(..).chain([path]));
             } else if excluded[index].is_some() && stable[node.parent] && self.root_finds(node) {
                 placeholders.push(node.name.clone());
@@ -250,6 +281,11 @@ fn extend_search_path(names: &mut Names, folders: Vec<OsString>) {
             list.push(folder);
         }
     }
+}
+
+/// A path that begins with `origin`, spelt with `$ORIGIN`.
+fn from_origin(path: &Path, origin: &Path) -> Option<PathBuf> {
+    Some(Path::new("$ORIGIN").join(path.strip_prefix(origin).ok()?))
 }
 
 /// An absolute path to the same file in the same folder. Links are kept, so that a library's

@@ -23,6 +23,8 @@ const HOOK: &str = include_str!("sitecustomize.py");
 const ORIGINAL: &str = "pythonpath.1";
 /// Longer than the kernel's clock tick, within which a second change leaves a folder's time as it is.
 const TICK: Duration = Duration::from_millis(20);
+/// The same where times are in whole seconds, as on Lustre, with a second for the server's clock.
+const COARSE_TICK: Duration = Duration::from_secs(2);
 
 /// Prints the path, then the files imported during start-up, after a mark that sets them apart
 /// from anything a start-up hook prints.
@@ -137,9 +139,10 @@ fn describe(folder: &Path) -> Option<String> {
         Err(error) if error.kind() == ErrorKind::NotFound && folder.extension().is_none() => -1,
         Err(_) => return None,
         Ok(metadata) => {
-            if metadata.modified().ok()?.elapsed().is_ok_and(|age| age < TICK) {
-                std::thread::sleep(TICK);
-            }
+            let tick = if metadata.mtime_nsec() == 0 { COARSE_TICK } else { TICK };
+            // A folder whose time lies in the future could change and keep it.
+            let age = metadata.modified().ok()?.elapsed().ok()?;
+            std::thread::sleep(tick.saturating_sub(age));
             for entry in fs::read_dir(folder).ok()? {
                 let name = entry.ok()?.file_name();
                 names.push(name.as_bytes().split(|byte| *byte == b'.').next()?.to_vec());

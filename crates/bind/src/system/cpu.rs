@@ -1,6 +1,25 @@
 //! The subfolders that glibc tries in every search folder, for this processor.
 
+use std::ffi::OsStr;
+
 use crate::elf::format::{Arch, EM_386, EM_AARCH64, EM_PPC64, EM_RISCV, EM_X86_64};
+
+/// Whether some release of glibc, on some processor, looks for libraries in a subfolder of this name.
+pub(crate) fn is_for_a_processor(name: &OsStr) -> bool {
+    const NAMES: [&str; 10] = [
+        "glibc-hwcaps",
+        "tls",
+        "x86_64",
+        "haswell",
+        "xeon_phi",
+        "avx512_1",
+        "i686",
+        "sse2",
+        "aarch64",
+        "atomics",
+    ];
+    NAMES.iter().any(|known| name == *known) || name.as_encoded_bytes().starts_with(b"power")
+}
 
 /// What glibc makes of a processor.
 #[derive(Debug, Default)]
@@ -35,9 +54,10 @@ impl Cpu {
     }
 
     /// Subfolders in the order that glibc 2.`minor` tries them. Each ends in `/`; the last is empty.
-    pub(crate) fn subfolders(&self, minor: u32) -> Vec<String> {
+    /// `has_levels` says that it knows `glibc-hwcaps`, which came in 2.33, and to RHEL 8's 2.28.
+    pub(crate) fn subfolders(&self, minor: u32, has_levels: bool) -> Vec<String> {
         let mut folders = Vec::new();
-        if minor >= 33 {
+        if has_levels {
             folders.extend(self.levels.iter().map(|level| format!("glibc-hwcaps/{level}/")));
         }
         let mut parts = Vec::new();
@@ -79,8 +99,9 @@ mod tests {
     #[test]
     fn the_subfolders_depend_on_the_release() {
         let cpu = Cpu { platform: "haswell", levels: vec!["x86-64-v2"], capabilities: vec![] };
-        assert_eq!(cpu.subfolders(28), ["tls/haswell/", "tls/", "haswell/", ""]);
-        assert_eq!(cpu.subfolders(36)[..2], ["glibc-hwcaps/x86-64-v2/", "tls/haswell/"]);
-        assert_eq!(cpu.subfolders(37), ["glibc-hwcaps/x86-64-v2/", ""]);
+        assert_eq!(cpu.subfolders(28, false), ["tls/haswell/", "tls/", "haswell/", ""]);
+        assert_eq!(cpu.subfolders(28, true)[..2], ["glibc-hwcaps/x86-64-v2/", "tls/haswell/"]);
+        assert_eq!(cpu.subfolders(36, true)[..2], ["glibc-hwcaps/x86-64-v2/", "tls/haswell/"]);
+        assert_eq!(cpu.subfolders(37, true), ["glibc-hwcaps/x86-64-v2/", ""]);
     }
 }

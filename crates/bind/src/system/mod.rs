@@ -5,4 +5,5 @@ mod cpu;
 mod profile;
 
 pub(crate) use cache::Cache;
+pub(crate) use cpu::is_for_a_processor;
 pub(crate) use profile::{Loader, split};

@@ -106,11 +106,13 @@ impl Loader {
         let first = folders.first().map_or("lib", String::as_str);
         let lib = first.rfind("/lib").map_or(first, |at| &first[at + 1..]);
         let cpu = Cpu::for_arch(arch);
+        // A loader does not state its release before 2.33.
+        let minor = minor.unwrap_or(28);
+        let has_levels = minor >= 33 || strings.iter().any(|text| text.contains("glibc-hwcaps"));
         Self {
             lib: lib.into(),
             default_folders: folders.iter().map(Into::into).collect(),
-            // A loader does not state its release before 2.33.
-            subfolders: cpu.subfolders(minor.unwrap_or(28)),
+            subfolders: cpu.subfolders(minor, has_levels),
             cache: Cache::parse(&setting("/etc/ld.so.cache")).unwrap_or_default(),
             preload: setting("/etc/ld.so.preload"),
             platform: cpu.platform,
@@ -206,4 +208,22 @@ fn default_folders(strings: &[&str], arch: Arch) -> Vec<String> {
 pub(crate) fn split<'a>(list: &'a [u8], separators: &'a [u8]) -> impl Iterator<Item = &'a OsStr> {
     let words = list.split(|byte| separators.contains(byte));
     words.filter(|word| !word.is_empty()).map(OsStr::from_bytes)
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_old_loader_that_was_taught_the_newer_folders_tries_them() {
+        let folder = tempfile::tempdir().unwrap();
+        let tries_them = |strings: &str| {
+            let path = folder.path().join("ld-linux-x86-64.so.2");
+            std::fs::write(&path, strings).unwrap();
+            let arch = Arch { wide: true, big_endian: false, machine: EM_X86_64 };
+            Loader::read(&path, arch).subfolders.contains(&"glibc-hwcaps/x86-64-v2/".to_owned())
+        };
+        assert!(tries_them("stable release version 2.28.\0glibc-hwcaps/\0"));
+        assert!(!tries_them("/lib64/\0"));
+    }
 }
