@@ -55,9 +55,12 @@ pub(crate) struct Args {
     /// Run in this pool, on agents that are already there
     #[arg(long, value_name = "NAME", conflicts_with_all = ["hostfile", "rsh"])]
     pub(super) pool: Option<String>,
-    /// Send the programs and their libraries to a cache on each node
+    /// Serve the programs, their libraries and their environments (conda, venv, Spack, EasyBuild) from each node
     #[arg(long, alias = "preload-binary", short_alias = 's')]
     pub(super) preload: bool,
+    /// Serve this folder from each node too, read-only and at its own path; may be repeated
+    #[arg(long, value_name = "DIR")]
+    pub(super) preload_dir: Vec<PathBuf>,
     /// Send these files too; ranks find them in $REGATTA_FILES
     #[arg(long, value_name = "FILE,...", value_delimiter = ',')]
     pub(super) preload_files: Vec<PathBuf>,

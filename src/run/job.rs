@@ -61,9 +61,17 @@ pub(super) fn plan(args: &Args) -> anyhow::Result<PlannedRun> {
     Ok(PlannedRun {
         target: target(args, &settings, &mut spec)?,
         spec,
-        preload: Preload { programs: args.preload, files: args.preload_files.clone() },
+        preload: Preload {
+            programs: args.preload,
+            folders: args.preload_dir.clone(),
+            files: args.preload_files.clone(),
+        },
         output: output(args, &settings)?,
-        observe: Options { has_asked_for_cores, ..args.observe.options() },
+        observe: Options {
+            has_asked_for_cores,
+            is_preloaded: args.preload,
+            ..args.observe.options()
+        },
     })
 }
 

@@ -13,6 +13,7 @@ mod nodes;
 mod other_launchers;
 mod pools;
 mod preload;
+mod preload_trees;
 mod programs;
 mod records;
 mod slurm;

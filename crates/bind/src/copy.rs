@@ -40,10 +40,19 @@ pub struct BoundCopy {
     pub notes: Vec<String>,
 }
 
-/// Binds a copy of `program` somewhere under the new folder `scratch`.
+/// Where a bound copy is written.
+#[derive(Clone, Copy, Debug)]
+pub enum CopyPlace<'a> {
+    /// At this path. It is to be mounted over the original.
+    At(&'a Path),
+    /// Somewhere under this new folder, among links to the original's neighbours.
+    AmongLinks(&'a Path),
+}
+
+/// Binds a copy of `program`.
 pub fn bound_copy(
     program: &Path,
-    scratch: &Path,
+    place: CopyPlace<'_>,
     environment: &Environment,
 ) -> Result<BoundCopy, Error> {
     let real = program.canonicalize().at(program)?;
@@ -58,7 +67,12 @@ pub fn bound_copy(
     if lookups.after >= lookups.before || subject.earlier.is_some() {
         return Ok(BoundCopy { path: None, lookups, notes });
     }
-    let copy = mirror(&real, scratch).at(scratch)?;
+    let copy = match place {
+        CopyPlace::At(path) => {
+            fs::create_dir_all(folder_of(path)).map(|()| path.into()).at(path)?
+        }
+        CopyPlace::AmongLinks(scratch) => mirror(&real, scratch).at(scratch)?,
+    };
     let (elf, _) = original(&opened).at(program)?;
     write_copy(&opened, elf, binding.names, folder_of(&real), &copy).at(program)?;
     Ok(BoundCopy { path: Some(copy), lookups, notes })

@@ -21,7 +21,7 @@ mod targets;
 mod undo;
 
 pub use check::{Check, Library, check, closure};
-pub use copy::{BoundCopy, bound_copy};
+pub use copy::{BoundCopy, CopyPlace, bound_copy};
 pub use error::{Cause, Error};
 pub use fuzzing::exercise;
 pub use loader::Environment;

@@ -1,6 +1,7 @@
 //! What agents say to each other. An [`Order`] goes down from the launcher, and a [`Report`] goes
 //! up.
 
+use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,6 +33,8 @@ pub(crate) enum Message {
     Arrive(Collective, Data),
     /// Down the branches that arrived.
     Release(Arc<Release>),
+    /// To a neighbour: about the content of preloaded trees.
+    Supply(regatta_preload::Message),
     /// Shows that the sender is alive.
     Ping,
 }
@@ -93,6 +96,8 @@ pub(crate) enum Order {
     ToolOutput(ForwardedOutput),
     /// Put a piece of a file in the node's cache, and answer with [`Report::Cached`].
     Cache(FilePiece),
+    /// Answer with [`Report::Cached`] whether the node could serve trees at these paths.
+    CheckNode(Vec<OsString>),
     /// Answer with [`Report::Stacks`]. A snapshot that `compares` tells what has changed since the
     /// last that did.
     Stacks { job: JobId, snapshot: SnapshotId, compares: bool },

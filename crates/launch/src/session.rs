@@ -55,6 +55,8 @@ pub enum Request {
     AwaitAgents,
     /// Sends a piece of a file to every node's cache, and asks for [`Notice::Cached`].
     Cache(FilePiece),
+    /// Asks for [`Notice::Cached`], which says whether every node could serve trees at these paths.
+    CheckNodes(Vec<std::ffi::OsString>),
     /// Answers [`Notice::FilesWanted`] with the files, or with why they could not be sent.
     FilesSent(Result<Vec<Preloaded>, String>),
     /// Copies an entry of a pool's log to the log of each of its runs.

@@ -8,6 +8,7 @@ use regatta_batch::Host;
 use regatta_batch::hostlist::HostList;
 use regatta_node::limits::Limit;
 use regatta_pmix::{Proc, Rank};
+use regatta_preload::Listing;
 use serde::{Deserialize, Serialize};
 
 use crate::fabric::{PortPool, Switches};
@@ -118,6 +119,8 @@ pub struct JobSpec {
     pub preloaded: Vec<Preloaded>,
     /// Symbolic links to put among those files, as names and targets.
     pub preloaded_links: Vec<(OsString, OsString)>,
+    /// The trees that each node serves to its ranks.
+    pub served: Option<Arc<Listing>>,
     /// The keys and values that a spawning MPICH rank has left for this job to get by PMI.
     pub pmi_values: Vec<(String, String)>,
     /// What each node's observers are made from. It is empty for none.
@@ -137,6 +140,11 @@ impl JobSpec {
             hints: true,
             ..Self::default()
         }
+    }
+
+    /// Whether anything must be set up on a node before its ranks start.
+    pub(crate) fn has_observers(&self) -> bool {
+        !self.observe.is_empty() || self.diagnoses || self.served.is_some()
     }
 }
 

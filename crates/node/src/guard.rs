@@ -53,7 +53,10 @@ impl Leftover {
         }
         let _ = match self {
             Self::Entry(path) => fs::remove_dir(path),
-            Self::Tree(path) => fs::remove_dir_all(path),
+            Self::Tree(path) => fs::remove_dir_all(path).or_else(|_| {
+                make_writable(path);
+                fs::remove_dir_all(path)
+            }),
         };
     }
 
@@ -67,6 +70,17 @@ impl Leftover {
         let (kind, path) = entry.split_first()?;
         let path = PathBuf::from(OsStr::from_bytes(path));
         Some(if *kind == b't' { Self::Tree(path) } else { Self::Entry(path) })
+    }
+}
+
+/// Lets the entries of a folder, and of those within it, be removed. It follows no link.
+fn make_writable(folder: &Path) {
+    if folder.symlink_metadata().is_ok_and(|found| found.is_dir())
+        && fs::set_permissions(folder, Permissions::from_mode(0o700)).is_ok()
+    {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            make_writable(&entry.path());
+        }
     }
 }
 

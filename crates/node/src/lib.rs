@@ -10,6 +10,7 @@
 //! | Run an outside command with a deadline | [`command`] |
 //! | Reach another host, and talk to it | [`RemoteShell`], [`link`] |
 //! | Keep copies of files on the node | [`FileCache`] |
+//! | Show processes other files in the place of the real ones | [`Namespace`] |
 //!
 //! This crate is internal to regatta and has no stable interface.
 
@@ -22,6 +23,7 @@ mod guard;
 pub mod limits;
 pub mod link;
 pub mod log;
+mod namespace;
 mod observer;
 mod remote_shell;
 pub mod signals;
@@ -34,6 +36,7 @@ pub mod trees;
 pub use cache::FileCache;
 pub use child::{Child, Ended, Exit, IoCounters, Usage};
 pub use guard::{Guard, GuardCall, Leftover};
+pub use namespace::Namespace;
 pub use observer::{MakeObservers, Observation, Observer, ProgressSink, Setup, Workload};
 pub use remote_shell::RemoteShell;
 pub use spawn::{Environment, Program, Spawn};

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::child::Child;
+use crate::namespace::Namespace;
 use crate::spawn::{Program, Spawn};
 
 /// The variables that hold lists with colons, to which an observer adds its own entries.
@@ -46,6 +47,10 @@ pub struct Setup {
     pub enrolment: Option<OwnedFd>,
     /// Pairs of a program and the file to execute in its place, with `argv[0]` unchanged.
     pub replace: Vec<(PathBuf, PathBuf)>,
+    /// The view of the file system that the processes get. Only one observer may give one.
+    pub namespace: Option<Arc<Namespace>>,
+    /// Pairs of a program and the file that the processes see at its path. That takes a namespace.
+    pub cover: Vec<(PathBuf, PathBuf)>,
     /// What the user should know. An observer that cannot work says so here, and the work goes on.
     pub warnings: Vec<String>,
 }
@@ -64,6 +69,15 @@ impl Setup {
         }
         if let Some((_, stand_in)) = self.replace.iter().find(|(path, _)| *path == program.path) {
             program.path = stand_in.clone();
+        }
+    }
+
+    /// Mounts the files of [`Setup::cover`] in `namespace`, which is made if there is none.
+    pub fn mount_covers(&mut self, namespace: &mut Option<Arc<Namespace>>) {
+        for (program, stand_in) in &self.cover {
+            if let Err(error) = cover(namespace, program, stand_in) {
+                self.warnings.push(format!("{} runs as it is: {error}", program.display()));
+            }
         }
     }
 }
@@ -100,6 +114,7 @@ pub type MakeObservers = fn(&str) -> Vec<Box<dyn Observer>>;
 pub struct Observation {
     observers: Vec<Box<dyn Observer>>,
     setups: Vec<Setup>,
+    namespace: Option<Arc<Namespace>>,
 }
 
 impl Observation {
@@ -119,7 +134,21 @@ impl Observation {
                 }
             }
         }
+        observation.namespace = observation.setups.iter_mut().find_map(|it| it.namespace.take());
+        for setup in &mut observation.setups {
+            setup.mount_covers(&mut observation.namespace);
+        }
         observation
+    }
+
+    /// The view of the file system that the processes get, if it is not ours.
+    pub fn namespace(&self) -> Option<&Namespace> {
+        self.namespace.as_deref()
+    }
+
+    /// Has the processes start in a namespace that was prepared elsewhere.
+    pub fn start_in(&mut self, namespace: Arc<Namespace>) {
+        self.namespace = Some(namespace);
     }
 
     /// Whether it has no observer.
@@ -154,7 +183,12 @@ impl Observation {
         }
         let own = self.setups.iter().filter_map(|setup| setup.enrolment.as_ref()).map(AsFd::as_fd);
         let enrolments: Vec<_> = own.chain(spawn.enrolments.iter().copied()).collect();
-        let child = Spawn { enrolments: &enrolments, ..spawn }.start(&program)?;
+        let namespace = self.namespace.as_deref();
+        // A process that joins a namespace loses its working directory.
+        let whole_cwd = namespace.map(|_| std::path::absolute(spawn.cwd.unwrap_or(".".as_ref())));
+        let whole_cwd = whole_cwd.transpose()?;
+        let cwd = whole_cwd.as_deref().or(spawn.cwd);
+        let child = Spawn { enrolments: &enrolments, namespace, cwd, ..spawn }.start(&program)?;
         for observer in &mut self.observers {
             observer.started(rank, child.pid());
         }
@@ -166,4 +200,17 @@ impl Observation {
         drop(self.setups);
         self.observers.into_iter().map(|observer| observer.finish().to_string()).collect()
     }
+}
+
+/// Shows `stand_in` at the path of `program`, in a namespace that is made if there is none.
+fn cover(
+    namespace: &mut Option<Arc<Namespace>>,
+    program: &Path,
+    stand_in: &Path,
+) -> io::Result<()> {
+    let namespace = match namespace {
+        Some(namespace) => namespace,
+        None => namespace.insert(Arc::new(Namespace::new()?)),
+    };
+    namespace.run(|| Namespace::cover(program, stand_in))
 }

@@ -14,7 +14,9 @@ use std::time::Instant;
 
 use crate::child::Child;
 use crate::limits::Limit;
-use crate::{signals, sys};
+use crate::namespace::Namespace;
+use crate::signals;
+use crate::sys::{self, check};
 
 /// The child's stack, besides the copy of the arguments that a script without `#!` needs.
 const STACK_BYTES: usize = 64 << 10;
@@ -70,6 +72,8 @@ pub struct Spawn<'a> {
     pub inherited: Option<BorrowedFd<'a>>,
     /// Files to which it writes `0`, as a process does to join a cgroup.
     pub enrolments: &'a [BorrowedFd<'a>],
+    /// Its view of the file system, if not ours. With one, `cwd` must be an absolute path.
+    pub namespace: Option<&'a Namespace>,
 }
 
 impl Spawn<'_> {
@@ -137,10 +141,6 @@ extern "C" fn run_child(starting: *mut c_void) -> c_int {
     }
 }
 
-fn check(result: c_int) -> io::Result<()> {
-    if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
-}
-
 impl Starting<'_> {
     fn clone_and_execute(&mut self) -> io::Result<u32> {
         let words = STACK_BYTES / size_of::<u128>() + self.argv.len();
@@ -178,6 +178,9 @@ impl Starting<'_> {
         sys::restore_default(libc::SIGPIPE);
         for limit in spawn.limits {
             limit.apply();
+        }
+        if let Some(namespace) = spawn.namespace {
+            namespace.join()?;
         }
         // SAFETY: these are plain system calls, on strings and lists that `start` keeps alive.
         unsafe {

@@ -6,6 +6,11 @@ use std::mem::zeroed;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ptr::null_mut;
 
+/// The error of a system call that has given -1.
+pub(crate) fn check(result: i32) -> io::Result<()> {
+    if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
 /// Blocks signals in this thread, so that they wait until they are unblocked.
 pub(crate) fn block(signals: impl IntoIterator<Item = i32>) {
     change_mask(libc::SIG_BLOCK, signals);

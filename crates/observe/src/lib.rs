@@ -28,7 +28,7 @@ mod trace;
 
 use regatta_node::Observer;
 
-pub use bind::bind_workload;
+pub use bind::{bind_workload, share_bound_copies};
 pub use options::Options;
 pub use results::{Progress, Results};
 pub use tasks::{CommandResult, TaskResults};

@@ -108,10 +108,10 @@ fn thread_time() -> Duration {
 impl Node {
     fn new(scope: Scope) -> Self {
         Self {
+            searches: Searches::new(scope.own_folder.clone()),
             scope,
             ranks: Vec::new(),
             sink: None,
-            searches: Searches::default(),
             call_sites: CallSites::default(),
         }
     }

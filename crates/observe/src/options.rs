@@ -17,6 +17,8 @@ pub struct Options {
     pub otlp: Option<Collector>,
     /// Whether to spare the programs their search for libraries and Python modules.
     pub bind: bool,
+    /// Whether the job's software is served from each node, so that searching it costs no requests.
+    pub is_preloaded: bool,
     /// Whether the user asked for a number of cores for each rank, so that unused ones are wasted.
     pub has_asked_for_cores: bool,
     /// Whether the workload is a task, whose flow reports on it.

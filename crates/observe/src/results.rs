@@ -70,6 +70,7 @@ impl Results {
             search.store = store.map(|path| path.to_string_lossy().into());
             search.despite_bind = options.bind;
         }
+        self.io.is_preloaded = options.is_preloaded;
         let mut warnings = Vec::from_iter(self.unseen(options));
         warnings.extend(std::mem::take(&mut self.warnings).into_iter().take(MOST_WARNINGS));
         self.put_sections(writer);

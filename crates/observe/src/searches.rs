@@ -5,6 +5,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use regatta_bind::{Environment, check, closure, is_of_the_system};
@@ -12,6 +13,7 @@ use regatta_record::io::Search;
 use regatta_recorder::counters::Counters;
 use rustix::fs::{Access, access};
 
+use crate::bind::cover_of;
 use crate::rank::ObservedRank;
 
 /// The most programs of a node whose search is worked out, since doing so repeats it.
@@ -37,9 +39,12 @@ impl Start {
     }
 
     /// The failed opens for each library that is not found at once.
-    fn library_misses(&self) -> Vec<(String, u64)> {
+    fn library_misses(&self, own_folder: &Path) -> Vec<(String, u64)> {
+        let program = Path::new(&self.path);
+        let cover = Some(cover_of(program, own_folder)).filter(|cover| cover.exists());
         let variables = [("LD_LIBRARY_PATH".into(), self.library_path.clone().into())];
-        let checked = check(Path::new(&self.path), &Environment::from_vars(&variables));
+        let checked =
+            check(cover.as_deref().unwrap_or(program), &Environment::from_vars(&variables));
         let libraries = checked.map(|checked| checked.libraries).unwrap_or_default().into_iter();
         libraries
             .filter(|library| library.failed_lookups > 0)
@@ -49,8 +54,9 @@ impl Start {
 }
 
 /// The searches that have been worked out so far.
-#[derive(Default)]
 pub(crate) struct Searches {
+    /// The workload's folder on this node.
+    own_folder: PathBuf,
     library_misses: HashMap<Start, Vec<(String, u64)>>,
 }
 
@@ -63,13 +69,18 @@ struct Totals {
 }
 
 impl Searches {
+    pub(crate) fn new(own_folder: PathBuf) -> Self {
+        Self { own_folder, library_misses: HashMap::new() }
+    }
+
     /// Works out the search of each program that is new, so that little is left for the job's end.
     pub(crate) fn model_new_programs(&mut self, ranks: &[ObservedRank]) {
         for rank in ranks {
             for slot in rank.counters.programs.slots().filter(|slot| slot.value.get() > 0) {
                 if self.library_misses.len() < MOST_MODELLED {
                     let start = Start::read(&rank.counters, slot.key());
-                    self.library_misses.entry(start).or_insert_with_key(Start::library_misses);
+                    let model = |start: &Start| start.library_misses(&self.own_folder);
+                    self.library_misses.entry(start).or_insert_with_key(model);
                 }
             }
         }
@@ -133,6 +144,8 @@ impl Totals {
         search.worst_modules = worst(modules);
         let mut file_and_folder = Path::new(program).ancestors().take(2);
         search.writable = file_and_folder.all(|path| access(path, Access::WRITE_OK).is_ok());
+        // `bind` leaves a file with hard links alone.
+        search.writable &= Path::new(program).metadata().is_ok_and(|file| file.nlink() == 1);
         // What was invoked may be a script, and the program its interpreter.
         if !Path::new(&search.invoked).canonicalize().is_ok_and(|real| real == Path::new(program)) {
             search.invoked = program.into();

@@ -80,7 +80,7 @@ impl PlannedRun {
         let guard = Guard::for_ranks_with(debugger::load_table)
             .map_err(Error::in_step("starting the guard"))?;
         let guard_call = guard.call_handle();
-        let files = preload.files_to_send(&mut spec, guard.folder())?;
+        let mut preloading = preload.check(home.root(), guard.folder())?;
         let launcher = match target {
             JobTarget::Pool(name) => {
                 LauncherOfRun::OfPool { contact: pool::contact(home, &name)?, _guard: guard }
@@ -101,8 +101,12 @@ impl PlannedRun {
         }
         let sink = recording.clone();
         let client = move |channel| {
-            let (outcome, mut recording) =
-                Console::new(channel, sink, output, guard_call).run(spec, files);
+            let mut console = Console::new(channel, sink, output, guard_call);
+            let (outcome, mut recording) = match preloading.prepare(&mut spec, &mut console) {
+                Ok(files) => console.run(spec, files),
+                Err(error) => (Outcome::failed(1, error.to_string()), console.into_record()),
+            };
+            preloading.learn(&outcome);
             // With nothing more to add, the record is written while the agent cleans up.
             if !is_observed && outcome.code == 0 {
                 recording.end(&outcome);

@@ -1,28 +1,42 @@
-//! What `--preload` and `--preload-files` send to the nodes.
+//! What `--preload`, `--preload-dir` and `--preload-files` bring to the nodes.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use regatta_bind::{Environment, portable_copy};
-use regatta_launch::{FileToSend, JobSpec, find_program};
+use regatta_launch::session::Outcome;
+use regatta_launch::{AppSpec, Console, FileToSend, JobSpec, RecordSink, find_program};
+use regatta_node::terminal::warn;
+use regatta_preload::{Command, History, Listing, Trees};
 
 use crate::error::Error;
 
-/// What the user wants in each node's cache before her job starts.
+/// What the user wants each node to have a copy of.
 #[derive(Debug, Default)]
 pub struct Preload {
-    /// Whether that is the job's programs with their libraries.
+    /// Whether that is the job's programs, with their libraries and environments.
     pub programs: bool,
-    /// Further files.
+    /// Further folders.
+    pub folders: Vec<PathBuf>,
+    /// Further files, which the ranks find in a folder of ours.
     pub files: Vec<PathBuf>,
 }
 
+/// A [`Preload`] whose paths have been checked.
+pub(crate) struct Preloading {
+    has_programs: bool,
+    trees: Trees,
+    files: Vec<FileToSend>,
+    /// Where regatta keeps what it learns.
+    home: PathBuf,
+    /// Where copies that have to be edited are written.
+    scratch: PathBuf,
+    /// What the nodes serve, once that is known.
+    served: Option<(Arc<Listing>, History)>,
+}
+
 impl Preload {
-    /// The files to send. Copies that have to be edited are written to `scratch`.
-    pub(crate) fn files_to_send(
-        &self,
-        spec: &mut JobSpec,
-        scratch: &Path,
-    ) -> Result<Vec<FileToSend>, Error> {
+    pub(crate) fn check(self, home: &Path, scratch: &Path) -> Result<Preloading, Error> {
         let mut files: Vec<FileToSend> = Vec::new();
         for source in &self.files {
             let name =
@@ -39,12 +53,91 @@ impl Preload {
                 program_of: None,
             });
         }
-        if self.programs {
-            for position in 0..spec.apps.len() {
-                files.extend(files_of_program(spec, position, scratch)?);
-            }
+        let mut trees = Trees::default();
+        for folder in &self.folders {
+            trees.add_folder(folder).map_err(Error::in_step("--preload-dir"))?;
+        }
+        Ok(Preloading {
+            has_programs: self.programs,
+            trees,
+            files,
+            home: home.into(),
+            scratch: scratch.into(),
+            served: None,
+        })
+    }
+}
+
+impl Preloading {
+    /// Puts in `spec` what the nodes are to serve, and gives the files to send them first.
+    pub(crate) fn prepare(
+        &mut self,
+        spec: &mut JobSpec,
+        console: &mut Console<impl RecordSink>,
+    ) -> Result<Vec<FileToSend>, Error> {
+        let mut files = std::mem::take(&mut self.files);
+        if !self.has_programs && self.trees.is_empty() {
+            return Ok(files);
+        } else if spec.foreign_launcher {
+            warn("nothing is preloaded for the ranks of another launcher");
+            return Ok(files);
+        }
+        let Err(cause) = self.serve_trees(spec, console) else { return Ok(files) };
+        if !self.has_programs {
+            warn(&format!("no folder is preloaded: {cause}"));
+            return Ok(files);
+        }
+        warn(&format!(
+            "only copies of the program and its libraries are preloaded, and all else is read from \
+             the shared file system: {cause}"
+        ));
+        for position in 0..spec.apps.len() {
+            files.extend(files_of_program(spec, position, &self.scratch)?);
         }
         Ok(files)
+    }
+
+    fn serve_trees(
+        &mut self,
+        spec: &mut JobSpec,
+        console: &mut Console<impl RecordSink>,
+    ) -> std::io::Result<()> {
+        let command = |app: &AppSpec| Command {
+            argv: app.argv.clone(),
+            cwd: app.cwd.clone().into(),
+            env: [&spec.env[..], &app.env].concat(),
+        };
+        let commands = Vec::from_iter(spec.apps.iter().map(command));
+        let mut history = History::of(&commands, &self.home);
+        for command in &commands {
+            self.trees.foresee(command, &mut history);
+            if self.has_programs {
+                self.trees.add_software(command);
+            }
+        }
+        if self.trees.is_empty() {
+            return Ok(());
+        }
+        let roots = self.trees.roots();
+        tracing::info!("preloading {roots:?}");
+        console.check_nodes(&spec.run, &roots)?;
+        let (listing, warnings) = regatta_preload::walk(&self.trees, &roots, &history)?;
+        for warning in warnings {
+            warn(&warning);
+        }
+        let listing = Arc::new(listing);
+        spec.served = Some(listing.clone());
+        self.served = Some((listing, history));
+        Ok(())
+    }
+
+    /// Notes what the job has used, for its next run.
+    pub(crate) fn learn(self, outcome: &Outcome) {
+        let Some((listing, mut history)) = self.served else { return };
+        history.learn(&listing, &outcome.observed, outcome.code == 0);
+        if let Err(error) = history.save() {
+            warn(&format!("what was preloaded is not noted for the next run: {error}"));
+        }
     }
 }
 

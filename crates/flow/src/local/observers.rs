@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
-use regatta_node::{Observation, Program, Setup, Workload};
+use regatta_node::{Namespace, Observation, Program, Setup, Workload};
 use regatta_observe::{CommandResult, Options};
 use regatta_record::Home;
 use rustc_hash::FxHashMap;
@@ -23,7 +23,9 @@ type BindingKey = (PathBuf, [Option<OsString>; 2]);
 /// What spares one program its searches, and the folder that holds the files for that.
 struct Binding {
     setup: Setup,
-    _folder: Option<TempDir>,
+    /// Where the bound copy is mounted over the program, if it is.
+    namespace: Option<Arc<Namespace>>,
+    folder: Option<TempDir>,
 }
 
 /// Prepares the observers of a site's commands on this node.
@@ -33,7 +35,7 @@ pub(super) struct Observers {
     /// Where the observers' own folders go.
     root: PathBuf,
     /// Binding a program costs more than starting it, so all of its tasks share one bound copy.
-    bindings: Mutex<FxHashMap<BindingKey, Arc<OnceLock<Binding>>>>,
+    bindings: Mutex<FxHashMap<BindingKey, Arc<OnceLock<Arc<Binding>>>>>,
 }
 
 /// The observers of one command.
@@ -76,10 +78,11 @@ impl Observers {
             return prepared;
         }
         let options = Options::decode(&attempt.observers);
+        let mut binding = None;
         if options.bind && attempt.software.setup.is_some() {
             prepared.warnings.push("its `setup` decides what it loads, so it is not bound".into());
         } else if options.bind {
-            prepared.warnings = self.bind(program);
+            binding = self.bind(program, &mut prepared.warnings);
         }
         let others = Options { bind: false, ..options }.encode();
         if !others.is_empty() {
@@ -89,10 +92,17 @@ impl Observers {
                 Ok((observation, folder)) => {
                     prepared.warnings.extend(observation.warnings().cloned());
                     prepared.observation = observation;
+                    if let Some(bound) = binding.as_ref().and_then(|it| it.folder.as_ref()) {
+                        // Without it, the report only counts searches that were spared.
+                        let _ = regatta_observe::share_bound_copies(bound.path(), folder.path());
+                    }
                     prepared._folder = Some(folder);
                 }
                 Err(cause) => prepared.warnings.push(format!("it is not observed: {cause}")),
             }
+        }
+        if let Some(namespace) = binding.and_then(|binding| binding.namespace.clone()) {
+            prepared.observation.start_in(namespace);
         }
         prepared
     }
@@ -115,28 +125,35 @@ impl Observers {
         Ok((prepare(&workload), folder))
     }
 
-    /// Puts a bound copy in the place of `program`, and gives what the user should know of that.
-    fn bind(&self, program: &mut Program) -> Vec<String> {
-        let Ok(real) = program.path.canonicalize() else { return Vec::new() };
+    /// Puts a bound copy in the place of `program`, and adds what the user should know to `warnings`.
+    fn bind(&self, program: &mut Program, warnings: &mut Vec<String>) -> Option<Arc<Binding>> {
+        let real = program.path.canonicalize().ok()?;
         let searched = SEARCH_VARIABLES.map(|name| program.env.get(&OsString::from(name)).cloned());
         let mut all = self.bindings.lock().unwrap_or_else(PoisonError::into_inner);
         let own = all.entry((real, searched)).or_default().clone();
         drop(all);
-        let Binding { setup, .. } = own.get_or_init(|| self.new_binding(program));
+        let binding = own.get_or_init(|| Arc::new(self.new_binding(program)));
+        let setup = &binding.setup;
         setup.apply_to(program);
         // Each task has a link of its own to a program that is among its inputs.
         if let Some((_, copy)) = setup.replace.first() {
             program.path.clone_from(copy);
         }
-        setup.warnings.iter().map(|warning| warning.replace("--bind", "-bind")).collect()
+        warnings.extend(setup.warnings.iter().map(|warning| warning.replace("--bind", "-bind")));
+        Some(binding.clone())
     }
 
     fn new_binding(&self, program: &Program) -> Binding {
         match self.with_workload(program, regatta_observe::bind_workload) {
-            Ok((setup, folder)) => Binding { setup, _folder: Some(folder) },
+            Ok((mut setup, folder)) => {
+                let mut namespace = None;
+                setup.mount_covers(&mut namespace);
+                Binding { setup, namespace, folder: Some(folder) }
+            }
             Err(cause) => {
                 let warnings = vec![format!("it is not bound: {cause}")];
-                Binding { setup: Setup { warnings, ..Setup::default() }, _folder: None }
+                let setup = Setup { warnings, ..Setup::default() };
+                Binding { setup, namespace: None, folder: None }
             }
         }
     }

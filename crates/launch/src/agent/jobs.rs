@@ -71,6 +71,7 @@ impl Agent {
             | Order::Stdin { .. }
             | Order::Credit { .. }
             | Order::Cache(_)
+            | Order::CheckNode(_)
             | Order::CountTraffic => self.actions.push_back(Action::Perform(order)),
         }
     }

@@ -36,7 +36,8 @@ impl Agent {
             Message::Report(node, report) => self.report(node, report),
             Message::Arrive(collective, data) => self.arrive(from, None, collective, data),
             Message::Release(release) => self.release(release),
-            Message::Ping => {}
+            // The runtime takes what is for the supply.
+            Message::Supply(_) | Message::Ping => {}
         }
     }
 

@@ -91,6 +91,17 @@ impl<R: RecordSink> Console<R> {
         }
     }
 
+    /// Says why not every node of a run could serve trees at `paths`, if that is so.
+    pub fn check_nodes(&mut self, run: &str, paths: &[PathBuf]) -> io::Result<()> {
+        self.channel.send(Request::Announce(run.to_owned()));
+        self.channel.send(Request::CheckNodes(paths.iter().map(OsString::from).collect()));
+        match self.await_cached() {
+            // How the run has ended is told when it is submitted.
+            Err(_) if matches!(self.deferred.back(), Some(Notice::Ended(_))) => Ok(()),
+            answer => answer.map(drop),
+        }
+    }
+
     /// Sends the files, runs the job, and returns how it ended.
     pub fn run(mut self, mut spec: JobSpec, files: Vec<FileToSend>) -> (Outcome, R) {
         self.apps = spec.apps.clone();
@@ -117,6 +128,11 @@ impl<R: RecordSink> Console<R> {
             None => {}
         }
         (outcome, self.record)
+    }
+
+    /// Gives the record back, when no job is run after all.
+    pub fn into_record(self) -> R {
+        self.record
     }
 
     fn follow_session(&mut self) -> Outcome {

@@ -106,7 +106,8 @@ impl Head {
                 self.tell(client, Notice::Done(Ok("every agent runs".to_owned())))
             }
             Request::Submit(spec) => self.submit(client, *spec),
-            Request::Cache(piece) => self.send_piece(client, piece),
+            Request::Cache(piece) => self.order_all_caches(client, Order::Cache(piece)),
+            Request::CheckNodes(paths) => self.order_all_caches(client, Order::CheckNode(paths)),
             Request::Adopt(hosts) => self.adopt(Requester::Client(client), hosts, None),
             Request::Acquire(request) => self.acquire(Requester::Client(client), request),
             Request::Shrink { named, count } => {

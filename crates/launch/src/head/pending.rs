@@ -8,7 +8,7 @@ use regatta_pmix::engine::OutputRequest;
 use regatta_pmix::{Proc, Query};
 
 use super::interface::{Caller, ClientId};
-use crate::message::{FilePiece, Traffic};
+use crate::message::{Order, Traffic};
 use crate::tree::NodeId;
 
 /// A `PMIx_Query_info`, with what had to be fetched for it.
@@ -43,7 +43,7 @@ pub(super) struct PieceUnderWay {
 /// The pieces of files that clients are sending to the nodes' caches, one at a time.
 #[derive(Default)]
 pub(super) struct Preloading {
-    pub(super) queue: VecDeque<(ClientId, FilePiece)>,
+    pub(super) queue: VecDeque<(ClientId, Order)>,
     pub(super) under_way: Option<PieceUnderWay>,
     pub(super) sent_bytes: u64,
     /// How long those bytes took.

@@ -7,14 +7,15 @@ use super::interface::{Caller, ClientId, Reply, Served};
 use super::pending::PieceUnderWay;
 use super::session::Submitter;
 use super::state::Head;
-use crate::message::{FilePiece, Order};
+use crate::message::Order;
 use crate::session::Notice;
 use crate::spec::Preloaded;
 use crate::tree::NodeId;
 
 impl Head {
-    pub(super) fn send_piece(&mut self, client: ClientId, piece: FilePiece) {
-        self.preloading.queue.push_back((client, piece));
+    /// Gives every node an order, in its turn, that each answers with `Report::Cached`.
+    pub(super) fn order_all_caches(&mut self, client: ClientId, order: Order) {
+        self.preloading.queue.push_back((client, order));
         self.continue_preloading();
     }
 
@@ -41,13 +42,15 @@ impl Head {
             self.tell(done.client, Notice::Cached(done.outcome));
         }
         if self.preloading.under_way.is_none()
-            && let Some((client, piece)) = self.preloading.queue.pop_front()
+            && let Some((client, order)) = self.preloading.queue.pop_front()
         {
             let awaited_nodes = self.nodes.usable().iter().map(|node| node.id).collect();
             self.preloading.under_way =
                 Some(PieceUnderWay { client, sent_at: self.now, awaited_nodes, outcome: Ok(true) });
-            self.preloading.sent_bytes += piece.bytes.len() as u64;
-            self.broadcast(Order::Cache(piece));
+            if let Order::Cache(piece) = &order {
+                self.preloading.sent_bytes += piece.bytes.len() as u64;
+            }
+            self.broadcast(order);
             self.continue_preloading();
         }
     }

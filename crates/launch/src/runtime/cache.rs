@@ -11,7 +11,7 @@ use crate::message::FilePiece;
 use crate::spec::JobSpec;
 
 /// The folder for temporary files in which an agent's folder is.
-fn temporary_folder(agent_folder: &Path) -> &Path {
+pub(super) fn temporary_folder(agent_folder: &Path) -> &Path {
     agent_folder.parent().unwrap_or(agent_folder)
 }
 
@@ -48,10 +48,6 @@ pub(super) fn add_piece(agent_folder: &Path, piece: &FilePiece) -> io::Result<bo
 /// Gives a job's cached files their names in `target`. The links are hard ones, because the loader
 /// would follow a symbolic one to find a program's `$ORIGIN`.
 pub(super) fn lay_out(agent_folder: &Path, spec: &JobSpec, target: &Path) -> io::Result<()> {
-    let has_programs = spec.preloaded.iter().any(|file| file.program_of.is_some());
-    if has_programs && !regatta_host::allows_execution(agent_folder)? {
-        return Err(io::Error::other("it is mounted noexec, so --preload needs another TMPDIR"));
-    }
     for file in &spec.preloaded {
         let path = target.join(&file.name);
         fs::create_dir_all(path.parent().unwrap_or(target))?;
@@ -60,5 +56,23 @@ pub(super) fn lay_out(agent_folder: &Path, spec: &JobSpec, target: &Path) -> io:
     for (name, original) in &spec.preloaded_links {
         symlink(original, target.join(name))?;
     }
+    // What a program wrote beside its copy, or in the folder above, would be lost with the copy.
+    for program in spec.preloaded.iter().filter(|file| file.program_of.is_some()) {
+        for folder in target.join(&program.name).ancestors().skip(1).take(2) {
+            fs::set_permissions(folder, Permissions::from_mode(0o500))?;
+        }
+    }
     Ok(())
+}
+
+/// Why the copies of a job's programs cannot run on this node, if it has any and they cannot.
+pub(super) fn why_no_programs(agent_folder: &Path, spec: &JobSpec) -> Option<String> {
+    let has_programs = spec.preloaded.iter().any(|file| file.program_of.is_some());
+    let is_refused = has_programs && !regatta_host::allows_execution(agent_folder).unwrap_or(true);
+    let folder = temporary_folder(agent_folder).display();
+    is_refused.then(|| {
+        format!(
+            "{folder} is mounted noexec, so the original program runs; set TMPDIR to another folder"
+        )
+    })
 }

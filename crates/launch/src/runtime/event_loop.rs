@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use regatta_batch::{Starter, leases};
 use regatta_node::{Guard, MakeObservers, log, signals, terminal};
+use regatta_preload::Supply;
 use tokio::net::TcpStream;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinSet;
@@ -21,7 +22,7 @@ use super::starters::Starters;
 use super::survey;
 use crate::agent::{Action, Agent, Event, ThisNode};
 use crate::head::{self, ClientId, Granted, Head, SchedulerCall};
-use crate::message::TreeSettings;
+use crate::message::{Message, TreeSettings};
 use crate::session::Notice;
 use crate::spec::JobId;
 use crate::tree::NodeId;
@@ -43,6 +44,7 @@ pub(super) struct AgentRuntime {
     pub(super) server: PmixSockets,
     pub(super) links: Links,
     pub(super) starters: Starters,
+    pub(super) supply: Arc<Supply>,
     /// At the root, the queue of what each client is told.
     pub(super) clients: BTreeMap<ClientId, UnboundedSender<Notice>>,
     pub(super) jobs: BTreeMap<JobId, LocalJob>,
@@ -65,6 +67,7 @@ impl AgentRuntime {
         let children = settings.tree.children(me).count();
         let node = Arc::new(survey::this_node(guard.folder(), children, settings.ports));
         let starter = settings.starter.clone();
+        let supply = Self::new_supply(settings.tree.parent(me), guard.folder(), &inbox);
         let agent = Agent::new(me, settings, node.clone(), head);
         let runtime = Self {
             me,
@@ -77,6 +80,7 @@ impl AgentRuntime {
             inbox,
             links: Links::default(),
             starters: Starters::default(),
+            supply,
             clients: BTreeMap::new(),
             jobs: BTreeMap::new(),
             unfinished_work: JoinSet::new(),
@@ -106,6 +110,11 @@ impl AgentRuntime {
 
     fn take(&mut self, input: Input) {
         match input {
+            Input::Agent(Event::Message(from, Message::Supply(message))) => {
+                self.pass_to_supply(from, message);
+                self.agent.handle(Event::Message(from, Message::Ping));
+            }
+            Input::Send(to, message) => self.links.send(to, message),
             Input::Agent(event) => {
                 if let Event::Head(head::Input::Left(client)) = &event {
                     self.clients.remove(client);

@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 use super::plan::NodePlan;
 use crate::agent::Event;
 use crate::head::{self, ClientId};
-use crate::message::Report;
+use crate::message::{Message, Report};
 use crate::session::Notice;
 use crate::spec::JobId;
 use crate::tree::NodeId;
@@ -20,6 +20,8 @@ use crate::tree::NodeId;
 pub(super) enum Input {
     /// Something for the agent's state machine.
     Agent(Event),
+    /// A message that a thread has for this neighbour.
+    Send(NodeId, Message),
     /// This process has got a signal.
     Signal(i32),
     /// A child's agent has connected.

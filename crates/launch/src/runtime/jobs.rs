@@ -52,6 +52,7 @@ impl AgentRuntime {
                 self.inbox
                     .report(Report::Cached(cache::add_piece(folder, piece).map_err(in_words)));
             }
+            Order::CheckNode(paths) => self.check_node(paths.clone()),
             Order::CountTraffic => {
                 self.inbox.report(Report::Traffic(self.links.traffic_with_parent()))
             }
@@ -98,8 +99,11 @@ impl AgentRuntime {
             id,
             LocalJob::new(launch.clone(), output, folders.map(Leftover::Tree).collect()),
         );
+        if let Some(warning) = cache::why_no_programs(&self.node.folder, &launch.spec) {
+            self.jobs[&id].output.report(JobReport::Warning(warning));
+        }
         match plan {
-            Ok(plan) if launch.spec.observe.is_empty() && !launch.spec.diagnoses => {
+            Ok(plan) if !launch.spec.has_observers() => {
                 self.start_ranks(id, &plan, Observation::default())
             }
             Ok(plan) => self.prepare_observers(plan),
@@ -112,7 +116,8 @@ impl AgentRuntime {
     }
 
     /// Sets the observers up on a thread of their own, since that may block.
-    fn prepare_observers(&self, plan: NodePlan) {
+    fn prepare_observers(&self, mut plan: NodePlan) {
+        let tree_server = self.tree_server(&plan.launch);
         let make_observers = self.make_observers;
         let inbox = self.inbox.clone();
         let node = self.node.clone();
@@ -134,8 +139,13 @@ impl AgentRuntime {
             if spec.diagnoses {
                 observers.push(Box::new(DeathObserver::default()));
             }
+            observers.extend(tree_server.map(|server| Box::new(server) as _));
             let observation = Observation::prepare(observers, &workload);
-            inbox.send(Input::Prepared(*job, plan, observation));
+            let job = *job;
+            if spec.served.is_some() {
+                plan.advise(observation.namespace());
+            }
+            inbox.send(Input::Prepared(job, plan, observation));
         });
     }
 

@@ -17,6 +17,7 @@ mod links;
 mod local_job;
 mod pipes;
 mod plan;
+mod preloading;
 mod ranks;
 mod server;
 mod starters;

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use regatta_batch::Starter;
-use regatta_node::Program;
+use regatta_node::{Environment, Namespace, Program};
 use regatta_pmix::{Rank, engine};
 
 use super::cache;
@@ -42,6 +42,9 @@ pub(super) struct NodePlan {
     /// The programs that the ranks run, by position in the job, with the variables that all their
     /// ranks get.
     pub(super) programs: BTreeMap<usize, Program>,
+    is_oversubscribed: bool,
+    /// The job's folder for shared-memory files, if it has one.
+    shared_memory: Option<PathBuf>,
 }
 
 /// What a plan depends on, besides the job.
@@ -75,7 +78,7 @@ impl NodePlan {
         let mut programs = BTreeMap::new();
         for &rank in &ranks {
             if let Entry::Vacant(entry) = programs.entry(launch.app_of(rank)) {
-                let program = resolve(&launch, *entry.key(), ranks.len(), here)?;
+                let program = resolve(&launch, *entry.key(), here)?;
                 entry.insert(program);
             }
         }
@@ -86,7 +89,45 @@ impl NodePlan {
             _ => Vec::new(),
         };
         let node_rank = launch.layout.node_position(here.me);
-        Ok(Self { host: launch.host(here.me), launch, node_rank, ranks, bindings, gpus, programs })
+        let mut plan = Self {
+            host: launch.host(here.me),
+            is_oversubscribed: here.node.is_oversubscribed(ranks.len()),
+            shared_memory: here.shared_memory.map(Path::to_owned),
+            launch,
+            node_rank,
+            ranks,
+            bindings,
+            gpus,
+            programs,
+        };
+        // A job whose trees are served is advised once they are.
+        if plan.launch.spec.served.is_none() {
+            plan.advise(None);
+        }
+        Ok(plan)
+    }
+
+    /// Adds the settings for each program's MPI library. That means looking through its installation,
+    /// which costs the shared file system nothing from within the ranks' namespace.
+    pub(super) fn advise(&mut self, namespace: Option<&Namespace>) {
+        if self.launch.spec.foreign_launcher {
+            return;
+        }
+        let conditions = NodeConditions {
+            hardware: self.launch.spec.hints.then_some(self.launch.hardware),
+            is_oversubscribed: self.is_oversubscribed,
+            allows_single_copy: mpi::can_read_others_memory(),
+            shared_memory: self.shared_memory.as_deref(),
+        };
+        for program in self.programs.values_mut() {
+            let advised = || -> Environment {
+                let mut env = program.env.clone();
+                mpi::advise(&mut env, &program.path, &conditions);
+                env
+            };
+            let within = namespace.and_then(|namespace| namespace.run(|| Ok(advised())).ok());
+            program.env = within.unwrap_or_else(advised);
+        }
     }
 
     /// What the rank at a position executes, with all its variables. `pmi_socket` is the descriptor
@@ -119,7 +160,6 @@ impl NodePlan {
 fn resolve(
     launch: &Launch,
     position: usize,
-    local_size: usize,
     here: &NodeContext<'_>,
 ) -> Result<Program, RankFailure> {
     let spec = &launch.spec;
@@ -136,7 +176,8 @@ fn resolve(
     if !spec.preloaded.is_empty() {
         env.insert("REGATTA_FILES".into(), preloaded.clone().into());
     }
-    let path = match spec.preloaded.iter().find(|file| file.program_of == Some(position)) {
+    let copy = spec.preloaded.iter().find(|file| file.program_of == Some(position));
+    let path = match copy.filter(|_| cache::why_no_programs(&here.node.folder, spec).is_none()) {
         Some(file) => preloaded.join(&file.name),
         None => {
             let search_path = env.get(OsStr::new("PATH")).map(OsString::as_os_str);
@@ -146,14 +187,5 @@ fn resolve(
             })?
         }
     };
-    if !spec.foreign_launcher {
-        let conditions = NodeConditions {
-            hardware: spec.hints.then_some(launch.hardware),
-            is_oversubscribed: here.node.is_oversubscribed(local_size),
-            allows_single_copy: mpi::can_read_others_memory(),
-            shared_memory: here.shared_memory,
-        };
-        mpi::advise(&mut env, &path, &conditions);
-    }
     Ok(Program { path, argv: app.argv.clone(), env })
 }

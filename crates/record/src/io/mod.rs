@@ -156,6 +156,9 @@ pub struct Io {
     /// How many tasks a batch job had. It is 0 for a run, whose record lists its ranks.
     #[serde(default)]
     pub batch_tasks: u64,
+    /// Whether the job's software was served from each node by `--preload`.
+    #[serde(default)]
+    pub is_preloaded: bool,
 }
 
 impl Section for Io {

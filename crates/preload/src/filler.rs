@@ -1,0 +1,71 @@
+//! Gives the files of a mirror their content.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, Once};
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::listing::Source;
+use crate::supply::{Supply, open_original};
+
+/// How many files a node fetches at once.
+const FILES_AT_ONCE: usize = 16;
+
+/// Takes a warning for the user, from any thread.
+pub(crate) type WarningSink = Box<dyn Fn(String) + Send + Sync>;
+
+/// Fills files for one job.
+pub(crate) struct Filler {
+    pub(crate) supply: Arc<Supply>,
+    pub(crate) threads: ThreadPool,
+    warnings: WarningSink,
+    /// What stops one file from being cached stops many, and is said once.
+    not_cached: Once,
+}
+
+impl Filler {
+    pub(crate) fn new(supply: Arc<Supply>, warnings: WarningSink) -> io::Result<Self> {
+        let threads = ThreadPoolBuilder::new().num_threads(FILES_AT_ONCE).build();
+        let threads = threads.map_err(io::Error::other)?;
+        Ok(Self { supply, threads, warnings, not_cached: Once::new() })
+    }
+
+    pub(crate) fn warn(&self, text: String) {
+        (self.warnings)(text);
+    }
+
+    /// Warns that a file does not come from the cache.
+    pub(crate) fn warn_not_cached(&self, cause: &io::Error) {
+        self.not_cached.call_once(|| {
+            self.warn(format!("some files are read from the shared file system: {cause}"));
+        });
+    }
+
+    /// Writes the content of `source` to a file that has none, and says whether it could.
+    pub(crate) fn fill(&self, mut file: &File, source: &Source) -> bool {
+        let mut copy = || {
+            let bytes = io::copy(&mut self.open(source)?, &mut file)?;
+            file.set_len(bytes)?;
+            io::Result::Ok(rustix::fs::futimens(file, &source.attributes.times())?)
+        };
+        let outcome = copy();
+        if let Err(error) = &outcome {
+            self.warn(format!(
+                "{} cannot be preloaded: {error}",
+                Path::new(&source.path).display()
+            ));
+        }
+        outcome.is_ok()
+    }
+
+    /// Opens the node's copy, or failing that the original.
+    fn open(&self, source: &Source) -> io::Result<File> {
+        self.supply.get(source).or_else(|cause| {
+            let original = open_original(source)?;
+            self.warn_not_cached(&cause);
+            Ok(original)
+        })
+    }
+}
