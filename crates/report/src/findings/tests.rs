@@ -1,6 +1,6 @@
 //! Each finding is raised by the figures that it is about, and not by those of a healthy job.
 
-use regatta_record::io::{Counts, File, FileCounts, Io, Mount, Op, Search, Slowest};
+use regatta_record::io::{Counts, File, FileCounts, Folder, Io, Mount, Op, Search, Slowest};
 use regatta_record::job::{Job, Rank};
 use regatta_record::usage::{Load, NodeUsage, RankUsage, Tally, Usage};
 use regatta_record::{Header, Kind};
@@ -69,6 +69,30 @@ fn many_slow_imports_are_found_but_not_one_after_a_walk_of_folders() {
         ["python-import: regatta bind --python /v/bin/python"]
     );
     assert!(found(1, 1.0, searching(search(1))).is_empty());
+}
+
+#[test]
+fn preloading_is_recommended_to_many_ranks_on_a_shared_file_system() {
+    let on = |kind: &str, is_preloaded| {
+        let imports = Folder { opens: 2000, stats: 6000, ..Folder::default() };
+        Io {
+            mounts: [("/opt".into(), Mount { kind: kind.into(), ..Mount::default() })].into(),
+            folders: [("/opt/env/lib/python3.12".into(), imports)].into(),
+            is_preloaded,
+            ..searching(Search { library_paths: 900, ..Search::default() })
+        }
+    };
+    let fix = |flag: &str, ranks: u32| format!("regatta run {flag} -n {ranks} lmp 'a b'");
+    let mut both = found(16, 1.0, on("lustre", false));
+    both.sort();
+    let kinds = ["library-search", "python-import"];
+    assert_eq!(both, kinds.map(|kind| format!("{kind}: {}", fix("--preload", 16))));
+    assert_eq!(
+        found(16, 1.0, on("xfs", false)),
+        [format!("library-search: {}", fix("--bind", 16))]
+    );
+    assert_eq!(found(2, 1.0, on("nfs4", false)), [format!("library-search: {}", fix("--bind", 2))]);
+    assert!(found(16, 1.0, on("lustre", true)).is_empty());
 }
 
 #[test]
