@@ -87,6 +87,27 @@ fn a_venv_is_read_once_for_all_ranks_and_keeps_its_paths() {
 }
 
 #[test]
+fn the_tasks_of_a_flow_share_one_mirror_and_the_next_flow_uses_its_cache() {
+    need!(root, "cc", NUMPY);
+    let site = Site::with(&make_venv());
+    let script = r#"type file;
+        app (file o) where() { python "-Bc" "import numpy; print(numpy.__file__)" stdout=@o; }
+        foreach i in [1:6] { file o <single_file_mapper; file=strcat("out/", i)>; o = where(); }"#;
+    site.scratch.write("main.swift", script);
+    std::thread::sleep(SETTLING_TIME);
+    let path = "export PATH=$PWD/shared/bin:$PATH";
+    let one = format!("{path}; python -Bc 'import numpy; print(numpy.__file__)'");
+    let (seen, one_opens, _) = site.counted(&one);
+    let flow = format!("{path}; regatta flow -preload main.swift >log 2>&1; cat out/*; rm -r out");
+    let (first, first_opens, _) = site.counted(&flow);
+    let (second, second_opens, _) = site.counted(&flow);
+    assert_eq!([first, second], [seen.repeat(6), seen.repeat(6)]);
+    assert!(!site.scratch.read("log").contains("warning"));
+    assert!(first_opens < one_opens * 3 / 2, "{first_opens} and {one_opens}");
+    assert!(second_opens < 20, "{second_opens}");
+}
+
+#[test]
 fn every_change_is_seen_by_the_next_run() {
     need!(root, "cc");
     let site =

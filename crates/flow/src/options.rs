@@ -28,6 +28,7 @@ Flags:
   -report           Say where each app's time went and what to fix, and leave a page
   -profile          Sample the tasks' CPU stacks, and put a flame graph in the report
   -bind             Spare the tasks the search for libraries and Python modules
+  -preload          Serve the tasks' environments from each node, read-only
   -detach           Go on in the background, also after logout
   -e SOURCE         Run this text instead of a file
   -verbose          Print each command as it is submitted
@@ -46,10 +47,11 @@ Example:
   regatta flow -sites slurm sweep.swift -steps=1000
 ";
 
-const OWN_FLAGS: [&str; 18] = [
+const OWN_FLAGS: [&str; 19] = [
     "report",
     "profile",
     "bind",
+    "preload",
     "config",
     "force",
     "target",
@@ -95,12 +97,20 @@ pub(crate) struct Observe {
     pub(crate) report: bool,
     pub(crate) profile: bool,
     pub(crate) bind: bool,
+    pub(crate) preload: bool,
 }
 
 impl Observe {
     pub(crate) fn options(self) -> regatta_observe::Options {
-        let Self { report, profile, bind } = self;
-        regatta_observe::Options { report, profile, bind, is_for_task: true, ..Default::default() }
+        let Self { report, profile, bind, preload } = self;
+        regatta_observe::Options {
+            report,
+            profile,
+            bind,
+            is_preloaded: preload,
+            is_for_task: true,
+            ..Default::default()
+        }
     }
 }
 
@@ -222,6 +232,7 @@ impl Options {
             "report" => self.observe.report = true,
             "profile" => self.observe.profile = true,
             "bind" => self.observe.bind = true,
+            "preload" => self.observe.preload = true,
             "detach" => self.detaches = true,
             "verbose" | "v" | "debug" | "d" => self.is_verbose = true,
             "resume" => self.resume = Some(value()?),

@@ -28,7 +28,10 @@ pub struct Options {
 impl Options {
     /// What [`make`](crate::make) takes. It is empty if no observer is wanted.
     pub fn encode(&self) -> String {
-        if self.bind || self.needs_recorder() { json!(self).to_string() } else { String::new() }
+        // A job's launcher preloads by itself, and a task's worker has to be told.
+        let is_wanted =
+            self.bind || self.needs_recorder() || (self.is_preloaded && self.is_for_task);
+        if is_wanted { json!(self).to_string() } else { String::new() }
     }
 
     /// Reads what [`Self::encode`] gave.

@@ -49,6 +49,11 @@ impl CommandResult {
         })
     }
 
+    /// Notes that the command's software was served from its node.
+    pub fn mark_preloaded(&mut self) {
+        self.io.is_preloaded = true;
+    }
+
     /// The text that travels to the flow, for a command that ran for `wall` in `directory`. That
     /// directory will be gone, so its files get the names that the script knows them by.
     pub fn encode(mut self, directory: &Path, wall: Duration) -> String {

@@ -11,10 +11,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use regatta_host::whole_file::{self, Draft};
+use regatta_node::FileCache;
 use serde::{Deserialize, Serialize};
 
+use crate::error::At;
 use crate::listing::{Kind, Listing};
-use crate::trees::Command;
+use crate::trees::{Command, Trees};
 use crate::usage::Usage;
 
 /// The folder of the histories in this format. Another format gets another folder.
@@ -58,6 +60,29 @@ impl History {
                 key.update(word.as_bytes()).update(b"\0");
             }
         }
+        Self::read(&key, home)
+    }
+
+    /// Reads the history of the tasks that use these trees.
+    pub(crate) fn of_trees(trees: &Trees, home: &Path) -> Self {
+        let mut key = blake3::Hasher::new();
+        for tree in &trees.served {
+            key.update(b"\0").update(tree.as_os_str().as_bytes());
+        }
+        Self::read(&key, home)
+    }
+
+    /// Where the histories of a workflow's tasks are kept. Their node may not see regatta's home, so
+    /// that is the user's cache there.
+    pub fn home_on_node() -> io::Result<PathBuf> {
+        let temporary = std::env::temp_dir();
+        let folder = FileCache::user_folder(&temporary);
+        // Asking for the histories keeps them from expiring.
+        FileCache::of_user(&temporary).at(&folder)?.holds(FOLDER);
+        Ok(folder)
+    }
+
+    fn read(key: &blake3::Hasher, home: &Path) -> Self {
         let file = home.join(FOLDER).join(&key.finalize().to_hex()[..32]);
         let stored = fs::read(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         Self { file, ..stored.unwrap_or_default() }
@@ -98,7 +123,10 @@ impl History {
     /// needs, so it says nothing of what is unused.
     pub fn learn(&mut self, listing: &Listing, observed: &[String], has_succeeded: bool) {
         let usages = observed.iter().filter_map(|text| serde_json::from_str::<Usage>(text).ok());
-        let usages = Vec::from_iter(usages);
+        self.learn_from(listing, &Vec::from_iter(usages), has_succeeded);
+    }
+
+    pub(crate) fn learn_from(&mut self, listing: &Listing, usages: &[Usage], has_succeeded: bool) {
         let paths = listing.paths();
         let positions = BTreeSet::from_iter(usages.iter().flat_map(|usage| &usage.used_entries));
         for path in positions.into_iter().filter_map(|&position| paths.get(position)) {

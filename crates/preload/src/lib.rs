@@ -10,6 +10,8 @@
 //! 5. The [`History`] notes what the job used. Next time that is sent ahead, and large parts that it
 //!    did not use are *passed through*: they are not walked, and the mirror shows the real ones.
 //!
+//! A workflow's worker does all of that by itself, in [`TaskMirrors`].
+//!
 //! This crate is internal to regatta and has no stable interface.
 
 mod cache;
@@ -22,6 +24,7 @@ mod mirror;
 mod pause;
 mod server;
 mod supply;
+mod tasks;
 mod trees;
 mod usage;
 mod walk;
@@ -30,5 +33,6 @@ pub use history::History;
 pub use listing::Listing;
 pub use server::{Server, check_node};
 pub use supply::{Message, Supply};
+pub use tasks::TaskMirrors;
 pub use trees::{Command, Trees};
 pub use walk::walk;

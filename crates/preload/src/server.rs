@@ -35,10 +35,52 @@ pub struct Server {
     serving: Option<Serving>,
 }
 
-struct Serving {
-    namespace: Arc<Namespace>,
+/// A mirror that is mounted. Dropping it kills the processes that still use it.
+pub(crate) struct Serving {
+    pub(crate) namespace: Arc<Namespace>,
     leases: Arc<Leases>,
     passed_through: PassedThrough,
+}
+
+impl Serving {
+    /// Mirrors a listing in a new namespace. `folder` is private, and lasts as long as the mirror.
+    pub(crate) fn start(
+        listing: &Listing,
+        supply: Arc<Supply>,
+        folder: &Path,
+        warnings: WarningSink,
+    ) -> io::Result<Self> {
+        let namespace = Arc::new(Namespace::new()?);
+        let filler = Arc::new(Filler::new(supply, warnings)?);
+        let leases = Leases::new(filler.clone(), Processes::within(namespace.clone()))?;
+        let mut mirror = Mirror::new(listing, &namespace, folder)?;
+        mirror.build(&filler, &leases)?;
+        let passed_through = mirror.mount()?;
+        tracing::debug!("mirrored {} entries", listing.entries.len());
+        Ok(Self { namespace, leases, passed_through })
+    }
+
+    /// Has programs and their interpreters filled now. While the agent starts a process it waits for
+    /// it, and can fetch nothing. A spawned job may have programs that were not foreseen.
+    pub(crate) fn open_programs(&self, programs: &[PathBuf]) -> io::Result<()> {
+        self.namespace.run(|| {
+            for program in programs {
+                let mut file = program.clone();
+                for _ in 0..MOST_PROGRAMS {
+                    let Some(interpreter) = interpreter_of(&file) else { break };
+                    file = interpreter.into();
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Says what was used, once every process has ended.
+    pub(crate) fn finish(self) -> Usage {
+        let mut used_entries = self.leases.opened();
+        used_entries.extend(self.passed_through.used(&self.namespace).unwrap_or_default());
+        Usage { used_entries }
+    }
 }
 
 impl Server {
@@ -52,27 +94,9 @@ impl Server {
     }
 
     fn serve(&self, workload: &Workload<'_>, warnings: WarningSink) -> io::Result<Serving> {
-        let namespace = Arc::new(Namespace::new()?);
-        let filler = Arc::new(Filler::new(self.supply.clone(), warnings)?);
-        let leases = Leases::new(filler.clone(), Processes::within(namespace.clone()))?;
-        let mut mirror = Mirror::new(&self.listing, &namespace, workload.dir)?;
-        mirror.build(&filler, &leases)?;
-        let passed_through = mirror.mount()?;
-        namespace.run(|| {
-            open_programs(workload.programs);
-            Ok(())
-        })?;
-        tracing::debug!("mirrored {} entries", self.listing.entries.len());
-        Ok(Serving { namespace, leases, passed_through })
-    }
-}
-
-/// Has programs and their interpreters filled now. While the agent starts a process it waits for it,
-/// and can fetch nothing. A job that another has spawned may have programs that were not foreseen.
-fn open_programs(programs: &[PathBuf]) {
-    for program in programs {
-        let interpreter = |script: &PathBuf| interpreter_of(script).map(PathBuf::from);
-        std::iter::successors(Some(program.clone()), interpreter).take(MOST_PROGRAMS).count();
+        let serving = Serving::start(&self.listing, self.supply.clone(), workload.dir, warnings)?;
+        serving.open_programs(workload.programs)?;
+        Ok(serving)
     }
 }
 
@@ -93,11 +117,6 @@ impl Observer for Server {
     }
 
     fn finish(self: Box<Self>) -> serde_json::Value {
-        let Some(Serving { namespace, leases, passed_through }) = self.serving else {
-            return serde_json::Value::Null;
-        };
-        let mut used_entries = leases.opened();
-        used_entries.extend(passed_through.used(&namespace).unwrap_or_default());
-        serde_json::to_value(Usage { used_entries }).unwrap_or_default()
+        serde_json::to_value(self.serving.map(Serving::finish)).unwrap_or_default()
     }
 }

@@ -55,6 +55,11 @@ impl Command {
         self.env.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.as_os_str())
     }
 
+    /// The values of the variables that list folders of installations.
+    pub(crate) fn folder_lists(&self) -> Vec<Option<OsString>> {
+        FOLDER_LISTS.iter().map(|name| self.variable(name).map(OsStr::to_owned)).collect()
+    }
+
     fn find(&self, name: &OsStr) -> Option<PathBuf> {
         let found = regatta_host::find_program(name, self.variable("PATH"), &self.cwd);
         Some(found.unwrap_or_else(|| self.cwd.join(name)))
@@ -109,6 +114,16 @@ impl Trees {
 
     /// Adds the installations that a command uses, and what is foreseen wherever that is.
     pub fn add_software(&mut self, command: &Command) {
+        self.add_installations(command);
+        for file in &self.foreseen {
+            if !file.ancestors().any(|folder| self.served.contains(folder)) {
+                self.served.insert(file.clone());
+            }
+        }
+    }
+
+    /// Adds the installations that a command uses.
+    pub(crate) fn add_installations(&mut self, command: &Command) {
         let named = self.program_folders.iter().cloned().chain(command.folders());
         let named = BTreeSet::from_iter(named.filter(|folder| !is_local(folder)));
         let mut folders: BTreeSet<PathBuf> =
@@ -123,11 +138,6 @@ impl Trees {
         let cwd = command.cwd.canonicalize().unwrap_or_default();
         for environment in environments {
             self.add_environment(environment, &cwd);
-        }
-        for file in &self.foreseen {
-            if !file.ancestors().any(|folder| self.served.contains(folder)) {
-                self.served.insert(file.clone());
-            }
         }
     }
 

@@ -9,6 +9,7 @@ use regatta_launch::{
 use regatta_node::link::Contact;
 use regatta_node::{Guard, terminal};
 use regatta_observe::Options;
+use regatta_preload::History;
 use regatta_record::{Home, RunId};
 
 use crate::error::Error;
@@ -80,7 +81,10 @@ impl PlannedRun {
         let guard = Guard::for_ranks_with(debugger::load_table)
             .map_err(Error::in_step("starting the guard"))?;
         let guard_call = guard.call_handle();
-        let mut preloading = preload.check(home.root(), guard.folder())?;
+        // The home of a task's job is thrown away with the task.
+        let on_node = (observe.is_for_task && preload.programs).then(History::home_on_node);
+        let history_home = on_node.and_then(Result::ok).unwrap_or_else(|| home.root().into());
+        let mut preloading = preload.check(&history_home, guard.folder())?;
         let launcher = match target {
             JobTarget::Pool(name) => {
                 LauncherOfRun::OfPool { contact: pool::contact(home, &name)?, _guard: guard }

@@ -1,4 +1,4 @@
-//! Observing a task's commands, for `-report`, `-profile` and `-bind`.
+//! Observing a task's commands, for `-report`, `-profile`, `-bind` and `-preload`.
 
 use std::ffi::OsString;
 use std::io;
@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use regatta_node::{Namespace, Observation, Program, Setup, Workload};
 use regatta_observe::{CommandResult, Options};
+use regatta_preload::TaskMirrors;
 use regatta_record::Home;
 use rustc_hash::FxHashMap;
 use tempfile::TempDir;
@@ -36,6 +37,7 @@ pub(super) struct Observers {
     root: PathBuf,
     /// Binding a program costs more than starting it, so all of its tasks share one bound copy.
     bindings: Mutex<FxHashMap<BindingKey, Arc<OnceLock<Arc<Binding>>>>>,
+    mirrors: TaskMirrors,
 }
 
 /// The observers of one command.
@@ -43,34 +45,53 @@ pub(super) struct Observers {
 pub(super) struct CommandObservers {
     pub(super) observation: Observation,
     warnings: Vec<String>,
+    is_preloaded: bool,
     _folder: Option<TempDir>,
 }
 
 /// The flags that have `regatta run` observe the ranks of an MPI task.
 pub(super) fn launcher_flags(attempt: &Attempt) -> Vec<OsString> {
-    let Options { report, profile, bind, .. } = Options::decode(&attempt.observers);
+    let Options { report, profile, bind, is_preloaded, .. } = Options::decode(&attempt.observers);
     if attempt.observers.is_empty() || attempt.software.container.is_some() {
         return Vec::new();
     }
-    let flags =
-        [("--for-task", true), ("--report", report), ("--profile", profile), ("--bind", bind)];
+    let flags = [
+        ("--for-task", true),
+        ("--report", report),
+        ("--profile", profile),
+        ("--bind", bind),
+        ("--preload", is_preloaded),
+    ];
     flags.into_iter().filter(|(_, is_wanted)| *is_wanted).map(|(flag, _)| flag.into()).collect()
 }
 
 impl Observers {
     pub(super) fn new(context: Context, root: PathBuf) -> Self {
-        Self { context, host: regatta_host::name(), root, bindings: Mutex::default() }
+        Self {
+            context,
+            host: regatta_host::name(),
+            root,
+            bindings: Mutex::default(),
+            mirrors: TaskMirrors::default(),
+        }
     }
 
     /// Prepares the observers that `attempt` asks for, and under `-bind` changes `program`. What
     /// cannot be observed runs as it is, with a warning.
-    pub(super) fn prepare(&self, attempt: &Attempt, program: &mut Program) -> CommandObservers {
+    pub(super) fn prepare(
+        &self,
+        attempt: &Attempt,
+        directory: &Path,
+        program: &mut Program,
+    ) -> CommandObservers {
         let mut prepared = CommandObservers::default();
         if attempt.observers.is_empty() {
             return prepared;
         }
         if attempt.software.container.is_some() {
-            prepared.warnings.push("it runs in a container, so it is not observed or bound".into());
+            prepared
+                .warnings
+                .push("it runs in a container, so it is not observed, bound or preloaded".into());
             return prepared;
         }
         // The ranks of an MPI task are observed by their launcher.
@@ -78,13 +99,23 @@ impl Observers {
             return prepared;
         }
         let options = Options::decode(&attempt.observers);
+        let mut mirror = None;
         let mut binding = None;
-        if options.bind && attempt.software.setup.is_some() {
-            prepared.warnings.push("its `setup` decides what it loads, so it is not bound".into());
-        } else if options.bind {
-            binding = self.bind(program, &mut prepared.warnings);
+        if attempt.software.setup.is_none() {
+            if options.is_preloaded {
+                let env = Vec::from_iter(program.env.clone());
+                mirror = self.mirrors.namespace_for(&program.path, directory, env);
+            }
+            // A search within a mirror costs the shared file system nothing.
+            if options.bind && mirror.is_none() {
+                binding = self.bind(program, &mut prepared.warnings);
+            }
+        } else if options.bind || options.is_preloaded {
+            let warning = "its `setup` decides what it loads, so it is not bound or preloaded";
+            prepared.warnings.push(warning.into());
         }
-        let others = Options { bind: false, ..options }.encode();
+        prepared.is_preloaded = mirror.is_some();
+        let others = Options { bind: false, is_preloaded: false, ..options }.encode();
         if !others.is_empty() {
             match self.with_workload(program, |workload| {
                 Observation::prepare(regatta_observe::make(&others), workload)
@@ -101,7 +132,7 @@ impl Observers {
                 Err(cause) => prepared.warnings.push(format!("it is not observed: {cause}")),
             }
         }
-        if let Some(namespace) = binding.and_then(|binding| binding.namespace.clone()) {
+        if let Some(namespace) = mirror.or_else(|| binding?.namespace.clone()) {
             prepared.observation.start_in(namespace);
         }
         prepared
@@ -158,8 +189,9 @@ impl Observers {
         }
     }
 
-    /// Removes the files that `-bind` has made.
-    pub(super) fn remove_bound_copies(&self) {
+    /// Removes the files that `-bind` has made and the mirrors of `-preload`, once all tasks have ended.
+    pub(super) fn close(&self) {
+        self.mirrors.close();
         self.bindings.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
@@ -182,6 +214,10 @@ impl Observers {
             None => CommandResult::of_observers(&command.observation.finish()),
         };
         result.warnings.extend(command.warnings);
+        result.warnings.extend(self.mirrors.take_warnings());
+        if command.is_preloaded {
+            result.mark_preloaded();
+        }
         let result = result.encode(directory, wall);
         self.context.reporter.report(Event::Observed { attempt: attempt.id, result });
     }

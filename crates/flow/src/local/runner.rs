@@ -155,7 +155,7 @@ impl Runner {
             leads_a_group: true,
             ..Spawn::default()
         };
-        let mut observers = self.observers.prepare(attempt, &mut program);
+        let mut observers = self.observers.prepare(attempt, directory, &mut program);
         let began = Instant::now();
         let ended = watched.stopper.run(&mark, || {
             if attempt.observers.is_empty() {

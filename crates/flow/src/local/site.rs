@@ -375,7 +375,7 @@ impl Site for LocalSite {
         for thread in threads {
             let _ = thread.join();
         }
-        self.0.observers.remove_bound_copies();
+        self.0.observers.close();
         // The engine removes its own directory, once it has taken the outputs that lie there.
         let is_engines =
             fs::canonicalize(&self.0.context.output_root).is_ok_and(|it| it == self.0.root);

@@ -105,6 +105,9 @@ fn for_app(mut finding: Finding, app: &str, command: &ObservedCommand) -> Findin
         finding.ranks = NumberSet::default();
     }
     match finding.kind {
+        _ if finding.fix.text().starts_with("regatta run --preload") => {
+            finding.fix = Fix::Advice("Run the flow with `-preload`.".into());
+        }
         FindingKind::LibrarySearch if finding.fix.text().starts_with("regatta run") => {
             finding.fix = Fix::Advice("Run the flow with `-bind`.".into());
         }
