@@ -16,6 +16,8 @@ const SLOW_MODULES: u64 = 5;
 const MODULE_STATS: u64 = 400;
 /// Opens and stats of Python's modules on a shared file system, by all ranks together.
 const IMPORT_REQUESTS: u64 = 5000;
+/// Fewer of them count too if they cost each rank this long.
+const IMPORT_SECONDS: f64 = 1.0;
 /// With fewer ranks, `--preload` makes about as many requests as it saves.
 const RANKS_TO_PRELOAD: usize = 4;
 /// How the types of the file systems begin that many nodes share.
@@ -141,23 +143,24 @@ fn shared_imports(io: &Io, observed: &Observed) -> Option<Finding> {
     let mut folders = Vec::from_iter(folders);
     folders.sort_by_key(|(_, folder)| Reverse(folder.opens + folder.stats));
     let requests: u64 = folders.iter().map(|(_, folder)| folder.opens + folder.stats).sum();
-    if requests < IMPORT_REQUESTS {
+    let ranks = observed.rank_count();
+    let total_ns: u64 = folders.iter().map(|(_, folder)| folder.time_ns).sum();
+    let seconds = total_ns as f64 / 1e9 / ranks.max(1) as f64;
+    if requests < IMPORT_REQUESTS && seconds < IMPORT_SECONDS {
         return None;
     }
-    let ranks = observed.rank_count();
     let text = format!(
         "{} ranks made {} opens and stats to import Python modules from a shared file system. With --preload one node reads them for all, which saves about {} of these requests.",
         count(ranks),
         count(requests),
         count(requests - requests / ranks)
     );
-    let seconds = folders.iter().map(|(_, folder)| folder.time_ns as f64 / 1e9).sum::<f64>();
     let evidence = folders.iter().take(SHOWN).map(|(path, folder)| {
         format!("{path}: {} opens and stats", count(folder.opens + folder.stats))
     });
     Some(Finding {
         evidence: evidence.collect(),
-        saves_s: Some(seconds / ranks as f64),
+        saves_s: Some(seconds),
         ..Finding::new(FindingKind::PythonImport, text, run_again_with("--preload", observed))
     })
 }
