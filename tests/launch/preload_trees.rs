@@ -16,6 +16,11 @@ pub(crate) struct Site {
 impl Site {
     /// Runs `install` as her in `disk`, and mounts that.
     pub(crate) fn with(install: &str) -> Self {
+        Self::with_delay(install, 0)
+    }
+
+    /// The same, for a file system that takes so long over each request.
+    pub(crate) fn with_delay(install: &str, milliseconds: u32) -> Self {
         let site = Self { scratch: scratch!() };
         let scratch = &site.scratch;
         scratch.script("rsh", "export TMPDIR=$HOME/$1; shift; mkdir -p $TMPDIR; eval exec \"$*\"");
@@ -23,7 +28,7 @@ impl Site {
         let prepare = "mkdir -m 777 disk; chmod 777 .; ln \"$0\" regatta || cp \"$0\" regatta";
         scratch.command("sh").args(["-ec", prepare]).arg(scratch.binary()).ok();
         site.shell(&format!("cd disk; {install}")).ok();
-        site.count_fs("up disk shared --whole-seconds").ok();
+        site.count_fs(&format!("up disk shared --whole-seconds --delay {milliseconds}")).ok();
         site
     }
 
@@ -60,7 +65,7 @@ impl Drop for Site {
     }
 }
 
-const NUMPY: &str = "/usr/lib/python3/dist-packages/numpy";
+pub(crate) const NUMPY: &str = "/usr/lib/python3/dist-packages/numpy";
 
 /// Makes a venv with numpy in the working directory.
 pub(crate) fn make_venv() -> String {
@@ -84,6 +89,20 @@ fn a_venv_is_read_once_for_all_ranks_and_keeps_its_paths() {
     assert!(first_opens < one_opens * 3 / 2, "{first_opens} and {one_opens}");
     assert!(second_opens < 10, "{second_opens}");
     assert!(second_total < 3 * one_total, "{second_total} and {one_total}");
+}
+
+#[test]
+fn further_hosts_open_nothing_on_the_shared_file_system() {
+    need!(root, "cc");
+    let site = Site::with("mkdir conda-meta bin; cp /bin/true bin/solver");
+    std::thread::sleep(SETTLING_TIME);
+    let opens_on = |hosts: u32| {
+        let names = Vec::from_iter((0..hosts).map(|host| format!("127.0.0.{}", host + 2)));
+        let nodes = format!("--rsh ./rsh --hosts {} -n {hosts}", names.join(","));
+        site.counted(&format!("regatta run {nodes} --preload shared/bin/solver")).1
+    };
+    opens_on(2);
+    assert_eq!(opens_on(2), opens_on(6));
 }
 
 #[test]
@@ -159,6 +178,15 @@ fn programs_and_files_that_were_not_foreseen_are_found() {
     assert_eq!(site.shell(job).ok().stderr, "");
     site.shell("$RUN -n 1 --preload-dir shared cat shared/closed").run().exits(1).says("denied");
     site.shell("$RUN --preload-dir absent true").run().exits(1).says("absent: No such file");
+}
+
+#[test]
+fn a_program_that_was_not_foreseen_runs_while_other_ranks_are_still_starting() {
+    need!(root, "cc");
+    let site = Site::with("for n in $(seq 0 47); do cp /bin/true tool$n; done");
+    let job =
+        "regatta run -n 48 --oversubscribe --preload-dir shared sh -c 'shared/tool$PMIX_RANK'";
+    assert_eq!(site.shell(job).ok().stderr, "");
 }
 
 #[test]

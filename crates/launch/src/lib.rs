@@ -28,7 +28,7 @@ pub use fabric::{PortPool, PortRange, Switches};
 #[doc(hidden)]
 pub use fuzzing::exercise;
 pub use head::Lifetime;
-pub use program::find_program;
+pub use program::{LocatedProgram, find_program};
 pub use runtime::{Channel, Cluster, Launcher, ask, connect, run_agent};
 pub use spec::{AppSpec, JobSpec, StdinTo};
 pub use topology::{Level, has_slingshot};

@@ -1,10 +1,13 @@
 //! Finds the program that a rank executes.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use regatta_host::is_runnable;
+use serde::{Deserialize, Serialize};
+
+use crate::spec::AppSpec;
 
 /// Why a rank's program cannot be executed.
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +25,40 @@ impl NoProgram {
             Self::Absent(_) => 127,
             Self::NotExecutable(_) => 126,
         }
+    }
+}
+
+/// Where the console has found a program. Nodes that serve the program need not look for it, which
+/// would cost the shared file system requests from each of them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LocatedProgram {
+    name: OsString,
+    cwd: OsString,
+    search_path: Option<OsString>,
+    path: OsString,
+}
+
+impl LocatedProgram {
+    /// Looks on this node for the program of an app, in a job with these variables.
+    pub fn find(app: &AppSpec, job_env: &[(OsString, OsString)]) -> Option<Self> {
+        let variable = job_env.iter().chain(&app.env).rfind(|(name, _)| name == "PATH");
+        let search_path = variable.map(|(_, value)| value.clone());
+        let name = app.argv.first()?.clone();
+        let path = locate(&name, app.cwd.as_ref(), search_path.as_deref()).ok()?;
+        Some(Self { name, cwd: app.cwd.clone(), search_path, path: path.into() })
+    }
+
+    /// The file that was found.
+    pub fn path(&self) -> &Path {
+        self.path.as_ref()
+    }
+
+    /// Whether it is the result of this very search.
+    pub(crate) fn answers(&self, name: &OsStr, cwd: &Path, search_path: Option<&OsStr>) -> bool {
+        let is_path = name.as_bytes().contains(&b'/');
+        self.name == name
+            && self.cwd == cwd
+            && (is_path || self.search_path.as_deref() == search_path)
     }
 }
 

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::fabric::{PortPool, Switches};
 use crate::placement::{Layout, Placement};
+use crate::program::LocatedProgram;
 use crate::topology::Hardware;
 use crate::tree::NodeId;
 
@@ -121,6 +122,8 @@ pub struct JobSpec {
     pub preloaded_links: Vec<(OsString, OsString)>,
     /// The trees that each node serves to its ranks.
     pub served: Option<Arc<Listing>>,
+    /// The job's programs that lie in those trees.
+    pub served_programs: Vec<LocatedProgram>,
     /// The keys and values that a spawning MPICH rank has left for this job to get by PMI.
     pub pmi_values: Vec<(String, String)>,
     /// What each node's observers are made from. It is empty for none.

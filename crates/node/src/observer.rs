@@ -29,6 +29,8 @@ pub struct Workload<'a> {
     pub env: &'a [(OsString, OsString)],
     /// Whether the node has more ranks than processors.
     pub oversubscribed: bool,
+    /// The view of the file system that an earlier observer has given the processes, if any.
+    pub namespace: Option<&'a Namespace>,
 }
 
 impl Workload<'_> {
@@ -122,8 +124,12 @@ impl Observation {
     pub fn prepare(observers: Vec<Box<dyn Observer>>, workload: &Workload<'_>) -> Self {
         let mut observation = Self::default();
         for mut observer in observers {
-            match catch_unwind(AssertUnwindSafe(|| observer.prepare(workload))) {
-                Ok(setup) => {
+            let workload = Workload { namespace: observation.namespace.as_deref(), ..*workload };
+            match catch_unwind(AssertUnwindSafe(|| observer.prepare(&workload))) {
+                Ok(mut setup) => {
+                    if let Some(namespace) = setup.namespace.take() {
+                        observation.namespace = Some(namespace);
+                    }
                     observation.observers.push(observer);
                     observation.setups.push(setup);
                 }
@@ -134,7 +140,6 @@ impl Observation {
                 }
             }
         }
-        observation.namespace = observation.setups.iter_mut().find_map(|it| it.namespace.take());
         for setup in &mut observation.setups {
             setup.mount_covers(&mut observation.namespace);
         }

@@ -68,6 +68,7 @@ fn observe(
         programs: std::slice::from_ref(&path),
         env: &env,
         oversubscribed: false,
+        namespace: None,
     };
     let mut observation = Observation::prepare(regatta_observe::make(observers), &workload);
     let program =

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use regatta_bind::{Environment, portable_copy};
 use regatta_launch::session::Outcome;
-use regatta_launch::{AppSpec, Console, FileToSend, JobSpec, RecordSink, find_program};
+use regatta_launch::{
+    AppSpec, Console, FileToSend, JobSpec, LocatedProgram, RecordSink, find_program,
+};
 use regatta_node::terminal::warn;
 use regatta_preload::{Command, History, Listing, Trees};
 
@@ -125,6 +127,8 @@ impl Preloading {
         for warning in warnings {
             warn(&warning);
         }
+        let programs = spec.apps.iter().filter_map(|app| LocatedProgram::find(app, &spec.env));
+        spec.served_programs = programs.filter(|it| lies_within(it.path(), &roots)).collect();
         let listing = Arc::new(listing);
         spec.served = Some(listing.clone());
         self.served = Some((listing, history));
@@ -139,6 +143,13 @@ impl Preloading {
             warn(&format!("what was preloaded is not noted for the next run: {error}"));
         }
     }
+}
+
+/// Whether a file lies within one of `roots`, though it may be a link to one that does not.
+fn lies_within(file: &Path, roots: &[PathBuf]) -> bool {
+    let folder = file.parent().and_then(|folder| folder.canonicalize().ok());
+    let Some((folder, name)) = folder.zip(file.file_name()) else { return false };
+    roots.iter().any(|root| folder.join(name).starts_with(root))
 }
 
 /// Copies of the job's program at a position and of its libraries, which find each other anywhere.

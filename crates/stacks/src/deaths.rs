@@ -111,7 +111,10 @@ impl Observer for DeathObserver {
             (cgroup, kills)
         });
         let mut setup = Setup::default();
-        if !workload.programs.iter().all(|program| crash::takes_handler(program)) {
+        let all_take_it = || workload.programs.iter().all(|program| crash::takes_handler(program));
+        // Reading a preloaded program from outside its mirror would cost the shared file system.
+        let within = workload.namespace.and_then(|it| it.run(|| Ok(all_take_it())).ok());
+        if !within.unwrap_or_else(all_take_it) {
             tracing::info!("a crash will have no stack: the program cannot take the handler");
             return setup;
         }

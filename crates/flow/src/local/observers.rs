@@ -152,6 +152,7 @@ impl Observers {
             programs: std::slice::from_ref(&program.path),
             env: &Vec::from_iter(program.env.clone()),
             oversubscribed: false,
+            namespace: None,
         };
         Ok((prepare(&workload), folder))
     }

@@ -134,12 +134,14 @@ impl AgentRuntime {
                 programs: &programs,
                 env: &env,
                 oversubscribed: node.is_oversubscribed(plan.ranks.len()),
+                namespace: None,
             };
-            let mut observers = make_observers(&spec.observe);
+            // It comes first, so that the others can read the programs from its mirror.
+            let mut observers = Vec::from_iter(tree_server.map(|server| Box::new(server) as _));
+            observers.extend(make_observers(&spec.observe));
             if spec.diagnoses {
                 observers.push(Box::new(DeathObserver::default()));
             }
-            observers.extend(tree_server.map(|server| Box::new(server) as _));
             let observation = Observation::prepare(observers, &workload);
             let job = *job;
             if spec.served.is_some() {

@@ -177,15 +177,16 @@ fn resolve(
         env.insert("REGATTA_FILES".into(), preloaded.clone().into());
     }
     let copy = spec.preloaded.iter().find(|file| file.program_of == Some(position));
-    let path = match copy.filter(|_| cache::why_no_programs(&here.node.folder, spec).is_none()) {
-        Some(file) => preloaded.join(&file.name),
-        None => {
-            let search_path = env.get(OsStr::new("PATH")).map(OsString::as_os_str);
-            locate(&app.argv[0], cwd, search_path).map_err(|cause| RankFailure::NotStarted {
-                code: cause.status(),
-                reason: cause.to_string(),
-            })?
-        }
+    let copy = copy.filter(|_| cache::why_no_programs(&here.node.folder, spec).is_none());
+    let name = &app.argv[0];
+    let search_path = env.get(OsStr::new("PATH")).map(OsString::as_os_str);
+    let served = spec.served_programs.iter().find(|it| it.answers(name, cwd, search_path));
+    let path = match (copy, served) {
+        (Some(file), _) => preloaded.join(&file.name),
+        (None, Some(program)) => program.path().to_owned(),
+        (None, None) => locate(name, cwd, search_path).map_err(|cause| {
+            RankFailure::NotStarted { code: cause.status(), reason: cause.to_string() }
+        })?,
     };
     Ok(Program { path, argv: app.argv.clone(), env })
 }
