@@ -1,6 +1,8 @@
 //! The manual's pages that start from a trouble solve it, under a real Slurm.
 
-use regatta_testkit::{Page, Run, Slurm, need, root_dir, scratch};
+use regatta_testkit::{Page, Run, Scratch, Slurm, need, root_dir, scratch};
+
+use crate::preload_trees::{NUMPY, Site, make_venv};
 
 /// `sbatch --wait` looks at the queue ever more seldom, and would add half a minute.
 const EAGER_SBATCH: &str = r#"sbatch() {
@@ -13,11 +15,15 @@ const EAGER_SBATCH: &str = r#"sbatch() {
 /// Types a page's commands in a copy of the examples, and compares these parts of their output.
 fn follow(page: &'static str, examples: &str, outputs: &[&str]) {
     need!(root, "slurmctld", "mpicc");
-    let (page, scratch, slurm) = (Page::open(page), scratch!(), Slurm::up(2));
+    follow_in(&scratch!(), page, examples, outputs);
+}
+
+fn follow_in(scratch: &Scratch, page: &'static str, examples: &str, outputs: &[&str]) {
+    let (page, slurm) = (Page::open(page), Slurm::up(2));
     scratch.command("cp").arg("-r").arg(root_dir().join(examples).join(".")).arg(".").ok();
     scratch.write("job.sh", page.batch_script());
     let folder = scratch.binary().parent().unwrap().display();
-    let mut shell = slurm.command(&scratch, "bash");
+    let mut shell = slurm.command(scratch, "bash");
     shell.env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
     shell.env("OMPI_MCA_btl_tcp_if_include", "lo").env("OMPI_MCA_mpi_yield_when_idle", "1");
     // Cargo's library path would be searched too.
@@ -54,6 +60,19 @@ fn my_job_is_slow() {
         "none                  small-io",
     ];
     follow("job-is-slow.md", "examples/troubles", &outputs);
+}
+
+#[test]
+fn python_starts_slowly() {
+    need!(root, "slurmctld", "cc", NUMPY);
+    let site = Site::with_delay(&format!("mkdir env; cd env; {}", make_venv()), 1);
+    let outputs = [
+        "python-import: 4 ranks made ",
+        "opens and stats to import Python modules from a shared file system",
+        "regatta run --preload -n 4 ",
+        "Nothing to fix in what was measured",
+    ];
+    follow_in(&site.scratch, "python-starts-slowly.md", "examples/troubles", &outputs);
 }
 
 #[test]
