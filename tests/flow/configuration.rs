@@ -140,4 +140,7 @@ fn misspelt_options_and_profile_keys_are_pointed_out() {
         .says("`maxJobs`?")
         .says("`jobQueue`?");
     assert_eq!(done.stderr.matches("warning").count(), 3);
+    let scratch = project(r#"app f() { profile "cpus" = 1; echo; } f();"#);
+    scratch.write("swift.conf", "app.f.mem_mb: 100");
+    flow(&scratch, "main.swift").ok().says("`cores`?").says("`memory`?");
 }

@@ -90,6 +90,19 @@ fn the_page_shows_a_flow_and_keeps_its_text_as_text() {
 }
 
 #[test]
+fn the_load_chart_leaves_out_a_limit_far_above_the_load() {
+    let scratch = project(r#"foreach i in [1:2] { file f = sh("sleep 0.6; : > $1"); }"#);
+    for (limit, is_drawn) in [(2, true), (5000, false)] {
+        scratch.write("swift.conf", format!("site.local.maxParallelTasks: {limit}"));
+        flow(&scratch, "main.swift").ok();
+        scratch.regatta("report -o page.html").ok();
+        let page = scratch.read("page.html");
+        let chart = page.split("Load on local").nth(1).unwrap().split("</figure>").next().unwrap();
+        assert_eq!(chart.contains("permitted"), is_drawn, "{limit}");
+    }
+}
+
+#[test]
 fn why_lists_what_depended_on_a_site() {
     let scratch = project(
         r#"app (file o) far() { remote @o; } file a <"a"> = far(); file b <"b"> = cat([cat([a])]); file c <"c"> = sh("touch $1");"#,

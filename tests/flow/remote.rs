@@ -184,3 +184,31 @@ fn an_app_that_writes_to_a_sites_copy_of_its_input_fails() {
         assert!(scratch.read(file) == "mine" && !scratch.path("o").exists());
     }
 }
+
+#[test]
+fn resources_and_a_setup_hold_over_ssh_as_jobs_and_in_pilots() {
+    need!(root, "sbatch", "sshd", "ssh", "python3");
+    let scratch = project(
+        r#"app (file o) work(string hold) {
+            profile "cores" = 2; profile "gpus" = 1; profile "memory" = "30 MB, 400 MB";
+            profile "setup" = "export WORD=set";
+            sh "-c" "python3 -c \"$0\" && echo $WORD $REGATTA_CORES $REGATTA_MEMORY_BYTES ${#CUDA_VISIBLE_DEVICES}"
+                hold stdout=@o;
+        }
+        file o <"out"> = work("import time\nx = b'x' * (100 << 20)\n"
+            + "while time.process_time() < 0.5: pass\ntime.sleep(1)");"#,
+    );
+    let slurm = Slurm::with_gpus(2, 1);
+    let logins = Logins::apart_from(&scratch, Some(&slurm));
+    scratch.write("swift.conf", format!("{SITES}site.login {{ cores: 2, gpus: 1 }}"));
+    for site in ["login", "jobs", "slurm"] {
+        let mut command = flow(&scratch, &format!("-sites {site} main.swift"));
+        logins.lend(command.env("SLURM_CONF", slurm.conf())).ok();
+        assert_eq!(scratch.read("out"), format!("set 2 {} 1\n", 400 << 20), "{site}");
+        let summary = report(&scratch);
+        assert_eq!(summary["findings"][0]["kind"], "out-of-memory", "{site}");
+        let app = &summary["tasks"]["apps"][0];
+        assert!(app["peak_memory_bytes"].as_u64().unwrap() >= 100 << 20, "{site}: {app}");
+        assert!(app["cpu_s"].as_f64().unwrap() >= 0.45, "{site}: {app}");
+    }
+}

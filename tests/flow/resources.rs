@@ -55,6 +55,12 @@ fn a_request_that_no_site_can_meet_fails_before_anything_runs() {
     flow(&scratch, "main.swift").ok();
     scratch.write("swift.conf", "app.work.memory: lots");
     flow(&scratch, "main.swift").run().exits(1).says("`memory` must be a size");
+    scratch.write("swift.conf", "app.work.memory: \"1,5 GB\"");
+    flow(&scratch, "main.swift").run().exits(1).says("no comma inside a number");
+    scratch.write("swift.conf", "site.local.cores: 4, app.work { cores: 2, options.ranks: 3 }");
+    std::fs::remove_file(scratch.path("first")).unwrap();
+    flow(&scratch, "main.swift").run().exits(2).says("`work` asks for 6 cores, which no node");
+    assert!(!scratch.path("first").exists());
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The keys that settings may have.
 
+use regatta_swift::Diagnostic;
+
 /// The keys of the top level.
 pub(crate) const GLOBAL_KEYS: &[&str] = &[
     "sites",
@@ -174,4 +176,20 @@ pub(crate) fn profile_key(written: &str) -> Option<String> {
     let (first, rest) = written.split_at(written.find('.').unwrap_or(written.len()));
     let mut known = APP_OPTIONS.iter().chain(IGNORED_KEYS);
     known.find(|key| key.eq_ignore_ascii_case(first)).map(|key| format!("{key}{rest}"))
+}
+
+/// Adds to a `warning` about an unknown `key` which of the `known` ones was probably meant.
+pub(crate) fn suggest_key(warning: Diagnostic, key: &str, known: &[&str]) -> Diagnostic {
+    // These are Nextflow's and Snakemake's words. By spelling, the nearest to `cpus` is `gpus`.
+    let ours = match key {
+        "cpu" | "cpus" | "threads" => "cores",
+        "mem" | "mem_mb" => "memory",
+        "time" | "runtime" => "maxWallTime",
+        _ => key,
+    };
+    if known.contains(&ours) {
+        warning.help(format!("did you mean `{ours}`?"))
+    } else {
+        warning.suggest(key, known)
+    }
 }

@@ -34,6 +34,14 @@ pub(crate) struct Requirements {
     pub(crate) sites: Vec<String>,
 }
 
+/// Whether a list of sizes is more likely one size, such as `1,500 MB` or `1,5 GB`.
+fn has_comma_within_number(sizes: &str) -> bool {
+    let Some((first, rest)) = sizes.split_once(',') else { return false };
+    first.ends_with(|c: char| c.is_ascii_digit())
+        && rest.starts_with(|c: char| c.is_ascii_digit())
+        && rest.contains(char::is_alphabetic)
+}
+
 impl Requirements {
     /// What an app with these `programs` and `profile` lines asks for, given a site's `configured`
     /// settings. Those for its name win, then those for its programs, its own, and those for `ALL`.
@@ -69,6 +77,9 @@ impl Requirements {
             }
             "gpus" => self.gpus = Some(count.ok_or_else(|| bad("a whole number"))?),
             "memory" => {
+                if has_comma_within_number(value) {
+                    return Err(bad("written with no comma inside a number"));
+                }
                 let sizes =
                     items.map(parse_memory).collect::<Option<Vec<_>>>().filter(|it| !it.is_empty());
                 self.memory =

@@ -6,7 +6,7 @@ use std::time::Duration;
 use regatta_swift::Diagnostic;
 use regatta_text::{BareNumber, parse_duration_as};
 
-use super::keys::{IGNORED_KEYS, keys_of};
+use super::keys::{IGNORED_KEYS, keys_of, suggest_key};
 use super::load::ScriptNames;
 use super::tree::{Entry, Tree, Value, path};
 
@@ -129,12 +129,9 @@ impl Reader<'_> {
                 && !known.contains(&key)
                 && !IGNORED_KEYS.iter().any(|it| it.eq_ignore_ascii_case(key))
             {
-                self.problems.push(
-                    entry
-                        .error(format!("the setting `{key}` is not known, and is ignored"))
-                        .warning()
-                        .suggest(key, known),
-                );
+                let warning =
+                    entry.error(format!("the setting `{key}` is not known, and is ignored"));
+                self.problems.push(suggest_key(warning.warning(), key, known));
             }
         }
     }

@@ -11,7 +11,7 @@ use super::active_task::{ActiveTask, AdmittedTask, FileKind, Purpose, TaskFile};
 use super::claims::OutputStage;
 use super::error::TaskError;
 use super::state::{Engine, Step};
-use crate::config::keys::{APP_OPTIONS, profile_key};
+use crate::config::keys::{APP_OPTIONS, profile_key, suggest_key};
 use crate::files::{self, Replacing};
 use crate::identity::fingerprint::{commands_of, task_key};
 use crate::identity::paths::{Inode, RealPath};
@@ -110,7 +110,10 @@ impl Engine<'_> {
                 None if self.warned.contains(key) => {}
                 None => {
                     let message = format!("the profile key `{key}` is not known, and is ignored");
-                    self.warn(key, Diagnostic::at(task.span, message).suggest(key, APP_OPTIONS));
+                    self.warn(
+                        key,
+                        suggest_key(Diagnostic::at(task.span, message), key, APP_OPTIONS),
+                    );
                 }
             }
         }

@@ -10,7 +10,7 @@ use regatta_swift::{Digest, Reply};
 use super::active_task::{AdmittedTask, FileKind, InputState, TaskFile};
 use super::background::ReadResults;
 use super::claims::OutputStage;
-use super::describe::{options_of, ranks_of};
+use super::describe::{ranks_of, task_options};
 use super::error::TaskError;
 use super::ownership::is_untouched_since;
 use super::products::{Presence, Product, ProductId};
@@ -225,7 +225,7 @@ impl Engine<'_> {
             let software = task.provision_on(*site).and_then(|it| it.software_hash);
             let site = &self.config.sites[site.0];
             // A bad number is reported when the task is sent to the site.
-            let ranks = ranks_of(&options_of(&task.task, site)).unwrap_or_default();
+            let ranks = ranks_of(&task_options(&task.task, site)).unwrap_or_default();
             let hashes = files.iter().filter_map(|id| Some((*id, *self.program_hashes.get(id)?)));
             Fingerprint {
                 inputs: digest.short(),

@@ -44,7 +44,7 @@ pub(super) fn describe(
         walltime: None,
         ranks: None,
         hosts: Vec::new(),
-        options: options_of(task, site),
+        options: task_options(task, site),
         observers: String::new(),
         request: provision
             .map(|it| it.requirements.request(active.times_out_of_memory))
@@ -88,14 +88,26 @@ pub(super) fn describe(
     Ok(attempt)
 }
 
-/// A task's options on `site`: those of its programs, its `profile` lines, and then its app's own.
-pub(super) fn options_of(task: &Task, site: &SiteConfig) -> BTreeMap<String, String> {
+/// A task's options on `site`.
+pub(super) fn task_options(task: &Task, site: &SiteConfig) -> BTreeMap<String, String> {
+    let programs = commands_of(task).iter().map(|command| command.program.as_str());
+    options_of(&task.procedure, programs, &task.profile, site)
+}
+
+/// An app's options on `site`: those of its `programs`, its `profile` lines, and then those under
+/// its own name. Later ones win.
+pub(super) fn options_of<'a>(
+    app: &str,
+    programs: impl Iterator<Item = &'a str>,
+    profile: &[(String, String)],
+    site: &SiteConfig,
+) -> BTreeMap<String, String> {
     let mut options = BTreeMap::new();
-    for app in commands_of(task).iter().filter_map(|command| site.app(&command.program)) {
-        options.extend(app.options.clone());
+    for settings in programs.filter_map(|program| site.app(program)) {
+        options.extend(settings.options.clone());
     }
-    options.extend(task.profile.iter().cloned());
-    if let Some(own) = site.procedures.get(&*task.procedure) {
+    options.extend(profile.iter().cloned());
+    if let Some(own) = site.procedures.get(app) {
         options.extend(own.options.clone());
     }
     options

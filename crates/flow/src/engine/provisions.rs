@@ -1,5 +1,6 @@
 //! Which sites can give a task what it asks for, and its software there.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::mpsc::Receiver;
@@ -9,7 +10,7 @@ use std::{fs, io};
 use regatta_swift::{AppProfile, Diagnostic, Digest, RequestError, Task};
 
 use super::active_task::{AdmittedTask, Provision};
-use super::describe::RANK_OPTIONS;
+use super::describe::{RANK_OPTIONS, options_of, ranks_of};
 use super::error::TaskError;
 use super::state::{Engine, HashedConda, Message};
 use crate::config::keys::profile_key;
@@ -77,10 +78,15 @@ impl Engine<'_> {
                 pins = wanted.sites;
                 continue;
             }
+            let options = options_of(app, programs.iter().copied(), profile, site);
             request = wanted.request(0).or(Resources::default());
+            // Ranks that state no cores may outnumber a node's. A bad number is reported later.
+            if let Ok(Some(ranks)) = ranks_of(&options) {
+                request.cores = request.cores.saturating_mul(ranks);
+            }
             let largest_if_too_small = match self.provisions.nodes.get(&id) {
                 Some(nodes)
-                    if needs_one_usual_node(site, app, programs, profile)
+                    if needs_one_usual_node(site, &options)
                         && !nodes.iter().any(|node| node.holds(request)) =>
                 {
                     nodes.iter().max()
@@ -287,16 +293,9 @@ fn is_one_node(site: &SiteConfig) -> bool {
     site.provider == Provider::Local && site.pilots.is_none()
 }
 
-/// Whether an app has to fit on one of the nodes that its site has reported.
-fn needs_one_usual_node(
-    site: &SiteConfig,
-    app: &str,
-    programs: &[&str],
-    profile: &[(String, String)],
-) -> bool {
-    let of_programs = programs.iter().filter_map(|program| site.app(program));
-    let options = of_programs.chain(site.procedures.get(app)).flat_map(|it| it.options.keys());
-    let mut keys = options.chain(profile.iter().map(|(key, _)| key)).map(String::as_str);
+/// Whether an app with these `options` has to fit on one of the nodes that its site has reported.
+fn needs_one_usual_node(site: &SiteConfig, options: &BTreeMap<String, String>) -> bool {
+    let mut keys = options.keys().map(String::as_str);
     is_one_node(site)
         || !keys.any(|key| QUEUE_OPTIONS.contains(&key) || RANK_OPTIONS.contains(&key))
 }
@@ -310,6 +309,9 @@ fn is_only_on_site(name: &str, site: &SiteConfig) -> bool {
 /// The environment in a folder or described by a file, and a hash of its packages or its text.
 fn read_environment(path: PathBuf) -> io::Result<HashedConda> {
     if path.is_dir() {
+        if !path.join("conda-meta").is_dir() {
+            return Err(io::Error::other("it is a folder with no `conda-meta`"));
+        }
         let entries = fs::read_dir(path.join("conda-meta"))?.flatten();
         let mut packages: Vec<String> =
             entries.map(|entry| entry.file_name().to_string_lossy().into()).collect();
