@@ -114,3 +114,16 @@ fn why_lists_what_depended_on_a_site() {
     assert_eq!(scratch.regatta("why --site far").ok().stdout, "a\nb\nd\n");
     assert_eq!(scratch.regatta("why --site nowhere").ok().stdout, "");
 }
+
+#[test]
+fn a_flows_record_of_the_released_format_opens() {
+    let scratch = scratch!();
+    let stored = regatta_testkit::root_dir().join("tests/flow/record-1");
+    scratch.command("cp").arg("-r").arg(stored).arg(scratch.home()).ok();
+    let tasks = &report(&scratch)["tasks"];
+    assert_eq!([&tasks["done"], &tasks["failed"]], [3, 1]);
+    assert!(tasks["apps"][2]["name"] == "up" && tasks["apps"][2]["peak_memory_bytes"].is_null());
+    scratch.regatta("report -o page.html").ok().prints("app `check` exited with status 1");
+    assert!(scratch.read("page.html").contains("Load on local"));
+    scratch.regatta("why /tmp/sample/all").ok().prints("made by  join(");
+}
