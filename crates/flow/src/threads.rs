@@ -7,6 +7,7 @@ use std::thread::{self, JoinHandle};
 /// The most threads, even where a setting asks for no limit.
 const MAX_THREADS: usize = 64;
 
+/// One piece of work for whichever thread is free.
 type Work = Box<dyn FnOnce() + Send>;
 
 /// Starts threads as work comes, up to a limit.

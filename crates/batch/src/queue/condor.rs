@@ -13,6 +13,7 @@ const COLUMNS: [&str; 6] =
 /// What the glideins of the Open Science Grid publish, most specific first.
 const SITE_ATTRIBUTES: [&str; 2] = ["GLIDEIN_ResourceName", "GLIDEIN_Site"];
 
+/// HTCondor's commands, such as `condor_submit` and `condor_q`.
 pub(super) struct Condor;
 
 /// A ClassAd string that condor_submit's macros leave alone.

@@ -7,6 +7,7 @@ use super::listing::{Ending, ListedJob, State};
 use super::submission::{Submission, clock};
 use crate::error::Error;
 
+/// Grid Engine's `qsub`, `qstat`, `qacct` and `qdel`.
 pub(super) struct GridEngine;
 
 impl Dialect for GridEngine {

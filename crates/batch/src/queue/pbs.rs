@@ -12,6 +12,7 @@ use super::submission::{Submission, clock};
 use crate::error::Error;
 use crate::slurm::QUERY_TIME_LIMIT;
 
+/// The `qsub`, `qstat` and `qdel` of PBS and Torque.
 pub(super) struct Pbs;
 
 impl Dialect for Pbs {

@@ -27,6 +27,7 @@ const HOPELESS: [&str; 12] = [
     "QOSMin",
 ];
 
+/// Slurm's `sbatch`, `squeue` and `scancel`.
 pub(super) struct Slurm;
 
 impl Dialect for Slurm {

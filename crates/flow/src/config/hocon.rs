@@ -14,6 +14,7 @@ const MAX_INCLUDE_DEPTH: usize = 16;
 /// Files that each include the next twice would be read millions of times within that depth.
 const MAX_INCLUDES: usize = 1000;
 
+/// A piece of a file, or the error that ended its reading.
 type Parsed<T = ()> = Result<T, Box<Diagnostic>>;
 
 /// What one file has included so far, with all that those files have.

@@ -109,7 +109,8 @@ pub struct SiteConfig {
     /// The settings under the name of an app that is not also a program's, with none inherited.
     #[serde(skip)]
     pub procedures: BTreeMap<String, AppConfig>,
-    /// The settings of resources, software and sites, by the name of an app or a program, or `ALL`. Later ones win.
+    /// The settings of resources, software and sites, by the name of an app or a program, or `ALL`.
+    /// Later ones win.
     #[serde(skip)]
     pub requirements: BTreeMap<String, Vec<(String, String)>>,
 }

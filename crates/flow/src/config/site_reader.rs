@@ -62,7 +62,8 @@ impl Reader<'_> {
         }
     }
 
-    /// The most tasks at once, ever and at first. The old `jobThrottle` and `initialScore` mean what they did in Swift/K's formula.
+    /// The site's `maxParallelTasks` and its `initialParallelTasks`. Where they are not set, they come
+    /// from the older `jobThrottle` and `initialScore`, by Swift/K's formula.
     fn parallelism(&mut self, name: &str) -> (Option<usize>, Option<usize>) {
         let throttle = self
             .number(&["site", name, "jobThrottle"])

@@ -16,7 +16,7 @@ enum Wait<'a> {
     Inputs,
     Conda,
     AnySite,
-    /// This site has it, and it asks for these resources.
+    /// The task is queued at the site of this name, where it asks for these resources.
     Queue(&'a str, Resources),
 }
 
@@ -45,6 +45,7 @@ impl Engine<'_> {
     }
 
     fn status(&self) -> Status {
+        // A task may be queued at several sites. The attempt that has started stands for it.
         let mut attempts: FxHashMap<TaskId, &ActiveAttempt> = FxHashMap::default();
         for attempt in self.sites.attempts.values() {
             if attempt.row.started.is_some() || !attempts.contains_key(&attempt.task) {
@@ -66,14 +67,15 @@ impl Engine<'_> {
                 }
                 Some(attempt) => {
                     counts.queued += 1;
-                    *waiting
-                        .entry((app, Wait::Queue(&attempt.row.site, attempt.request)))
-                        .or_default() += 1;
+                    let wait = Wait::Queue(&attempt.row.site, attempt.request);
+                    *waiting.entry((app, wait)).or_default() += 1;
                 }
+                // Its outputs are being put in place.
                 None if task.execution.is_some() => counts.running += 1,
                 None => {
                     counts.waiting += 1;
-                    *waiting.entry((app, wait_of(task, building.contains(id)))).or_default() += 1;
+                    let wait = if building.contains(id) { Wait::Conda } else { wait_of(task) };
+                    *waiting.entry((app, wait)).or_default() += 1;
                 }
             }
         }
@@ -100,13 +102,7 @@ impl Engine<'_> {
     }
 }
 
-/// What a task that no site has is waiting for.
-fn wait_of(task: &ActiveTask, awaits_build: bool) -> Wait<'static> {
-    if awaits_build {
-        Wait::Conda
-    } else if task.awaited > 0 || task.reason.is_none() {
-        Wait::Inputs
-    } else {
-        Wait::AnySite
-    }
+/// What a task is waiting for, if it has been given to no site and needs no environment built.
+fn wait_of(task: &ActiveTask) -> Wait<'static> {
+    if task.awaited > 0 || task.reason.is_none() { Wait::Inputs } else { Wait::AnySite }
 }

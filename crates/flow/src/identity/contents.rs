@@ -67,6 +67,7 @@ impl KnownFile {
     }
 }
 
+/// What each path held when it was last hashed.
 pub(crate) type KnownFiles = FxHashMap<PathId, KnownFile>;
 
 /// How a path is to be read.
@@ -132,6 +133,7 @@ struct SlowWalk {
     was_reused: bool,
 }
 
+/// What the threads that use a [`ContentCache`] share, behind its lock.
 #[derive(Default)]
 struct CacheState {
     known: KnownFiles,

@@ -68,6 +68,7 @@ struct Shared {
     state: Mutex<State>,
 }
 
+/// The site's attempts and threads, behind its lock.
 #[derive(Default)]
 struct State {
     packer: Packer,

@@ -27,6 +27,7 @@ pub(crate) struct Placement {
     pub(crate) nodes: Vec<(u32, Resources)>,
 }
 
+/// What one node has, and how much of that no task has taken.
 struct Node {
     capacity: Resources,
     free: Resources,

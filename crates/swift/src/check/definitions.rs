@@ -22,6 +22,7 @@ const BUILT_IN: [(&str, Type); 5] = [
     ("external", Type::External),
 ];
 
+/// The script's type definitions, by name.
 type Definitions<'a> = FxHashMap<&'a str, &'a ast::TypeDefinition>;
 
 impl Checker {

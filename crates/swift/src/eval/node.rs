@@ -18,6 +18,7 @@ use crate::value::Value;
 #[derive(Clone)]
 pub(super) struct DataNode(Rc<NodeState>);
 
+/// What the clones of a [`DataNode`] share.
 struct NodeState {
     address: Address,
     /// Is set when the variable's mapper has its parameters. An unmapped variable has none.

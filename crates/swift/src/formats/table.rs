@@ -21,7 +21,8 @@ pub(crate) const BLANKS: &str = " \t";
 pub(crate) struct Layout {
     /// The characters that may separate the cells of a row.
     pub(crate) separators: String,
-    /// Those that may separate the header's cells. Without a header the columns are `column1`, `column2` and so on.
+    /// The characters that may separate the header's cells. Without a header the columns are
+    /// `column1`, `column2` and so on.
     pub(crate) header_separators: Option<String>,
     /// How many rows after the header are left out.
     pub(crate) skipped_rows: usize,

@@ -33,6 +33,7 @@ const PAUSES_BEFORE_CANCELLING: usize = 2;
 /// How much of one job's output goes to the run's log.
 const MAX_LOG_BYTES: u64 = 1 << 20;
 
+/// Settings for the batch system, such as `jobQueue`, by their dotted keys.
 pub(super) type Options = BTreeMap<String, String>;
 
 /// Keeps a job's submission wanted. If it is dropped before the job's turn, the job is not submitted.

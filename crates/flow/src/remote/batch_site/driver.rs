@@ -54,6 +54,7 @@ struct BatchJob {
     _submission: PendingSubmission,
 }
 
+/// Our process on one node of a batch job, once it has connected.
 struct Worker {
     host: String,
     client: Client,

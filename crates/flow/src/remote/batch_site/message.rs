@@ -8,6 +8,7 @@ use crate::remote::protocol::{Hello, Order, Report};
 use crate::remote::threaded_site::Call;
 use crate::remote::wire::{Received, Wire};
 
+/// What the [driver](super::driver) hears from the engine, the workers and the batch system.
 pub(super) enum Message {
     FromEngine(Call),
     /// A worker has connected, and is reached through this wire.
