@@ -56,7 +56,8 @@ fn split(command: &Command, words: &[OsString]) -> Vec<Segment> {
 /// Adds a segment for each line of a file. The flags of a line without a program go with the next.
 fn add_programs_of_file(command: &Command, path: &Path, segments: &mut Vec<Segment>) {
     let lines = regatta_run::read_text_file(path, |text| {
-        let lines = text.trim_start_matches('\u{feff}').lines().enumerate();
+        let text = regatta_text::as_unix_text(text);
+        let lines = text.lines().enumerate();
         let words_of = |(index, line): (usize, &str)| {
             shlex::split(line).ok_or(format!("line {}: a quotation is not closed", index + 1))
         };

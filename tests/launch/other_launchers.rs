@@ -27,6 +27,8 @@ fn a_file_lists_the_programs_however_it_was_saved() {
         "programs",
         "\u{feff}# two\r\n-genv A=1\r\n-n 1 printenv A\r\n\r\n-n 2 -env A 'b c' printenv A\r\n",
     );
+    scratch.write("returns", "-n 1 echo a\r-n 1 echo b\r");
+    assert_eq!(scratch.regatta("run --app returns").ok().sorted_lines(), ["a", "b"]);
     for flag in ["--app", "-configfile"] {
         let ran = scratch.regatta(&format!("run -l {flag} programs")).ok();
         assert_eq!(ran.sorted_lines(), ["[0] 1", "[1] b c", "[2] b c"]);

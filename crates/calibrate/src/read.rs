@@ -18,7 +18,7 @@ pub(crate) struct Found {
 
 /// Reads `text`, which came from the file `origin`.
 pub(crate) fn read(text: &str, origin: &str) -> Result<Found, Error> {
-    let text = text.replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n");
+    let text = regatta_text::as_unix_text(text);
     let mut csv = CsvReader::new(origin);
     let mut output = OutputReader::new(origin);
     for (number, line) in (1..).zip(text.lines()) {

@@ -107,9 +107,9 @@ pub(super) fn in_site_files(env: &Environment, linkage: &Linkage) -> Vec<Paramet
 /// The lines of `name = value`, and the `--mca name value` of tuning files.
 fn in_file(file: &Path) -> Vec<Parameter> {
     let bytes = std::fs::read(file).unwrap_or_default();
-    let text = String::from_utf8_lossy(&bytes);
+    let text = regatta_text::as_unix_text(&String::from_utf8_lossy(&bytes));
     let mut parameters = Vec::new();
-    for line in text.trim_start_matches('\u{feff}').lines() {
+    for line in text.lines() {
         let line = line.split('#').next().unwrap_or_default();
         let words: Vec<_> = line.split_whitespace().collect();
         let flags = words.windows(3).filter(|words| words[0].ends_with("-mca"));

@@ -79,10 +79,10 @@ pub(crate) fn parse_lines<T>(
     text: &str,
     mut parse: impl FnMut(&[&str]) -> Result<T, LineError>,
 ) -> Result<Vec<T>, FileError> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let text = regatta_text::as_unix_text(text);
     let tighten = |line: &str, sign| Vec::from_iter(line.split(sign).map(str::trim)).join(sign);
     let mut parsed = Vec::new();
-    for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
+    for (number, line) in (1..).zip(text.lines()) {
         let uncommented = line.split('#').next().unwrap_or_default();
         let line = tighten(&tighten(uncommented, "="), ":");
         let words: Vec<_> = line.split_whitespace().collect();
