@@ -6,29 +6,16 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use regatta_node::command;
-use serde::{Deserialize, Serialize};
 
 use super::dialect::Dialect;
 use super::listing::{Destination, ListedJob, State};
 use super::submission::Submission;
+use super::system::System;
 use super::{condor, grid_engine, pbs, slurm};
 use crate::error::Error;
 
 /// How many ids go on one command line.
 const IDS_PER_COMMAND: usize = 500;
-
-/// A batch system.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum System {
-    /// Slurm.
-    Slurm,
-    /// HTCondor.
-    Condor,
-    /// PBS Professional, OpenPBS or Torque.
-    Pbs,
-    /// Grid Engine.
-    GridEngine,
-}
 
 /// The queue of the batch system that this host submits to. Every method blocks.
 #[derive(Clone, Debug)]

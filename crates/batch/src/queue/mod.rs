@@ -11,9 +11,11 @@ mod listing;
 mod pbs;
 mod slurm;
 mod submission;
+mod system;
 #[cfg(test)]
 mod tests;
 
-pub use client::{Queue, System};
+pub use client::Queue;
 pub use listing::{Destination, Ending, ListedJob, NodeKind, State};
 pub use submission::{Submission, clock};
+pub use system::System;

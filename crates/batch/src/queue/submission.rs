@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::client::System;
+use super::system::System;
 use crate::error::Error;
 
 /// A batch job to submit. Its output and errors go to `NAME.log` in its directory.

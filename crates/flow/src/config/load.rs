@@ -1,10 +1,10 @@
 //! Which files are read, and in what order.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use regatta_swift::{Diagnostic, Program, Sources, decode};
+use regatta_swift::{Diagnostic, Sources, decode};
 
+use super::script_names::ScriptNames;
 use super::settings::Config;
 use super::text::add_file;
 use super::tree::{Tree, Value, path};
@@ -21,24 +21,6 @@ pub struct Request {
     pub overrides: Vec<(String, String)>,
     /// What `app.NAME` can stand for. It is empty where there is no script.
     pub script: ScriptNames,
-}
-
-/// The names of a script's apps, and of the programs that they run.
-#[derive(Clone, Debug, Default)]
-pub struct ScriptNames {
-    pub(crate) apps: BTreeSet<String>,
-    pub(crate) programs: BTreeSet<String>,
-}
-
-impl ScriptNames {
-    pub(crate) fn of(script: &Program) -> Self {
-        let mut names = Self::default();
-        for profile in script.profiles() {
-            names.apps.insert(profile.app.to_string());
-            names.programs.extend(profile.programs.into_iter().map(String::from));
-        }
-        names
-    }
 }
 
 /// A configuration and any warnings, or the errors.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use regatta_swift::Diagnostic;
 
 use super::keys::BUILT_IN_SITES;
-use super::load::ScriptNames;
+use super::script_names::ScriptNames;
 use super::settings::{Clustering, Config, SiteConfig};
 use super::tree::{Tree, path};
 use super::values::Reader;

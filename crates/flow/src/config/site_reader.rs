@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::keys::BUILT_IN_SITES;
-use super::load::ScriptNames;
 use super::providers::provider_named;
 use super::requirements::{REQUIREMENT_KEYS, Requirements};
+use super::script_names::ScriptNames;
 use super::settings::{AppConfig, PilotSettings, Provider, SiteConfig, Staging};
 use super::tree::{Entry, path};
 use super::values::Reader;

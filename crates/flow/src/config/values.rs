@@ -7,7 +7,7 @@ use regatta_swift::Diagnostic;
 use regatta_text::{BareNumber, parse_duration_as};
 
 use super::keys::{IGNORED_KEYS, keys_of, suggest_key};
-use super::load::ScriptNames;
+use super::script_names::ScriptNames;
 use super::tree::{Entry, Tree, Value, path};
 
 /// Reads a walltime: a number of minutes, `hh:mm`, `hh:mm:ss`, or a time with a unit such as `2h`.

@@ -20,6 +20,7 @@ mod ending;
 mod error;
 mod failed_try;
 mod input_watch;
+mod observations;
 mod observing;
 mod on_demand;
 mod overview;

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use regatta_observe::{CommandResult, Options, TaskResults};
+use regatta_observe::CommandResult;
 use regatta_record::NumberSet;
 use regatta_record::flow::Outcome;
 use regatta_stacks::{Activity, Capture, Place, TaskGroup, TaskStacks};
 use regatta_swift::Diagnostic;
-use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::observations::AskedCapture;
 use super::state::{ActiveAttempt, Engine};
 use crate::live;
 use crate::scheduler::SiteId;
@@ -19,37 +19,6 @@ use crate::site::AttemptId;
 const STACKS_PATIENCE: Duration = Duration::from_secs(10);
 /// How often the record is given what has been seen.
 const RECORD_PERIOD: Duration = Duration::from_secs(5);
-
-/// What is being observed, and what has been seen.
-#[derive(Default)]
-pub(super) struct Observations {
-    options: Options,
-    /// `options` as the text that each attempt carries to its node.
-    pub(super) encoded: String,
-    results: TaskResults,
-    /// When `results` are next written to the record, counted from the start of the run.
-    next_record: Duration,
-    /// The attempts whose stacks have been asked for, and when each is given up on.
-    awaited: FxHashMap<AttemptId, Duration>,
-    /// The capture that `regatta stacks` is waiting for.
-    asked: Option<AskedCapture>,
-    /// The stacks that the record holds: those of tasks that ran out of time, and the latest that
-    /// `regatta stacks` asked for.
-    recorded: TaskStacks,
-}
-
-/// The answer to one `regatta stacks`, while it is gathered.
-struct AskedCapture {
-    /// The attempts whose stacks have not come yet.
-    unanswered: FxHashSet<AttemptId>,
-    stacks: TaskStacks,
-}
-
-impl Observations {
-    pub(super) fn new(options: Options) -> Self {
-        Self { encoded: options.encode(), options, ..Self::default() }
-    }
-}
 
 /// One attempt and its stack, in the form in which tasks with equal stacks are merged.
 fn group_of(active: &ActiveAttempt, place: Place) -> TaskGroup {

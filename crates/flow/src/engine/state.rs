@@ -18,7 +18,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::active_task::{ActiveTask, AdmittedTask};
 use super::claims::FileClaims;
-use super::observing::Observations;
+use super::observations::Observations;
 use super::products::{Product, ProductId};
 use crate::config::Config;
 use crate::console::{Console, Tally};
