@@ -7,8 +7,6 @@ use std::path::{Path, PathBuf};
 use regatta_host::is_runnable;
 use serde::{Deserialize, Serialize};
 
-use crate::spec::AppSpec;
-
 /// Why a rank's program cannot be executed.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum NoProgram {
@@ -39,13 +37,12 @@ pub struct LocatedProgram {
 }
 
 impl LocatedProgram {
-    /// Looks on this node for the program of an app, in a job with these variables.
-    pub fn find(app: &AppSpec, job_env: &[(OsString, OsString)]) -> Option<Self> {
-        let variable = job_env.iter().chain(&app.env).rfind(|(name, _)| name == "PATH");
+    /// Looks on this node for a program that starts in `cwd` with these variables.
+    pub fn find(name: &OsStr, cwd: &Path, env: &[(OsString, OsString)]) -> Option<Self> {
+        let variable = env.iter().rfind(|(name, _)| name == "PATH");
         let search_path = variable.map(|(_, value)| value.clone());
-        let name = app.argv.first()?.clone();
-        let path = locate(&name, app.cwd.as_ref(), search_path.as_deref()).ok()?;
-        Some(Self { name, cwd: app.cwd.clone(), search_path, path: path.into() })
+        let path = locate(name, cwd, search_path.as_deref()).ok()?;
+        Some(Self { name: name.into(), cwd: cwd.into(), search_path, path: path.into() })
     }
 
     /// The file that was found.

@@ -14,9 +14,9 @@ use regatta_host::whole_file::{self, Draft};
 use regatta_node::FileCache;
 use serde::{Deserialize, Serialize};
 
+use crate::command::Command;
 use crate::error::At;
 use crate::listing::{Kind, Listing};
-use crate::trees::{Command, Trees};
 use crate::usage::Usage;
 
 /// The folder of the histories in this format. Another format gets another folder.
@@ -64,9 +64,9 @@ impl History {
     }
 
     /// Reads the history of the tasks that use these trees.
-    pub(crate) fn of_trees(trees: &Trees, home: &Path) -> Self {
+    pub(crate) fn of_trees(trees: &BTreeSet<PathBuf>, home: &Path) -> Self {
         let mut key = blake3::Hasher::new();
-        for tree in &trees.served {
+        for tree in trees {
             key.update(b"\0").update(tree.as_os_str().as_bytes());
         }
         Self::read(&key, home)

@@ -15,6 +15,7 @@
 //! This crate is internal to regatta and has no stable interface.
 
 mod cache;
+mod command;
 mod error;
 mod filler;
 mod history;
@@ -29,10 +30,11 @@ mod trees;
 mod usage;
 mod walk;
 
+pub use command::Command;
 pub use history::History;
 pub use listing::Listing;
 pub use server::{Server, check_node};
 pub use supply::{Message, Supply};
 pub use tasks::TaskMirrors;
-pub use trees::{Command, Trees};
+pub use trees::Trees;
 pub use walk::walk;

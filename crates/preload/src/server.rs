@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use regatta_node::{Namespace, Observer, Setup, Workload};
 
+use crate::command::{MOST_PROGRAMS, interpreter_of};
 use crate::error::At;
 use crate::filler::{Filler, WarningSink};
 use crate::leases::{self, Leases};
@@ -13,7 +14,6 @@ use crate::listing::Listing;
 use crate::mirror::{Mirror, PassedThrough};
 use crate::pause::Processes;
 use crate::supply::Supply;
-use crate::trees::{MOST_PROGRAMS, interpreter_of};
 use crate::usage::Usage;
 
 /// Says why this node could not serve a job that needs `paths`, if it could not.

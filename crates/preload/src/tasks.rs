@@ -12,12 +12,13 @@ use std::sync::{Arc, Mutex, OnceLock};
 use regatta_node::Namespace;
 use tempfile::TempDir;
 
+use crate::command::Command;
 use crate::error::At;
 use crate::history::History;
 use crate::listing::Listing;
-use crate::server::Serving;
+use crate::server::{Serving, check_node};
 use crate::supply::{Supply, lock};
-use crate::trees::{Command, Trees};
+use crate::trees::Trees;
 use crate::walk::walk;
 
 /// A value that the first thread to need it works out, while the others wait.
@@ -90,9 +91,9 @@ impl TaskMirrors {
 
     fn mirror(&self, trees: &Trees) -> io::Result<Mirrored> {
         let roots = trees.roots();
-        crate::check_node(&roots)?;
+        check_node(&roots)?;
         let home = History::home_on_node()?;
-        let history = History::of_trees(trees, &home);
+        let history = History::of_trees(&trees.served, &home);
         let (listing, walk_warnings) = walk(trees, &roots, &history)?;
         lock(&self.warnings).extend(walk_warnings);
         // If the worker is killed, this expires as the cache's other entries do.

@@ -1,43 +1,26 @@
 //! Finds the trees that a job's programs will read.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::ffi::OsStr;
+use std::fs;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
-use regatta_bind::{Environment, check, is_of_the_system};
+use regatta_bind::{Environment, check};
 use rustix::fs::Access;
 
+use crate::command::{Command, is_local};
 use crate::error::At;
 use crate::history::History;
 
 /// What conda, venv, Spack and EasyBuild leave at the top of an installation.
 const MARKERS: [&str; 4] = ["conda-meta", "pyvenv.cfg", ".spack", "easybuild"];
-/// The variables that list folders of installations.
-const FOLDER_LISTS: [&str; 5] =
-    ["PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "CONDA_PREFIX", "VIRTUAL_ENV"];
-/// How many words of a command may name a program, as in `env A=1 numactl -l python`.
-const WRAPPER_WORDS: usize = 12;
-/// The longest chain of scripts and their interpreters that the kernel follows.
-pub(crate) const MOST_PROGRAMS: usize = 5;
 /// A folder around trees is mirrored too if it has at most so many other entries. Each of those
 /// costs every node a lookup.
 const MOST_NEIGHBOURS: usize = 32;
-
-/// One program of a job, as the user gave it.
-#[derive(Debug)]
-pub struct Command {
-    /// Its name and its arguments.
-    pub argv: Vec<OsString>,
-    /// Its working directory.
-    pub cwd: PathBuf,
-    /// Its variables. Of two with one name, the later counts.
-    pub env: Vec<(OsString, OsString)>,
-}
 
 /// The folders, and the single files, that a job is served. Their paths are free of links.
 #[derive(Debug, Default)]
@@ -48,41 +31,6 @@ pub struct Trees {
     /// Where those programs were found. A venv's Python is a link to that of another installation,
     /// and both count.
     program_folders: BTreeSet<PathBuf>,
-}
-
-impl Command {
-    fn variable(&self, name: &str) -> Option<&OsStr> {
-        self.env.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.as_os_str())
-    }
-
-    /// The values of the variables that list folders of installations.
-    pub(crate) fn folder_lists(&self) -> Vec<Option<OsString>> {
-        FOLDER_LISTS.iter().map(|name| self.variable(name).map(OsStr::to_owned)).collect()
-    }
-
-    fn find(&self, name: &OsStr) -> Option<PathBuf> {
-        let found = regatta_host::find_program(name, self.variable("PATH"), &self.cwd);
-        Some(found.unwrap_or_else(|| self.cwd.join(name)))
-            .filter(|path| regatta_host::is_runnable(path))
-    }
-
-    /// The program, which may stand behind some of the system's own, and its interpreters.
-    fn programs(&self) -> Vec<PathBuf> {
-        let words = self.argv.iter().take(WRAPPER_WORDS);
-        let operands = words.filter(|word| !word.as_bytes().starts_with(b"-"));
-        let program = operands.filter_map(|word| self.find(word)).find(|path| !is_local(path));
-        let interpreter = |script: &PathBuf| self.find(&interpreter_of(script)?);
-        std::iter::successors(program, interpreter).take(MOST_PROGRAMS).collect()
-    }
-
-    /// The folders that the variables name.
-    fn folders(&self) -> Vec<PathBuf> {
-        let names = self.env.iter().filter_map(|(name, _)| name.to_str());
-        let names = names.filter(|name| FOLDER_LISTS.contains(name) || name.starts_with("EBROOT"));
-        let folders = names.filter_map(|name| self.variable(name)).flat_map(std::env::split_paths);
-        // This one is on the path whichever of conda's environments is active.
-        folders.filter(|folder| folder.is_absolute() && !folder.ends_with("condabin")).collect()
-    }
 }
 
 impl Trees {
@@ -218,12 +166,6 @@ fn can_stand_for(folder: &Path, roots: &[&Path]) -> bool {
         && is_small()
 }
 
-/// Whether every node has a path from its own system image.
-fn is_local(path: &Path) -> bool {
-    const FOLDERS: [&str; 4] = ["/bin", "/sbin", "/usr/bin", "/usr/sbin"];
-    is_of_the_system(path) || FOLDERS.iter().any(|folder| path.starts_with(folder))
-}
-
 /// Spack ends the name of each prefix with a hash, and Nix and Guix begin it with one.
 fn is_prefix_of_a_store(folder: &Path) -> bool {
     let is_hash = |part: Option<&str>| {
@@ -272,19 +214,6 @@ fn base_of_venv(environment: &Path) -> Option<PathBuf> {
     environment_of(&Path::new(home.trim()).canonicalize().ok()?)
 }
 
-/// The program that a script's first line names, directly or through `env`.
-pub(crate) fn interpreter_of(script: &Path) -> Option<OsString> {
-    /// The kernel reads no more of it.
-    const FIRST_LINE_BYTES: u64 = 256;
-    let mut start = Vec::new();
-    File::open(script).ok()?.take(FIRST_LINE_BYTES).read_to_end(&mut start).ok()?;
-    let line = start.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
-    let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-    let is_program =
-        |word: &&[u8]| !word.ends_with(b"/env") && !word.starts_with(b"-") && !word.contains(&b'=');
-    Some(OsStr::from_bytes(words.find(is_program)?).to_owned())
-}
-
 /// The loader and the libraries of a program. Those that cannot be found are left to the loader.
 fn libraries_of(program: &Path, command: &Command) -> Vec<PathBuf> {
     let found = check(program, &Environment::from_vars(&command.env)).unwrap_or_default();
@@ -296,6 +225,7 @@ fn libraries_of(program: &Path, command: &Command) -> Vec<PathBuf> {
 
 #[cfg(test)]
 mod tests {
+    use std::ffi::OsString;
     use std::os::unix::fs::{PermissionsExt, symlink};
 
     use super::*;

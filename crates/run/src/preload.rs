@@ -127,7 +127,8 @@ impl Preloading {
         for warning in warnings {
             warn(&warning);
         }
-        let programs = spec.apps.iter().filter_map(|app| LocatedProgram::find(app, &spec.env));
+        let locate = |it: &Command| LocatedProgram::find(it.argv.first()?, &it.cwd, &it.env);
+        let programs = commands.iter().filter_map(locate);
         spec.served_programs = programs.filter(|it| lies_within(it.path(), &roots)).collect();
         let listing = Arc::new(listing);
         spec.served = Some(listing.clone());

@@ -210,7 +210,8 @@ pub(crate) fn split<'a>(list: &'a [u8], separators: &'a [u8]) -> impl Iterator<I
     words.filter(|word| !word.is_empty()).map(OsStr::from_bytes)
 }
 
-#[cfg(all(test, target_arch = "x86_64"))]
+#[cfg(target_arch = "x86_64")]
+#[cfg(test)]
 mod tests {
     use super::*;
 
