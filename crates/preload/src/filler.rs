@@ -45,12 +45,7 @@ impl Filler {
 
     /// Writes the content of `source` to a file that has none, and says whether it could.
     pub(crate) fn fill(&self, mut file: &File, source: &Source) -> bool {
-        let mut copy = || {
-            let bytes = io::copy(&mut self.open(source)?, &mut file)?;
-            file.set_len(bytes)?;
-            io::Result::Ok(rustix::fs::futimens(file, &source.attributes.times())?)
-        };
-        let outcome = copy();
+        let outcome = self.open(source).and_then(|mut copy| io::copy(&mut copy, &mut file));
         if let Err(error) = &outcome {
             self.warn(format!(
                 "{} cannot be preloaded: {error}",

@@ -7,7 +7,7 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
-use std::io;
+use std::io::{self, Seek};
 use std::mem::zeroed;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
@@ -149,10 +149,12 @@ impl Leases {
             pause = Some(self.processes.pause());
         }
         self.kill_if_expired(&placeholder);
-        let permissions = if is_filled { source.attributes.permissions } else { 0 };
+        // Changing a file's attributes makes the kernel end an overdue lease, so that comes after
+        // the check above.
+        let finished = if is_filled { finish(file, source) } else { set_permissions(file, 0) };
         // Root is refused nothing, and would read what is not there.
         let is_safe = is_filled || !rustix::process::geteuid().is_root();
-        if set_permissions(file, permissions).is_err() || !is_safe {
+        if finished.is_err() || !is_safe {
             self.processes.kill();
         }
         // Closing the file gives up the lease too, unless a helper process has a copy of it.
@@ -231,6 +233,15 @@ fn await_last_writer(reader: &File) {
         std::thread::sleep(Duration::from_micros(200));
     }
     let _ = control(reader, libc::F_SETLEASE, libc::F_UNLCK);
+}
+
+/// Gives a placeholder that has just been written its final size and its attributes.
+fn finish(mut file: &File, source: &Source) -> io::Result<()> {
+    // The original may have shrunk since it was listed.
+    let bytes = file.stream_position()?;
+    file.set_len(bytes)?;
+    rustix::fs::futimens(file, &source.attributes.times())?;
+    set_permissions(file, source.attributes.permissions)
 }
 
 fn set_permissions(file: &File, permissions: u32) -> io::Result<()> {
