@@ -70,14 +70,15 @@ def request_rows(name: str, site: Site, words: Words) -> Iterator[Row]:
     with site.mounted():
         one = site.requests([*AS_NOBODY, "env", "-C", site.home, f"HOME={site.home}", *words])
         plain = site.requests(site.job(words))
-        first, second = (site.requests(site.job(words, "--preload")) for _ in range(2))
+        # The second run may still learn, so the wide one is compared with the third.
+        first, second, third = (site.requests(site.job(words, "--preload")) for _ in range(3))
         wide = site.requests(site.job(words, "--preload", hosts=16))
     for what, ours, peer_name, peer, key, limit in [
         ("first run", first, "16 plain ranks", plain, "opens", 0.5),
         ("first run", first, "16 plain ranks", plain, "total", 0.5),
         ("second run", second, "1 plain rank", one, "opens", 1.5),
         ("second run", second, "1 plain rank", one, "total", 3),
-        ("16 hosts", wide, "4 hosts", second, "total", 1.1),
+        ("16 hosts", wide, "4 hosts", third, "total", 1.1),
     ]:
         unit = "opens" if key == "opens" else "requests"
         row = f"{name}, {what}: {unit}"
