@@ -186,6 +186,11 @@ impl Fio {
         format!("fio --output-format=json --output={0}.json {0}.fio", self.name)
     }
 
+    /// Leaves the engines of io_uring out of [`Self::check`].
+    pub(crate) fn ignore_uring(&mut self) {
+        self.folders.retain(|folder| !folder.contains("uring"));
+    }
+
     /// Insists that `counted(mount point, "read_bytes" or "write_bytes")` is what fio itself counted.
     pub(crate) fn check(&self, scratch: &Scratch, counted: impl Fn(&str, &str) -> u64) {
         let output = scratch.read(&format!("{}.json", self.name));

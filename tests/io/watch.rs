@@ -33,11 +33,21 @@ const LAYOUTS: [(&str, &str, &str); 11] = [
     ("plain/inner", "plain", "cgroup"),
 ];
 
+/// Whether the kernel shows io_uring's requests as they complete, which Linux does since 5.19.
+fn kernel_shows_uring() -> bool {
+    let release = rustix::system::uname().release().to_str().unwrap().to_owned();
+    let version: Vec<u32> =
+        release.split(['.', '-']).take(2).map(|it| it.parse().unwrap()).collect();
+    version >= vec![5, 19]
+}
+
 fn bytes_equal_fios(root: &Cgroup, layouts: &[(&str, &str, &str)]) {
     let scratch = scratch!();
     let watch = Watch::start(&scratch, root, "");
+    let says_uring_is_unseen = watch.daemon.stderr().contains("; io_uring");
+    assert_eq!(says_uring_is_unseen, !kernel_shows_uring());
     for (index, (path, job, manager)) in layouts.iter().enumerate() {
-        let (fio, cgroup) = (Fio::new(&scratch, &format!("j{index}")), root.child(path));
+        let (mut fio, cgroup) = (Fio::new(&scratch, &format!("j{index}")), root.child(path));
         let mut shell = cgroup.shell(
             &scratch,
             &fio.folders(),
@@ -51,6 +61,9 @@ fn bytes_equal_fios(root: &Cgroup, layouts: &[(&str, &str, &str)]) {
         running.wait().exits(0);
         drop(cgroup);
         let metrics = watch.scrape();
+        if says_uring_is_unseen {
+            fio.ignore_uring();
+        }
         fio.check(&scratch, |point, name| metrics.io(name, job, point));
         assert!(metrics.jobs().contains(&&*format!(
             "{{job_id=\"{job}\",manager=\"{manager}\",partition=\"\",user=\"root\",account=\"\"}}"
