@@ -27,6 +27,12 @@ pub(super) fn shown(
         lines.push("the ranges are wide because:".to_owned());
         lines.extend(study.caveats.iter().map(|caveat| format!("  {caveat}")));
     }
+    if study.rows.iter().all(|row| row.nodes == Some(row.ranks)) {
+        lines.push(
+            "this machine has one rank a node; give your nodes' cores with --set node.cores=N"
+                .to_owned(),
+        );
+    }
     lines.push(advice.text.clone());
 
     let mut page = Page::new("How many nodes to ask for");

@@ -83,6 +83,8 @@ fn real_times_alone_are_shown_as_a_table_json_and_a_page() {
     let shown = scratch.regatta(&format!("predict {words} -o s.html")).ok();
     shown.prints("core-hours").prints("stay above 70% efficient; ask for 8 nodes");
     assert!(scratch.read("s.html").contains("Core-hours"));
+    let network_only = "predict --measured 48=10h --ranks 96 --machine infiniband-edr";
+    scratch.regatta(network_only).ok().prints("this machine has one rank a node");
     let json = predict(&scratch, words);
     for (row, ranks) in items(&json["scaling"]).iter().zip([256, 512]) {
         let [low, likely, high] = ["low_s", "predicted_s", "high_s"].map(|key| number(&row[key]));
