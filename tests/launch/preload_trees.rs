@@ -297,3 +297,29 @@ fn without_namespaces_or_a_cache_that_executes_the_user_is_told_what_is_lost() {
     let ran = site.shell(&format!("unshare -rm sh -ec '{locked}'")).ok().says("mounted noexec");
     assert_eq!(ran.stderr.lines().count(), 1, "{}", ran.stderr);
 }
+
+#[test]
+fn a_preloaded_or_bound_job_of_hers_is_observed() {
+    need!(root, "cc", "setpriv", "python3", "unshare");
+    let site = Site::with("python3 -m venv --without-pip --copies .");
+    site.scratch.write("write.py", "open('written', 'w').write(12345 * 'x')");
+    let check = |mut run: Command| {
+        assert!(!run.ok().stderr.contains("ld.so"));
+        let io = &site.shell("regatta report last --json").ok().json()["io"];
+        assert_eq!(io["source"], "preload");
+        let files = io["files"].as_array().unwrap();
+        let written = files.iter().find(|it| it["path"].as_str().unwrap().ends_with("/written"));
+        assert_eq!(written.unwrap()["write_bytes"], 2 * 12345);
+    };
+    for flag in ["--preload", "--bind"] {
+        check(site.shell(&format!("$RUN --report {flag} shared/bin/python write.py")));
+    }
+    let run = "regatta run -n 2 --oversubscribe --report --preload shared/bin/python write.py";
+    let as_her = site.shell(&format!("TMPDIR=$PWD/noexec {run}"));
+    let mount = "mkdir noexec; mount -t tmpfs -o noexec none noexec; exec \"$@\"";
+    let mut with_noexec = site.scratch.command("unshare");
+    with_noexec.args(["-m", "sh", "-ec", mount, "sh"]).arg(as_her.get_program());
+    with_noexec.args(as_her.get_args());
+    with_noexec.envs(as_her.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    check(with_noexec);
+}

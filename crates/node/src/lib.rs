@@ -36,7 +36,7 @@ pub mod trees;
 pub use cache::FileCache;
 pub use child::{Child, Ended, Exit, IoCounters, Usage};
 pub use guard::{Guard, GuardCall, Leftover};
-pub use namespace::Namespace;
+pub use namespace::{MemoryFolder, Namespace};
 pub use observer::{MakeObservers, Observation, Observer, ProgressSink, Setup, Workload};
 pub use remote_shell::RemoteShell;
 pub use spawn::{Environment, Program, Spawn};

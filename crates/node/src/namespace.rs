@@ -8,11 +8,11 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use regatta_host::Process;
-use rustix::fs::StatVfsMountFlags;
+use rustix::fs::{Mode, OFlags, StatVfsMountFlags};
 use rustix::mount::{self, MountFlags, MountPropagationFlags};
 use rustix::process::{self, Signal};
 use serde::Serialize;
@@ -61,6 +61,20 @@ impl Namespace {
         File::open(Path::new(&root).join(path.strip_prefix("/").unwrap_or(path)))
     }
 
+    /// Makes a folder at an absolute path without links, and mounts memory on it inside.
+    pub fn memory_folder(&self, path: PathBuf) -> io::Result<MemoryFolder> {
+        fs::create_dir(&path)?;
+        let flags = MountFlags::NOSUID | MountFlags::NODEV;
+        self.run(|| Ok(mount::mount("regatta", &path, "tmpfs", flags, c"mode=700")?))?;
+        Ok(MemoryFolder { top: self.open(&path)?, path })
+    }
+
+    /// Whether the processes inside are refused our descriptors in `/proc`, as those of another user
+    /// namespace are.
+    pub fn hides_our_descriptors(&self) -> bool {
+        self.users.is_some()
+    }
+
     /// Whether a process is inside.
     pub fn holds(&self, process: &Process) -> bool {
         let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
@@ -92,6 +106,24 @@ impl Namespace {
         }
         mount::mount_bind(source, target)?;
         Ok(mount::mount_remount(target, flags, "")?)
+    }
+}
+
+/// A folder in memory whose files only the processes of one [`Namespace`] can name. They vanish
+/// with that namespace, or when the folder is removed.
+#[derive(Debug)]
+pub struct MemoryFolder {
+    /// Its path inside.
+    pub path: PathBuf,
+    /// The open folder, through which we reach it from outside.
+    pub top: File,
+}
+
+impl MemoryFolder {
+    /// Makes a file in it, and opens that for reading and writing.
+    pub fn create(&self, name: &str) -> io::Result<File> {
+        let flags = OFlags::CREATE | OFlags::EXCL | OFlags::RDWR | OFlags::CLOEXEC;
+        Ok(rustix::fs::openat(&self.top, name, flags, Mode::RWXU)?.into())
     }
 }
 

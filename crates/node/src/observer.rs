@@ -97,7 +97,12 @@ pub trait Observer: Send {
     fn report_progress_to(&mut self, _sink: ProgressSink) {}
 
     /// Called for each rank just before it starts. Returns the variables that it alone must have.
-    fn variables_of(&mut self, _rank: u32) -> Vec<(OsString, OsString)> {
+    /// `namespace` is the view of the file system that it will get, if that is not ours.
+    fn variables_of(
+        &mut self,
+        _rank: u32,
+        _namespace: Option<&Namespace>,
+    ) -> Vec<(OsString, OsString)> {
         Vec::new()
     }
 
@@ -183,12 +188,12 @@ impl Observation {
         for setup in &self.setups {
             setup.apply_to(&mut program);
         }
+        let namespace = self.namespace.as_deref();
         for observer in &mut self.observers {
-            program.env.extend(observer.variables_of(rank));
+            program.env.extend(observer.variables_of(rank, namespace));
         }
         let own = self.setups.iter().filter_map(|setup| setup.enrolment.as_ref()).map(AsFd::as_fd);
         let enrolments: Vec<_> = own.chain(spawn.enrolments.iter().copied()).collect();
-        let namespace = self.namespace.as_deref();
         // A process that joins a namespace loses its working directory.
         let whole_cwd = namespace.map(|_| std::path::absolute(spawn.cwd.unwrap_or(".".as_ref())));
         let whole_cwd = whole_cwd.transpose()?;

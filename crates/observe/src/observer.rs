@@ -5,9 +5,10 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use regatta_node::{Observer, ProgressSink, Setup, Workload};
+use regatta_node::{MemoryFolder, Namespace, Observer, ProgressSink, Setup, Workload};
 use regatta_record::io::add_gap;
-use regatta_recorder::counters::COUNTERS_VARIABLE;
+use regatta_recorder::RankMemory;
+use regatta_recorder::counters::{COUNTERS_VARIABLE, MEMORY_NAME};
 use regatta_stacks::Sampler;
 use serde_json::{Value, json};
 
@@ -38,6 +39,28 @@ struct Recording {
     monitor: Monitor,
     /// The rank that has its counters, and whose process is being started.
     starting: Option<ObservedRank>,
+    /// The workload's own folder.
+    folder: PathBuf,
+    /// Holds the counters of ranks that cannot open our descriptors.
+    counters_folder: Option<MemoryFolder>,
+}
+
+impl Recording {
+    /// Makes counters that a rank can open, in `namespace` too.
+    fn new_counters(&mut self, rank: u32, namespace: Option<&Namespace>) -> io::Result<RankMemory> {
+        let namespace = match namespace {
+            Some(namespace) if namespace.hides_our_descriptors() => namespace,
+            _ => return RankMemory::new(),
+        };
+        let folder = match &mut self.counters_folder {
+            Some(folder) => folder,
+            none => {
+                none.insert(namespace.memory_folder(self.folder.canonicalize()?.join("counters"))?)
+            }
+        };
+        let name = format!("{MEMORY_NAME}-{rank}");
+        RankMemory::in_file(folder.create(&name)?.into(), folder.path.join(name))
+    }
 }
 
 impl NodeObserver {
@@ -72,7 +95,14 @@ impl NodeObserver {
             export,
         })?;
         setup.env.extend(preload.variables());
-        Ok(Recording { _preload: preload, settings, monitor, starting: None })
+        Ok(Recording {
+            _preload: preload,
+            settings,
+            monitor,
+            starting: None,
+            folder: workload.dir.into(),
+            counters_folder: None,
+        })
     }
 }
 
@@ -104,14 +134,21 @@ impl Observer for NodeObserver {
         }
     }
 
-    fn variables_of(&mut self, rank: u32) -> Vec<(OsString, OsString)> {
+    fn variables_of(
+        &mut self,
+        rank: u32,
+        namespace: Option<&Namespace>,
+    ) -> Vec<(OsString, OsString)> {
         let Some(recording) = &mut self.recording else { return Vec::new() };
-        let observed = ObservedRank::new(rank, &recording.settings);
-        let observed =
-            observed.inspect_err(|error| tracing::warn!("rank {rank} has no counters: {error}"));
-        recording.starting = observed.ok();
+        recording.starting = match recording.new_counters(rank, namespace) {
+            Ok(counters) => Some(ObservedRank::new(rank, counters, &recording.settings)),
+            Err(error) => {
+                tracing::warn!("rank {rank} has no counters: {error}");
+                None
+            }
+        };
         // An empty path keeps the rank from counting in the memory of a run that this one is inside.
-        let path = recording.starting.as_ref().map(|rank| rank.counters.path()).unwrap_or_default();
+        let path = recording.starting.as_ref().map_or("".as_ref(), |rank| rank.counters.path());
         let name = std::ffi::OsStr::from_bytes(COUNTERS_VARIABLE.to_bytes());
         vec![(name.into(), path.into())]
     }

@@ -38,6 +38,11 @@ impl Preload {
             fs::write(&path, LIBRARY)?;
             return Ok(Self { path: Some(path), _in_memory: None });
         }
+        if can_be_named && let Some(namespace) = workload.namespace {
+            let folder = namespace.memory_folder(workload.dir.canonicalize()?.join("recorder"))?;
+            folder.create(FILE_NAME)?.write_all(LIBRARY)?;
+            return Ok(Self { path: Some(folder.path.join(FILE_NAME)), _in_memory: None });
+        }
         let mut file = File::from(rustix::fs::memfd_create(FILE_NAME, MemfdFlags::CLOEXEC)?);
         file.write_all(LIBRARY)?;
         let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());

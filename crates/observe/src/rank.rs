@@ -1,6 +1,5 @@
 //! One rank under observation, and what its counters say of its time.
 
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -53,9 +52,8 @@ fn of_all_threads(counted: &MpiTally) -> Tally {
 }
 
 impl ObservedRank {
-    /// Makes the counters of a rank that is about to start.
-    pub(crate) fn new(rank: u32, settings: &RankSettings) -> io::Result<Self> {
-        let counters = RankMemory::new()?;
+    /// Fills in the empty counters of a rank that is about to start.
+    pub(crate) fn new(rank: u32, counters: RankMemory, settings: &RankSettings) -> Self {
         for (number, mount) in (0..).zip(settings.mounts.all()) {
             counters.folders.entry(&counters.texts, &[&mount.path], |new| new.mount.set(number));
         }
@@ -67,12 +65,7 @@ impl ObservedRank {
         counters.settings.is_oversubscribed.set(settings.is_oversubscribed.into());
         // Spans carry time stamps, which must not drift from the system's clock.
         counters.settings.clock.start(if settings.wants_spans { 0 } else { fast_clock_scale() });
-        Ok(Self {
-            rank,
-            counters,
-            started_unix_ns: unix_nanos(),
-            threads: ThreadHistory::default(),
-        })
+        Self { rank, counters, started_unix_ns: unix_nanos(), threads: ThreadHistory::default() }
     }
 
     /// The time since it started.

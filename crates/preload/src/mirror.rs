@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use regatta_node::Namespace;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
-use rustix::mount::{self, MountFlags, UnmountFlags};
+use rustix::mount::{self, UnmountFlags};
 
 use crate::error::At;
 use crate::filler::Filler;
@@ -53,15 +53,11 @@ impl<'a> Mirror<'a> {
         if let Some(root) = roots.find(|root| workshop.starts_with(&root.name)) {
             return Err(io::Error::other("it holds TMPDIR")).at(root.name.as_ref());
         }
-        fs::create_dir(&workshop).at(&workshop)?;
-        let flags = MountFlags::NOSUID | MountFlags::NODEV;
-        namespace.run(|| {
-            mount::mount("regatta", &workshop, "tmpfs", flags, c"mode=700").at(&workshop)
-        })?;
+        let top = namespace.memory_folder(workshop.clone()).at(&workshop)?.top;
         Ok(Self {
             listing,
             namespace,
-            top: namespace.open(&workshop).at(&workshop)?,
+            top,
             workshop,
             real_paths,
             inner_paths: listing.paths_from(|position| position.to_string().into()),

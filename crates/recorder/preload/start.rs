@@ -103,8 +103,12 @@ extern "C" fn after_fork() {
 /// The variable may have been carried to another host, where its path is some other file.
 fn map_counters() -> Option<&'static Counters> {
     let path = sys::variable(COUNTERS_VARIABLE)?;
-    let target = PathText::of_link(path)?;
-    target.bytes().strip_prefix(b"/memfd:")?.strip_prefix(MEMORY_NAME.as_bytes())?;
+    let target = PathText::of_link(path);
+    let name = match &target {
+        Some(target) => target.bytes().strip_prefix(b"/memfd:")?,
+        None => path.to_bytes().rsplit(|&byte| byte == b'/').next()?,
+    };
+    name.strip_prefix(MEMORY_NAME.as_bytes())?;
     let start = sys::map_shared(path, size_of::<Counters>())?;
     // SAFETY: any bytes are valid counters, and the first of them say whether the rest is there.
     let counters = unsafe { &*(start as *const Counters) };

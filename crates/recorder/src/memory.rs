@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::ptr::{NonNull, null_mut};
 use std::sync::OnceLock;
 use std::{fs, io};
@@ -18,7 +18,9 @@ const SIZE: usize = size_of::<Counters>();
 /// One rank's [`Counters`], in a memory file that this process owns. They outlive the rank however
 /// it ends, and leave nothing behind when this process is killed.
 pub struct RankMemory {
-    file: OwnedFd,
+    /// Keeps `path` valid.
+    _file: OwnedFd,
+    path: PathBuf,
     counters: NonNull<Counters>,
 }
 
@@ -28,29 +30,36 @@ unsafe impl Send for RankMemory {}
 unsafe impl Sync for RankMemory {}
 
 impl RankMemory {
-    /// Makes empty counters.
+    /// Makes empty counters in a file that has no name.
     pub fn new() -> io::Result<Self> {
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let file = rustix::fs::memfd_create(MEMORY_NAME, flags)?;
+        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK)?;
+        let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+        Self::in_file(file, path.into())
+    }
+
+    /// Makes empty counters in an empty file in memory, which the rank knows as `path`. Its name
+    /// must begin with [`MEMORY_NAME`], and nobody may shorten it.
+    pub fn in_file(file: OwnedFd, path: PathBuf) -> io::Result<Self> {
         // Passing this limit would kill the process with a signal.
         if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < SIZE as u64) {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-        let file = rustix::fs::memfd_create(MEMORY_NAME, flags)?;
         rustix::fs::ftruncate(&file, SIZE as u64)?;
-        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK)?;
         let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the kernel chooses the place, and the seal keeps the file from shrinking under it.
+        // SAFETY: the kernel chooses the place, and the file does not shrink under it.
         let start =
             unsafe { rustix::mm::mmap(null_mut(), SIZE, access, MapFlags::SHARED, &file, 0)? };
         let counters = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
-        let memory = Self { file, counters };
+        let memory = Self { _file: file, path, counters };
         memory.settings.layout.set(Counters::LAYOUT);
         Ok(memory)
     }
 
-    /// The path by which this user's other processes open the counters.
-    pub fn path(&self) -> PathBuf {
-        format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd()).into()
+    /// The path by which the rank's processes open the counters.
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 }
 
