@@ -62,8 +62,8 @@ fuzz:
 
 # A tarball, a wheel and a .deb in target/dist.
 dist:
-	scripts/setup build dist
-	scripts/dist
+	scripts/setup --if-admin build dist
+	scripts/with-build-tools scripts/dist
 
 # Installs in each way of docs/install.md, and uses each result with no checkout in sight.
 test-install: dist
