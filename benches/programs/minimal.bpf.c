@@ -40,11 +40,11 @@ int leave(u64 *args)
 {
 	struct pt_regs *regs = (void *)args[0];
 
-	if (SYSCALL_NUMBER(regs) != PREAD || bpf_get_current_cgroup_id() != CGROUP)
+	if (SYSCALL_NUMBER(regs, DIRECTLY) != PREAD || bpf_get_current_cgroup_id() != CGROUP)
 		return 0;
 
 	struct task_struct *task = bpf_get_current_task_btf();
-	u64 arguments[] = SYSCALL_ARGS(regs);
+	u64 arguments[] = SYSCALL_ARGS(regs, DIRECTLY);
 	struct file **table = BPF_CORE_READ(task, files, fdt, fd), *file;
 
 	bpf_probe_read_kernel(&file, sizeof(file), table + (u32)arguments[0]);
