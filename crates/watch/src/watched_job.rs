@@ -81,8 +81,8 @@ pub(crate) struct WatchedJob {
     pub(crate) is_shown: bool,
     uid_is_final: bool,
     queries_left: u8,
-    /// By the user who used them, and path.
-    files: BTreeMap<(u32, String), File>,
+    /// By the user who used them, and path. They are boxed for the same reason as `mounts`.
+    files: BTreeMap<(u32, String), Box<File>>,
     missing: BTreeMap<(u32, String), u64>,
     /// With a filter, the mounts that passed it.
     chosen_mounts: HashSet<MountId>,
@@ -294,7 +294,7 @@ impl WatchedJob {
 
     /// Shortens its lists of paths, those of its report to `for_report`.
     pub(crate) fn trim(&mut self, most_for_report: usize) {
-        keep_heaviest(&mut self.files, MOST_PATHS, File::weight);
+        keep_heaviest(&mut self.files, MOST_PATHS, |file| file.weight());
         keep_heaviest(&mut self.missing, MOST_PATHS, |&times| times);
         if let Some(for_report) = &mut self.for_report {
             for_report.account.keep_busiest_paths(most_for_report);
