@@ -6,16 +6,16 @@ use serde_json::Value;
 
 use crate::rig::{Program, regatta};
 
-fn stacks(scratch: &Scratch) -> Option<Value> {
+pub(crate) fn stacks(scratch: &Scratch) -> Option<Value> {
     serde_json::from_str(&regatta(scratch, "stacks --json").run().stdout).ok()
 }
 
-fn functions(group: &Value) -> Vec<&str> {
+pub(crate) fn functions(group: &Value) -> Vec<&str> {
     let frames = group["frames"].as_array().into_iter().flatten();
     frames.map(|frame| frame["function"].as_str().unwrap()).collect()
 }
 
-fn end(job: Running) {
+pub(crate) fn end(job: Running) {
     job.signal(Signal::INT);
     job.wait();
 }

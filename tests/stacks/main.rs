@@ -3,5 +3,6 @@
 mod deaths;
 mod hangs;
 mod live;
+mod peers;
 mod profile;
 mod rig;

@@ -168,4 +168,46 @@ mod tests {
         let stuck = groups.iter().find(|group| group.ranks.contains(777)).unwrap();
         assert!(stuck.ranks.len() == 1 && !stuck.place.frames.is_empty());
     }
+
+    /// The ranks form a cube whose side is 100. Those on its faces wait in another call than the
+    /// rest, and one rank computes.
+    fn capture_of_node(first_rank: u32, ranks: u32) -> Capture {
+        let mut groups = Vec::new();
+        for rank in first_rank..first_rank + ranks {
+            let coordinates = [rank % 100, rank / 100 % 100, rank / 10_000];
+            let faces = coordinates.iter().filter(|at| [0, 99].contains(at)).count();
+            let function = if rank == 777_777 { "spin".into() } else { format!("wait_{faces}") };
+            let place = Place { frames: vec![Frame::named(function)], ..Place::default() };
+            add_group(
+                &mut groups,
+                Group { ranks: NumberSet::from_iter([rank]), place, steady_s: 1.0 },
+            );
+        }
+        Capture { groups, other_threads: Vec::new() }
+    }
+
+    #[test]
+    fn a_million_ranks_reach_the_launcher_in_under_a_megabyte() {
+        const RANKS_PER_NODE: u32 = 125;
+        const NODES_PER_BRANCH: u32 = 250;
+        const BRANCHES: u32 = 32;
+        let mut bytes = 0;
+        let mut whole = Capture::default();
+        for branch in 0..BRANCHES {
+            let mut merged = Capture::default();
+            for node in branch * NODES_PER_BRANCH..(branch + 1) * NODES_PER_BRANCH {
+                merged.merge(capture_of_node(node * RANKS_PER_NODE, RANKS_PER_NODE));
+            }
+            for group in &mut merged.groups {
+                let callers = (0..30).map(|depth| Frame::named(format!("solver::level_{depth}")));
+                group.place.frames.extend(callers);
+            }
+            bytes += postcard::to_stdvec(&merged).unwrap().len();
+            whole.merge(merged);
+        }
+        println!("{bytes} bytes reach the launcher");
+        assert!(bytes < 1_000_000);
+        assert_eq!(whole.rank_count(), 1_000_000);
+        assert_eq!(whole.odd_first()[0].ranks.to_string(), "777777");
+    }
 }
