@@ -85,7 +85,7 @@ sort()";
 }
 
 #[test]
-#[ignore = "takes a minute"]
+#[ignore = "takes minutes"]
 fn a_thousand_captures_leave_the_result_of_lammps_unchanged() {
     need!("lmp", MELT, "setpriv");
     let steps_of = |job: &Running| {
