@@ -54,12 +54,15 @@ impl Recording {
         };
         let folder = match &mut self.counters_folder {
             Some(folder) => folder,
-            none => {
-                none.insert(namespace.memory_folder(self.folder.canonicalize()?.join("counters"))?)
+            None => {
+                let path = self.folder.canonicalize()?.join("counters");
+                let folder = namespace.memory_folder(path)?;
+                self.counters_folder.insert(folder)
             }
         };
         let name = format!("{MEMORY_NAME}-{rank}");
-        RankMemory::in_file(folder.create(&name)?.into(), folder.path.join(name))
+        let file = folder.create(&name)?;
+        RankMemory::in_file(file.into(), folder.path.join(name))
     }
 }
 

@@ -38,8 +38,10 @@ impl Preload {
             fs::write(&path, LIBRARY)?;
             return Ok(Self { path: Some(path), _in_memory: None });
         }
+        // Processes in a namespace may be refused our descriptors, so they get a file with a name.
         if can_be_named && let Some(namespace) = workload.namespace {
-            let folder = namespace.memory_folder(workload.dir.canonicalize()?.join("recorder"))?;
+            let path = workload.dir.canonicalize()?.join("recorder");
+            let folder = namespace.memory_folder(path)?;
             folder.create(FILE_NAME)?.write_all(LIBRARY)?;
             return Ok(Self { path: Some(folder.path.join(FILE_NAME)), _in_memory: None });
         }
