@@ -63,6 +63,7 @@ pub(crate) struct Console {
     /// What the script has printed since the last flush.
     output: Vec<u8>,
     write_error: Option<WriteError>,
+    /// Whether a line of progress is on the terminal, and must be erased before other text.
     has_status_line: bool,
     /// When the last `Progress:` line was written, and what it said.
     last_logged: (Duration, Tally),

@@ -14,8 +14,9 @@ pub(crate) const PRIVATE: &str = ".regatta-";
 /// The folder where the directories of failed tasks are kept, within the one where the flow runs.
 pub(crate) const FAILED_FOLDER: &str = "_failed";
 
-/// How much of a log an error shows.
+/// The most bytes from the end of a log that an error shows.
 const TAIL_BYTES: u64 = 2000;
+/// The most lines from the end of a log that an error shows.
 const TAIL_LINES: usize = 12;
 
 /// Whether `path` is something that running a flow or a script leaves beside the user's files.

@@ -113,7 +113,8 @@ pub(crate) fn receive_signal(folder: &Path) {
     }
 }
 
-/// Asks the live flow of a run's `folder` where its tasks are. Gives nothing if it ends meanwhile.
+/// Asks the live flow of a run's `folder` for its tasks' call stacks. Gives nothing if it ends
+/// meanwhile.
 pub fn ask_for_stacks(folder: &Path) -> io::Result<Option<TaskStacks>> {
     let request = folder.join(STACKS_WANTED_FILE);
     let deadline = Instant::now() + STACKS_PATIENCE;

@@ -13,6 +13,9 @@ use crate::config::{Config, Provider, SiteConfig};
 use crate::files::{self, PRIVATE};
 use crate::restart::{EarlierRun, LogEntries, LoggedRun, RestartLog, ResumeError, is_running};
 
+/// The exit status in the record of a run that could not start. That record is removed at once.
+const DISCARDED_STATUS: i32 = 1;
+
 /// Why a run cannot start.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum StartError {
@@ -20,6 +23,8 @@ pub(crate) enum StartError {
     Resume(#[from] ResumeError),
     #[error("cannot make a work directory, here or in TMPDIR: {0}")]
     NoDirectory(io::Error),
+    /// A resumed run must keep the names of its unmapped files, and the live run with this header
+    /// uses the same ones.
     #[error(
         "run {} of the same script is still running in this directory, as process {} on {}, and \
          uses the same unmapped files",
@@ -34,22 +39,26 @@ pub(crate) struct RunFiles {
     pub(crate) run: String,
     /// When it began, in seconds since the Unix epoch.
     pub(crate) started: f64,
-    /// Private to the run, and beside its outputs.
+    /// The run's private directory, `.regatta-RUN`, which is removed at the end. It is in the
+    /// current directory, so that outputs can be renamed into place, or else in `TMPDIR`.
     pub(crate) directory: PathBuf,
-    /// The run's folder in the home, if that can be written.
+    /// The run's folder in the home, where its record stays. Absent if that cannot be written.
     pub(crate) folder: Option<PathBuf>,
-    /// Absent if it can be written neither in the home nor in the current directory.
+    /// The restart log. Absent if it can be written neither in `folder` nor in the current
+    /// directory.
     pub(crate) log: Option<RestartLog>,
     pub(crate) recorder: Recorder,
-    /// The summary that the record holds.
+    /// The run's summary for the record: its sites, its counts of tasks and its errors.
     pub(crate) flow: Flow,
-    /// The file that tells other runs which unmapped names this one uses.
+    /// A file in `directory` that is named after the run's seed. The names of unmapped files derive
+    /// from the seed, so it tells other runs that those names are taken.
     reservation: Option<File>,
 }
 
 impl RunFiles {
-    /// Starts the record and the restart log, and makes the run's private directory. A new run gets
-    /// another seed if a live one in this directory has `logged_run`'s.
+    /// Starts the record and the restart log, and makes the run's private directory. If a live run
+    /// in this directory has the same seed, the two would give their unmapped files the same names.
+    /// A new run then gets another seed in `logged_run`, and a resumed one is refused.
     pub(crate) fn open(
         home: &Home,
         config: &Config,
@@ -65,7 +74,7 @@ impl RunFiles {
             None => prepare_new(logged_run, folder.as_deref()),
         };
         let Prepared { directory, reservation, log } = prepared.inspect_err(|_| {
-            let _ = writer.clone().finish(1).and_then(|()| home.remove(writer.id()));
+            let _ = writer.clone().finish(DISCARDED_STATUS).and_then(|()| home.remove(writer.id()));
         })?;
         let site = |site: &SiteConfig| record::Site {
             name: site.name.clone(),
@@ -100,7 +109,8 @@ impl RunFiles {
         Some(if self.is_log_in_home() { self.run.clone() } else { log.path.display().to_string() })
     }
 
-    /// Shows other hosts that the run is alive. A failure only lets them think otherwise.
+    /// Shows other hosts that the run is alive, by touching its log and its reservation. Errors are
+    /// ignored: at worst, those hosts take the run for dead.
     pub(crate) fn beat(&mut self) {
         if let Some(log) = &mut self.log {
             let _ = log.beat();
@@ -111,7 +121,8 @@ impl RunFiles {
     }
 }
 
-/// The files that must exist before a run's record can begin.
+/// The files that are made before a run starts. Each becomes the field of [`RunFiles`] that has its
+/// name.
 struct Prepared {
     directory: PathBuf,
     reservation: Option<File>,
@@ -133,7 +144,9 @@ fn prepare_new(logged_run: &mut LoggedRun, folder: Option<&Path>) -> Result<Prep
     })
 }
 
-/// The log comes first, so that whoever resumes this run in turn knows to clear up after it.
+/// Makes the files of a run that resumes `earlier`, and removes the private directory that
+/// `earlier` left. The log is made first, so that if this run is killed, a later resume can find it
+/// and remove its private directory too.
 fn prepare_resume(
     logged_run: &LoggedRun,
     earlier: &EarlierRun,

@@ -38,7 +38,7 @@ pub trait Site {
     /// Stops an attempt, queued or running. One that has already ended is ignored.
     fn cancel(&mut self, attempt: AttemptId);
 
-    /// Asks where running attempts are, which it reports as [`Event::Stacks`].
+    /// Asks for the call stacks of these running attempts. The site answers with [`Event::Stacks`].
     fn capture_stacks(&mut self, attempts: Vec<AttemptId>);
 
     /// Stops everything it still has and leaves nothing behind. Nobody listens to events any more.
@@ -72,18 +72,19 @@ pub struct Attempt {
     pub commands: Vec<Command>,
     /// Added to the site's environment.
     pub environment: Vec<(String, String)>,
-    /// No two share a path.
+    /// The files that it reads. No two have the same `path`.
     pub inputs: Vec<Input>,
-    /// Each must exist afterwards.
+    /// The files that it must have made when its commands end.
     pub outputs: Vec<String>,
-    /// Whatever matches is an output too.
+    /// Patterns for outputs whose names are not known beforehand. When the commands have ended,
+    /// each file in its directory that matches one is an output too.
     pub scans: Vec<Glob>,
     /// The expected upper bound. The engine cancels an attempt that runs for twice as long.
     pub walltime: Option<Duration>,
     /// How many MPI ranks each command has, if the app is an MPI program.
     pub ranks: Option<u32>,
     /// The cores, memory and GPUs that it asks for.
-    pub request: StatedResources,
+    pub resources: StatedResources,
     /// The software that its commands run with.
     pub software: Software,
     /// Where its ranks go, as `HOST:SLOTS`, once a batch job has been chosen for it.
@@ -123,7 +124,7 @@ pub struct Input {
     pub source: PathBuf,
     /// Where the commands expect it.
     pub path: String,
-    /// Its length.
+    /// Its size.
     pub bytes: u64,
     /// Changes when the file does, so it can name a copy in a site's cache.
     pub version: u64,
@@ -135,7 +136,8 @@ pub(crate) fn version_of(metadata: &fs::Metadata) -> u64 {
     Digest::default().number(stamp.bytes).number(stamp.modified_ns as u64).short()
 }
 
-/// What a site reports. Only `Started` and `Ended` are required.
+/// What a site reports. [`Event::Nodes`] comes first. Each attempt gets one [`Event::Ended`], and
+/// before that an [`Event::Started`] if it gets to run. The other events are optional.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
     /// The batch system or pool has accepted the attempt.
@@ -153,7 +155,7 @@ pub enum Event {
     },
     /// An attempt has left the queue.
     Started {
-        /// Which one.
+        /// The attempt that has started.
         attempt: AttemptId,
         /// The host that runs it.
         host: String,
@@ -162,16 +164,17 @@ pub enum Event {
     },
     /// A command of an attempt that has observers has ended.
     Observed {
-        /// Which attempt.
+        /// The attempt that ran the command.
         attempt: AttemptId,
-        /// What they saw, as [`regatta_observe::CommandResult::encode`] gives it.
+        /// What the observers saw, as [`regatta_observe::CommandResult::encode`] gives it.
         result: String,
     },
-    /// Where some attempts are. Their ids stand in the place of ranks.
+    /// The call stacks of some attempts. Where a [`Capture`] has a rank's number, this one has an
+    /// attempt's id.
     Stacks(Capture),
     /// An attempt is over.
     Ended {
-        /// Which one.
+        /// The attempt that has ended.
         attempt: AttemptId,
         /// Where all of its outputs lie, or why there are none.
         result: Result<AttemptDirectory, Failure>,
@@ -189,7 +192,7 @@ pub enum Event {
     },
     /// What each kind of node of the site has. This is a site's first event.
     Nodes(Vec<Resources>),
-    /// It can now make use of this many attempts at once.
+    /// The site can now make use of this many attempts at once.
     Parallelism(usize),
     /// Something the user should know.
     Warning(String),
@@ -209,7 +212,7 @@ impl Event {
 pub enum Direction {
     /// To the site.
     In,
-    /// Back from it.
+    /// From the site to the engine.
     Out,
 }
 
@@ -227,20 +230,21 @@ pub enum PilotState {
 /// Why an attempt gave no outputs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
-    /// Who is to blame.
+    /// What sort of failure it is, which decides whether the task is tried again.
     pub kind: FailureKind,
     /// A clause that follows the app's name: "exited with status 3".
     pub cause: String,
     /// Whether the batch system ended it for running out of time.
     pub is_out_of_time: bool,
-    /// Which of the commands failed.
+    /// The position in [`Attempt::commands`] of the command that failed.
     pub command: usize,
     /// The end of its standard error, or of its output if that is all there is.
     pub log: String,
     /// The attempt's directory, if it is still there for the engine to keep or remove.
     #[serde(skip)]
     pub directory: Option<PathBuf>,
-    /// Otherwise, the ends of the files that took its standard output and error.
+    /// The last bytes of the files that took its standard output and error. A service or a worker
+    /// sends these in place of `directory`, which the engine cannot take over.
     pub streams: Vec<SavedStream>,
 }
 
@@ -253,7 +257,8 @@ pub struct SavedStream {
     pub bytes: Vec<u8>,
 }
 
-/// Decides what a failure costs the task and the site.
+/// The sort of a failure. It decides whether the task uses up a retry, and whether the failure
+/// counts against the site.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FailureKind {
     /// The app failed, or was out of time. This uses up one of `executionRetries`.
@@ -285,15 +290,15 @@ impl Failure {
 /// What an attempt's commands used, descendants included. Zero where it could not be counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
-    /// From the start of the first command to the end of the last.
+    /// The seconds from the start of the first command to the end of the last.
     pub run_s: f64,
-    /// User and system time.
+    /// The seconds of user and system time.
     pub cpu_s: f64,
     /// The most memory that its processes held at once.
     pub peak_memory_bytes: u64,
     /// What it read, through any descriptor.
     pub read_bytes: u64,
-    /// What it wrote, likewise.
+    /// What it wrote, through any descriptor.
     pub write_bytes: u64,
 }
 

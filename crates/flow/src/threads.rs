@@ -13,6 +13,7 @@ type Work = Box<dyn FnOnce() + Send>;
 /// Starts threads as work comes, up to a limit.
 pub(crate) struct Threads {
     queue: Sender<Work>,
+    /// The end of `queue` from which the threads take work.
     waiting: Arc<Mutex<Receiver<Work>>>,
     limit: usize,
     started: Vec<JoinHandle<()>>,

@@ -7,22 +7,26 @@ use regatta_swift::{Diagnostic, MAX_NESTING, SourceId, Sources, Span};
 use super::text::{add_file, expand, variable};
 use super::tree::{Entry, Tree, Value};
 
-/// Substitutions can double a value or an object with each line.
-const MAX_VALUE: usize = 1 << 20;
+/// The longest text that a setting may hold. Substitutions can double a text with each line.
+const MAX_VALUE_BYTES: usize = 1 << 20;
+/// The most settings in a configuration. Substitutions can double an object with each line.
 const MAX_SETTINGS: usize = 200_000;
 const MAX_INCLUDE_DEPTH: usize = 16;
-/// Files that each include the next twice would be read millions of times within that depth.
+/// The most includes in all. Files that each include the next twice would be read millions of times
+/// within [`MAX_INCLUDE_DEPTH`].
 const MAX_INCLUDES: usize = 1000;
 
 /// A piece of a file, or the error that ended its reading.
 type Parsed<T = ()> = Result<T, Box<Diagnostic>>;
 
-/// What one file has included so far, with all that those files have.
+/// Counts the includes of one top-level file, nested ones too, to hold them to their limits.
 #[derive(Default)]
-struct Included {
+struct IncludeTotals {
     /// How many includes lead to the file that is being read.
     depth: usize,
+    /// How many includes there have been. A file counts each time it is included.
     files: usize,
+    /// The total size of the files of those includes.
     bytes: u64,
 }
 
@@ -32,13 +36,14 @@ struct Parser<'a> {
     tree: &'a mut Tree,
     source: SourceId,
     text: &'a str,
+    /// The offset in `text`, in bytes, of what is read next.
     at: usize,
-    included: &'a mut Included,
+    included: &'a mut IncludeTotals,
 }
 
 /// Adds a file's settings to `tree`.
 pub(super) fn read(sources: &mut Sources, source: SourceId, tree: &mut Tree) -> Parsed {
-    read_into(sources, source, tree, &[], &mut Included::default())
+    read_into(sources, source, tree, &[], &mut IncludeTotals::default())
 }
 
 fn read_into(
@@ -46,7 +51,7 @@ fn read_into(
     source: SourceId,
     tree: &mut Tree,
     prefix: &[String],
-    included: &mut Included,
+    included: &mut IncludeTotals,
 ) -> Parsed {
     let text = &sources.text(source).to_owned();
     let mut parser = Parser { sources, tree, source, text, at: 0, included };
@@ -185,12 +190,14 @@ impl<'a> Parser<'a> {
 
     fn include(&mut self, prefix: &[String]) -> Parsed {
         let start = self.at;
-        let wrappers = self.take_until(|c| !c.is_alphabetic() && c != '(').matches('(').count();
+        // The name may be wrapped, as in `include required(file("a.conf"))`. That is skipped.
+        let open_parentheses =
+            self.take_until(|c| !c.is_alphabetic() && c != '(').matches('(').count();
         if !self.rest().starts_with('"') {
             return self.fail("expected the name of a file, in quotes");
         }
         let name = expand(&self.quoted()?);
-        self.eat(&")".repeat(wrappers));
+        self.eat(&")".repeat(open_parentheses));
         // Swift's own distribution file, whose settings are built in.
         if name.starts_with("${swift.home}") {
             return Ok(());
@@ -232,7 +239,7 @@ impl<'a> Parser<'a> {
             value = Some(self.list()?);
         } else if !self.rest().starts_with('{') {
             let start = self.at;
-            value = self.scalar(&path)?;
+            value = self.concatenation(&path)?;
             if self.at == start {
                 return self.fail("expected a value");
             }
@@ -265,7 +272,7 @@ impl<'a> Parser<'a> {
                 return Ok(unresolved.unwrap_or(Value::List(items)));
             }
             let start = self.at;
-            match self.scalar(&[])? {
+            match self.concatenation(&[])? {
                 _ if self.at == start => return self.fail("expected a plain value or `]`"),
                 Some(Value::Text(item)) => items.push(item),
                 Some(Value::List(more)) if items.len() < MAX_SETTINGS => items.extend(more),
@@ -274,8 +281,10 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Strings, bare words and substitutions, joined. A substituted object is copied to `path`.
-    fn scalar(&mut self, path: &[String]) -> Parsed<Option<Value>> {
+    /// Reads strings, bare words and substitutions up to the end of a value, and joins them into
+    /// one text. If a substitution gives a list or is unresolved, that is the result instead. One
+    /// that names an object copies its settings to `path`, and adds nothing to the result.
+    fn concatenation(&mut self, path: &[String]) -> Parsed<Option<Value>> {
         let mut text = None::<String>;
         let mut other = None;
         let mut gap = "";
@@ -297,7 +306,7 @@ impl<'a> Parser<'a> {
                 Some(Value::Text(piece)) => text.get_or_insert_default().extend([gap, &piece]),
                 piece => other = other.or(piece),
             }
-            if text.as_ref().is_some_and(|text| text.len() > MAX_VALUE) {
+            if text.as_ref().is_some_and(|text| text.len() > MAX_VALUE_BYTES) {
                 return self.fail("this value is longer than 1 MiB");
             }
             gap = self.take_until(|c| c == '\n' || !c.is_whitespace());

@@ -21,7 +21,7 @@ pub(crate) struct BadValue {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Requirements {
     pub(crate) cores: Option<u32>,
-    /// Bytes, for each try in turn.
+    /// The bytes of memory to ask for. A task moves on to the next size each time it runs out.
     pub(crate) memory: Vec<u64>,
     pub(crate) gpus: Option<u32>,
     /// A file that lists packages, or an environment's folder.
@@ -95,7 +95,7 @@ impl Requirements {
     }
 
     /// The resources of a task that has run out of memory so many times.
-    pub(crate) fn request(&self, times_out_of_memory: usize) -> StatedResources {
+    pub(crate) fn resources(&self, times_out_of_memory: usize) -> StatedResources {
         let memory = self.memory.get(times_out_of_memory).or(self.memory.last()).copied();
         StatedResources { cores: self.cores, memory, gpus: self.gpus }
     }

@@ -15,7 +15,7 @@ use crate::scheduler::Replication;
 pub struct Config {
     /// The sites that were selected, in the order given.
     pub sites: Vec<SiteConfig>,
-    /// The names of all sites that could have been.
+    /// The names of all sites in the configuration, selected or not.
     pub defined_sites: Vec<String>,
     /// `lazyErrors`: go on with whatever does not depend on a failure.
     pub lazy_errors: bool,
@@ -31,7 +31,7 @@ pub struct Config {
     pub clustering: Option<Clustering>,
     /// `jobSubmitThrottle`: submissions in progress at once, over all sites.
     pub submit_throttle: usize,
-    /// `hostJobSubmitThrottle`: the same for one site.
+    /// `hostJobSubmitThrottle`: submissions in progress at once on one site.
     pub site_submit_throttle: usize,
     /// `fileTransfersThrottle`: transfers in progress at once.
     pub transfer_throttle: usize,
@@ -50,7 +50,7 @@ pub struct Clustering {
     pub min_time: Duration,
 }
 
-/// What starts a site's jobs.
+/// What starts a site's tasks or pilots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Provider {
     /// No batch system: they start at once.
@@ -78,7 +78,7 @@ pub struct SiteConfig {
     /// Where its `execution.type` was set.
     #[serde(skip)]
     pub span: Option<Span>,
-    /// What starts its jobs.
+    /// What starts its tasks or pilots.
     pub provider: Provider,
     /// `[user@]host[:port]` if the provider is reached through ssh.
     pub login: Option<String>,

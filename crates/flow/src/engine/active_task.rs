@@ -28,9 +28,11 @@ pub(super) struct TaskFile {
 /// How a file got its name.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum FileKind {
+    /// The script named it with a mapper.
     Mapped,
-    /// The script gave it no name.
+    /// It is unmapped: the script gave it no name.
     Temporary,
+    /// Its mapped name is a URL, so it is downloaded.
     Url,
 }
 
@@ -46,7 +48,7 @@ pub(super) struct Provision {
     pub(super) software: Software,
     /// Its container's image, if that is a file on this host. It counts among the task's programs.
     pub(super) image: Option<RealPath>,
-    /// Stands for its software, if it has any.
+    /// A hash of its conda environment, container and setup lines, if it has any.
     pub(super) software_hash: Option<u64>,
 }
 
@@ -108,6 +110,7 @@ impl AdmittedTask {
 /// Who is waiting for a task.
 #[derive(Clone, Copy)]
 pub(super) enum Purpose {
+    /// The evaluator, which asked for it by this request.
     Script(RequestId),
     /// It was put off, and has turned out to be needed for a `-target`.
     Target,
@@ -142,8 +145,9 @@ pub(super) struct Execution {
     pub(super) commands: Vec<String>,
     /// Its software, as [`record::Made`] has it.
     pub(super) software: Vec<(String, String)>,
-    /// Seconds since the run began.
+    /// When it started, in seconds since the run began.
     pub(super) started: f64,
+    /// When it ended, in seconds since the run began.
     pub(super) ended: f64,
     /// The attempt that succeeded. It is recorded once its outputs are in place.
     pub(super) attempt: Option<record::Attempt>,
@@ -163,6 +167,7 @@ pub(super) struct ActiveTask {
     pub(super) inputs: Vec<InputState>,
     /// What it is on each of its sites, once it has been examined. A copy or write has one.
     pub(super) fingerprints: Vec<Fingerprint>,
+    /// How many of its attempts have failed.
     pub(super) failures: u32,
     /// How many of those failures were for lack of memory.
     pub(super) times_out_of_memory: usize,

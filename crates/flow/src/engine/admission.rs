@@ -31,7 +31,7 @@ impl Engine<'_> {
                 if is_app {
                     self.tally.failed += 1;
                 }
-                self.is_halted |= !self.config.lazy_errors;
+                self.has_stopped_submitting |= !self.config.lazy_errors;
                 self.answer(request, Err(error.into()));
             }
         }

@@ -165,7 +165,7 @@ impl Engine<'_> {
             error = error
                 .note(format!("the site `{}` is down: {reason}", self.config.sites[site.0].name));
         }
-        self.is_halted |= !self.config.lazy_errors;
+        self.has_stopped_submitting |= !self.config.lazy_errors;
         let inputs = self.inputs_to_verify(id);
         self.read_contents(inputs, move |engine, contents| {
             if let Err(changed) = engine.verify_inputs(id, contents) {
@@ -177,7 +177,7 @@ impl Engine<'_> {
     }
 
     fn submit(&mut self, id: AttemptId, task_id: TaskId, site: SiteId) {
-        if self.stop.is_some() || self.is_halted {
+        if self.stop.is_some() || self.has_stopped_submitting {
             return;
         }
         let submitted = self.now().as_secs_f64();
@@ -200,18 +200,18 @@ impl Engine<'_> {
             site,
             commands: Vec::new(),
             walltime: None,
-            request: Resources::default(),
+            resources: Resources::default(),
             last_stack: None,
             row,
         };
         match describe(id, task, config, task.admitted.provision_on(site)) {
             Ok(mut attempt) => {
-                active.request = attempt.request.total(attempt.ranks);
-                active.row.cores = attempt.request.cores.map(|_| active.request.cores);
-                active.row.memory_bytes = attempt.request.memory;
-                active.row.gpus = attempt.request.gpus;
-                if self.provisions.has_gpu_tasks {
-                    attempt.request.gpus.get_or_insert(0);
+                active.resources = attempt.resources.total(attempt.ranks);
+                active.row.cores = attempt.resources.cores.map(|_| active.resources.cores);
+                active.row.memory_bytes = attempt.resources.memory;
+                active.row.gpus = attempt.resources.gpus;
+                if self.capabilities.has_gpu_tasks {
+                    attempt.resources.gpus.get_or_insert(0);
                 }
                 active.commands = attempt.commands.iter().map(command_line).collect();
                 active.walltime = attempt.walltime;
@@ -270,7 +270,8 @@ impl Engine<'_> {
                 files.recorder.pilot(&config.name, name, cores, times);
             }
             Event::Parallelism(room)
-                if config.max_parallel.is_none() && !self.provisions.widened.contains(&site) =>
+                if config.max_parallel.is_none()
+                    && !self.capabilities.overfilled_sites.contains(&site) =>
             {
                 let room = room.max(config.initial_parallel.unwrap_or(1));
                 self.schedule(scheduler::Event::Parallelism(site, room));

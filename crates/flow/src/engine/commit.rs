@@ -388,7 +388,7 @@ impl Engine<'_> {
                     self.tally.failed += 1;
                 }
                 // Its error comes by way of the evaluator, and no task may start in the meantime.
-                self.is_halted |= !self.config.lazy_errors;
+                self.has_stopped_submitting |= !self.config.lazy_errors;
                 if let Some(attempt) = &mut attempt {
                     attempt.outcome = Outcome::Failed;
                     attempt.log.clone_from(&error.message);

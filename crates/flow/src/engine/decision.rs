@@ -46,6 +46,7 @@ struct EarlierOutput {
 
 /// What to do with a task.
 enum Decision {
+    /// An earlier run finished it, as this entry of the restart log says, and its results stand.
     Skip(FinishedTask),
     Run(Reason),
 }

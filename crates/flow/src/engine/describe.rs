@@ -46,8 +46,8 @@ pub(super) fn describe(
         hosts: Vec::new(),
         options: task_options(task, site),
         observers: String::new(),
-        request: provision
-            .map(|it| it.requirements.request(active.times_out_of_memory))
+        resources: provision
+            .map(|it| it.requirements.resources(active.times_out_of_memory))
             .unwrap_or_default(),
         software: provision.map(|it| it.software.clone()).unwrap_or_default(),
     };

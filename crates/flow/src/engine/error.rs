@@ -59,8 +59,8 @@ pub(super) enum TaskError {
     BadSetting(#[from] BadValue),
     #[error("`{app}` may only run on {}, and no such site is selected", .sites.join(" or "))]
     PinnedElsewhere { app: String, sites: Vec<String> },
-    #[error("`{app}` asks for {request}, which no node has")]
-    TooLarge { app: String, request: Resources, largest: Vec<(String, Resources)> },
+    #[error("`{app}` asks for {resources}, which no node has")]
+    TooLarge { app: String, resources: Resources, largest: Vec<(String, Resources)> },
     #[error("an app cannot have both `conda` and `container`")]
     CondaInContainer,
     #[error("cannot build the conda environment of `{name}`: {cause}")]

@@ -16,7 +16,8 @@ use crate::scheduler::TaskId;
 use crate::shell::{command_line, shell_line};
 use crate::site::{Attempt, AttemptId};
 
-/// With lazy errors a million tasks can fail alike, and only so many directories are kept.
+/// How many directories of failed tasks are kept. With lazy errors, a million tasks can fail in the
+/// same way.
 const MAX_KEPT: u64 = 100;
 /// The name of the script that repeats a failed try.
 const REPEAT_SCRIPT: &str = "_repeat.sh";
@@ -79,10 +80,10 @@ impl Engine<'_> {
             script += &shell_line(["export", &format!("CONDA_PREFIX={}", conda.prefix.display())]);
             script += ACTIVATE;
         }
-        if let Some(cores) = attempt.request.cores {
+        if let Some(cores) = attempt.resources.cores {
             script += &format!("export REGATTA_CORES={cores} OMP_NUM_THREADS={cores}\n");
         }
-        if let Some(bytes) = attempt.request.memory {
+        if let Some(bytes) = attempt.resources.memory {
             script += &format!("export REGATTA_MEMORY_BYTES={bytes}\n");
         }
         for (name, value) in &attempt.environment {

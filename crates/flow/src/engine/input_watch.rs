@@ -17,7 +17,7 @@ use crate::scheduler::TaskId;
 
 /// The contents of an input up to this size are kept in memory.
 const MAX_ORIGINAL_BYTES: u64 = 1 << 20;
-/// That stops when they add up to this.
+/// The most that the inputs' contents which are kept in memory may add up to.
 const MAX_ALL_ORIGINAL_BYTES: u64 = 64 << 20;
 
 /// How a folder differs from what it was.

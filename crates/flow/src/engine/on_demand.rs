@@ -31,7 +31,7 @@ impl Engine<'_> {
                 _ if self.stop.is_some() => {}
                 Step::Prepare(id) => self.prepare(id),
                 Step::Fail(id, error) => self.conclude(id, Err(error)),
-                Step::Retry(request_id, request) => self.serve(request_id, request),
+                Step::Serve(request_id, request) => self.serve(request_id, request),
             }
         }
     }
@@ -84,7 +84,7 @@ impl Engine<'_> {
                 return Ok(None);
             }
             let on_demand = &self.on_demand;
-            if !on_demand.settled.contains_key(&product)
+            if !on_demand.outcomes.contains_key(&product)
                 && !on_demand.waiters.contains_key(&product)
             {
                 self.download(file)?;
@@ -99,7 +99,7 @@ impl Engine<'_> {
         product: ProductId,
         need: Demand,
     ) -> Result<Option<ProductId>, RequestError> {
-        if let Some(result) = self.on_demand.settled.get(&product) {
+        if let Some(result) = self.on_demand.outcomes.get(&product) {
             return result.clone().map(|()| None);
         }
         let presence = self.products.get(&product).map(|product| product.presence);
@@ -128,11 +128,11 @@ impl Engine<'_> {
     /// Tells those who wait for a product that it is there, or never will be.
     pub(super) fn announce(&mut self, product: ProductId, result: Result<(), &RequestError>) {
         if let Err(error) = result {
-            self.on_demand.settled.insert(product, Err(error.clone()));
+            self.on_demand.outcomes.insert(product, Err(error.clone()));
         }
         for waiter in self.on_demand.waiters.remove(&product).unwrap_or_default() {
             match (waiter, result) {
-                (Waiter::Request(id, request), _) => self.steps.push_back(Step::Retry(id, request)),
+                (Waiter::Request(id, request), _) => self.steps.push_back(Step::Serve(id, request)),
                 (Waiter::Task(id), Err(error)) => {
                     self.steps.push_back(Step::Fail(id, error.clone()))
                 }
@@ -167,7 +167,7 @@ impl Engine<'_> {
         };
         let job = self.with_continuation(fetch, move |engine, result| {
             engine.announce(product, result.as_ref().copied());
-            engine.on_demand.settled.insert(product, result);
+            engine.on_demand.outcomes.insert(product, result);
         });
         self.helpers.downloads.add(job);
         Ok(())
@@ -191,7 +191,7 @@ impl Engine<'_> {
         if unseen.len() < count || task.task.scans.iter().any(|scan| self.may_find_target(scan)) {
             self.start_task(task, Purpose::Script(request));
         } else if !task.task.scans.is_empty() {
-            self.on_demand.held.push(HeldRequest::Scan(request, task));
+            self.on_demand.held.push(HeldRequest::ScanningTask(request, task));
         } else {
             for output in &task.outputs {
                 self.claims.outputs.insert(output.real.id, OutputStage::Finished);
@@ -217,13 +217,13 @@ impl Engine<'_> {
         let is_needed = !self.on_demand.unseen_targets.is_empty();
         for held in std::mem::take(&mut self.on_demand.held) {
             match held {
-                HeldRequest::Scan(request, task) if is_needed => {
+                HeldRequest::ScanningTask(request, task) if is_needed => {
                     self.start_task(task, Purpose::Script(request))
                 }
-                HeldRequest::Request(request_id, request) if is_needed => {
+                HeldRequest::NeedsFile(request_id, request) if is_needed => {
                     self.serve(request_id, request)
                 }
-                HeldRequest::Scan(request, _) | HeldRequest::Request(request, _) => {
+                HeldRequest::ScanningTask(request, _) | HeldRequest::NeedsFile(request, _) => {
                     self.answer(request, Ok(Reply::Unknown));
                 }
             }

@@ -13,8 +13,11 @@ use crate::scheduler::TaskId;
 /// What a task waits for.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Wait<'a> {
+    /// Its inputs are being made, downloaded or hashed.
     Inputs,
+    /// Its conda environment is being built.
     Conda,
+    /// It is ready, and the scheduler has not yet given it to a site.
     AnySite,
     /// The task is queued at the site of this name, where it asks for these resources.
     Queue(&'a str, Resources),
@@ -26,7 +29,7 @@ impl Wait<'_> {
             Self::Inputs => "its inputs to be fetched, made or read".into(),
             Self::Conda => "its conda environment to be built".into(),
             Self::AnySite => "room at a site".into(),
-            Self::Queue(site, request) => format!("{request} at {site}"),
+            Self::Queue(site, resources) => format!("{resources} at {site}"),
         }
     }
 }
@@ -52,7 +55,7 @@ impl Engine<'_> {
                 attempts.insert(attempt.task, attempt);
             }
         }
-        let building: FxHashSet<&TaskId> = self.provisions.builds.values().flatten().collect();
+        let building: FxHashSet<&TaskId> = self.capabilities.builds.values().flatten().collect();
         let mut apps: BTreeMap<&str, Counts> =
             self.ended_by_app.iter().map(|(app, counts)| (&**app, *counts)).collect();
         let mut running = BTreeMap::<_, u64>::new();
@@ -67,7 +70,7 @@ impl Engine<'_> {
                 }
                 Some(attempt) => {
                     counts.queued += 1;
-                    let wait = Wait::Queue(&attempt.row.site, attempt.request);
+                    let wait = Wait::Queue(&attempt.row.site, attempt.resources);
                     *waiting.entry((app, wait)).or_default() += 1;
                 }
                 // Its outputs are being put in place.

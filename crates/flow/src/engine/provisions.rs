@@ -25,7 +25,8 @@ use crate::software::{self, Conda, CondaDefinition};
 
 /// How long the start of a run waits to hear what the sites' nodes have.
 const NODES_PATIENCE: Duration = Duration::from_secs(30);
-/// How many waiting tasks a lone node is shown, so that it can fill its gaps.
+/// How many attempts beyond its cores a run's only site is given, if that is a single node. Its
+/// packer then has small tasks at hand to fill gaps with.
 const LOOKAHEAD: usize = 1000;
 /// Where a task finds its container's image.
 const IMAGE: &str = "_image.sif";
@@ -51,7 +52,7 @@ impl Engine<'_> {
         for (site, requirements) in
             self.suitable(&task.procedure, &programs, &task.profile, &able)?
         {
-            self.provisions.has_gpu_tasks |= requirements.gpus.is_some_and(|gpus| gpus > 0);
+            self.capabilities.has_gpu_tasks |= requirements.gpus.is_some_and(|gpus| gpus > 0);
             sites.push(site);
             provisions.push(self.provision(requirements, &config.sites[site.0])?);
         }
@@ -69,7 +70,7 @@ impl Engine<'_> {
         let mut suitable = Vec::new();
         let mut pins = Vec::new();
         let mut too_small = Vec::new();
-        let mut request = Resources::default();
+        let mut resources = Resources::default();
         for &id in sites {
             let site = &self.config.sites[id.0];
             let wanted =
@@ -79,15 +80,15 @@ impl Engine<'_> {
                 continue;
             }
             let options = options_of(app, programs.iter().copied(), profile, site);
-            request = wanted.request(0).or(Resources::default());
+            resources = wanted.resources(0).or(Resources::default());
             // Ranks that state no cores may outnumber a node's. A bad number is reported later.
             if let Ok(Some(ranks)) = ranks_of(&options) {
-                request.cores = request.cores.saturating_mul(ranks);
+                resources.cores = resources.cores.saturating_mul(ranks);
             }
-            let largest_if_too_small = match self.provisions.nodes.get(&id) {
+            let largest_if_too_small = match self.capabilities.nodes.get(&id) {
                 Some(nodes)
                     if needs_one_usual_node(site, &options)
-                        && !nodes.iter().any(|node| node.holds(request)) =>
+                        && !nodes.iter().any(|node| node.holds(resources)) =>
                 {
                     nodes.iter().max()
                 }
@@ -103,7 +104,7 @@ impl Engine<'_> {
         } else if too_small.is_empty() {
             Err(TaskError::PinnedElsewhere { app: app.into(), sites: pins })
         } else {
-            Err(TaskError::TooLarge { app: app.into(), request, largest: too_small })
+            Err(TaskError::TooLarge { app: app.into(), resources, largest: too_small })
         }
     }
 
@@ -115,9 +116,9 @@ impl Engine<'_> {
         let written =
             apps.iter().flat_map(|app| &app.lines).filter_map(|(key, _)| profile_key(key));
         let keys: Vec<String> = configured.map(|(key, _)| key.clone()).chain(written).collect();
-        self.provisions.has_gpu_tasks = keys.iter().any(|key| key == "gpus");
+        self.capabilities.has_gpu_tasks = keys.iter().any(|key| key == "gpus");
         if keys.iter().any(|key| ["cores", "memory", "gpus"].contains(&key.as_str())) {
-            self.provisions.has_requests = true;
+            self.capabilities.has_stated_resources = true;
             self.await_nodes(inbox);
         }
         if self.is_resumed || !self.selection.targets.is_empty() || self.stop.is_some() {
@@ -139,7 +140,7 @@ impl Engine<'_> {
         let deadline = Instant::now() + NODES_PATIENCE;
         for site in (0..self.sites.open.len()).map(SiteId) {
             while self.stop.is_none()
-                && !self.provisions.nodes.contains_key(&site)
+                && !self.capabilities.nodes.contains_key(&site)
                 && !self.sites.down.contains_key(&site)
             {
                 let Ok(message) =
@@ -155,15 +156,15 @@ impl Engine<'_> {
     /// Notes what a site's nodes have.
     pub(super) fn on_nodes(&mut self, site: SiteId, nodes: Vec<Resources>) {
         let cores = nodes.first().map_or(1, |node| node.cores as usize);
-        self.provisions.nodes.insert(site, nodes);
+        self.capabilities.nodes.insert(site, nodes);
         let config = &self.config.sites[site.0];
-        if self.provisions.has_requests
+        if self.capabilities.has_stated_resources
             && is_one_node(config)
             && config.max_parallel.or(config.initial_parallel).is_none()
         {
             // Among several sites, a task that waits at one could have run at another.
             let spare = if self.config.sites.len() == 1 { LOOKAHEAD } else { cores };
-            self.provisions.widened.insert(site);
+            self.capabilities.overfilled_sites.insert(site);
             self.schedule(scheduler::Event::Parallelism(site, cores.saturating_add(spare)));
         }
     }
@@ -212,7 +213,7 @@ impl Engine<'_> {
 
     /// The environment that `name` stands for on `site`.
     fn conda(&mut self, name: &str, site: &SiteConfig) -> Result<HashedConda, TaskError> {
-        if let Some(known) = self.provisions.environments.get(name) {
+        if let Some(known) = self.capabilities.environments.get(name) {
             return Ok(known.clone());
         }
         if is_only_on_site(name, site) {
@@ -223,7 +224,7 @@ impl Engine<'_> {
         self.protect(&real);
         let found = read_environment(real.path)
             .map_err(TaskError::io("read the conda environment", name))?;
-        self.provisions.environments.insert(name.into(), found.clone());
+        self.capabilities.environments.insert(name.into(), found.clone());
         Ok(found)
     }
 
@@ -243,10 +244,10 @@ impl Engine<'_> {
         else {
             return self.offer(id, task);
         };
-        if let Some(error) = self.provisions.failed_builds.get(&prefix) {
+        if let Some(error) = self.capabilities.failed_builds.get(&prefix) {
             return self.conclude(id, Err(error.clone()));
         }
-        let waiters = self.provisions.builds.entry(prefix.clone()).or_default();
+        let waiters = self.capabilities.builds.entry(prefix.clone()).or_default();
         waiters.push(id);
         if waiters.len() > 1 {
             return;
@@ -261,9 +262,9 @@ impl Engine<'_> {
     }
 
     fn on_built(&mut self, prefix: PathBuf, result: Result<(), TaskError>) {
-        let waiters = self.provisions.builds.remove(&prefix).unwrap_or_default();
+        let waiters = self.capabilities.builds.remove(&prefix).unwrap_or_default();
         if let Err(error) = result {
-            self.provisions.failed_builds.insert(prefix, error.into());
+            self.capabilities.failed_builds.insert(prefix, error.into());
         }
         for id in waiters {
             if let Some(task) = self.tasks.get(&id).map(|active| active.admitted.clone()) {

@@ -31,7 +31,7 @@ impl Engine<'_> {
                 && !self.products.contains_key(&product)
         };
         if needed.iter().any(is_put_off) {
-            self.on_demand.held.push(HeldRequest::Request(id, request));
+            self.on_demand.held.push(HeldRequest::NeedsFile(id, request));
         } else {
             self.serve(id, request);
         }

@@ -35,7 +35,7 @@ use crate::software::Conda;
 use crate::status::FAILED;
 use crate::threads::Threads;
 
-/// With lazy errors a million tasks can fail alike.
+/// How many errors are printed. With lazy errors, a million tasks can fail in the same way.
 pub(super) const MAX_ERRORS_SHOWN: usize = 20;
 /// Mappers, shell commands, copies and hashes in progress at once.
 const HELPER_THREADS: usize = 8;
@@ -75,7 +75,9 @@ pub(super) type Continuation = Box<dyn FnOnce(&mut Engine) + Send>;
 /// What other threads tell the engine.
 pub(super) enum Message {
     Site(SiteId, site::Event),
+    /// A helper thread has done its work, and this is the part that needs the engine.
     Continue(Continuation),
+    /// The process got the signal with this number, which ends the run.
     Signal(i32),
 }
 
@@ -85,9 +87,10 @@ pub(super) struct ActiveAttempt {
     pub(super) site: SiteId,
     /// Its commands, as they could be typed into a shell.
     pub(super) commands: Vec<String>,
+    /// Its app's `maxWallTime`, if that is set.
     pub(super) walltime: Option<Duration>,
-    /// All that it takes of its site.
-    pub(super) request: Resources,
+    /// The cores, memory and GPUs that it asks of its site, for all of its ranks together.
+    pub(super) resources: Resources,
     /// Where in its code it was last seen, once it has passed its `maxWallTime`.
     pub(super) last_stack: Option<Box<Place>>,
     /// Its row in the record, as far as that is known.
@@ -99,31 +102,35 @@ pub(super) struct ActiveAttempt {
 pub(super) struct Sites {
     /// Absent in a dry run.
     pub(super) scheduler: Option<Scheduler>,
+    /// The sites that have been opened, indexed by [`SiteId`].
     pub(super) open: Vec<Box<dyn Site>>,
     /// Why each site that is down is so.
     pub(super) down: BTreeMap<SiteId, String>,
     pub(super) attempts: FxHashMap<AttemptId, ActiveAttempt>,
     /// How many of the attempts have started.
     pub(super) running: u64,
-    /// Each site's permitted and actual load as last recorded.
+    /// For each site, how many attempts it may have and how many it has, as last recorded.
     pub(super) sampled: FxHashMap<SiteId, (usize, usize)>,
 }
 
-/// What is known of the resources and software that tasks ask for.
+/// What the sites can give tasks: their nodes' resources, and conda environments. It also notes
+/// which resources the apps ask for.
 #[derive(Default)]
-pub(super) struct Provisioning {
-    /// The kinds of node of each site that has reported them.
+pub(super) struct Capabilities {
+    /// What each kind of node has, for each site that has reported it.
     pub(super) nodes: FxHashMap<SiteId, Vec<Resources>>,
     /// Whether any app states its cores, memory or GPUs.
-    pub(super) has_requests: bool,
-    /// Whether any app asks for GPUs. The others are then shown none.
+    pub(super) has_stated_resources: bool,
+    /// Whether any app asks for GPUs. If one does, the apps that do not are shown no GPU.
     pub(super) has_gpu_tasks: bool,
-    /// The sites that are given more tasks than they can run, so that they can pack them.
-    pub(super) widened: FxHashSet<SiteId>,
+    /// The one-node sites that are given more attempts than they have cores, so that their packers
+    /// can choose some that fit. The limit that such a site reports for itself is ignored.
+    pub(super) overfilled_sites: FxHashSet<SiteId>,
     /// Each conda environment, by its name in the script.
     pub(super) environments: FxHashMap<String, HashedConda>,
     /// The tasks that wait for each environment that is being built, by its prefix.
     pub(super) builds: FxHashMap<PathBuf, Vec<TaskId>>,
+    /// Why each environment that could not be built failed, by its prefix.
     pub(super) failed_builds: FxHashMap<PathBuf, RequestError>,
 }
 
@@ -134,25 +141,30 @@ pub(super) struct HashedConda {
     pub(super) hash: u64,
 }
 
-/// Something that cannot go on until a product is here.
+/// Something that cannot go on until a product has been made or downloaded.
 pub(super) enum Waiter {
+    /// A task that has the product as an input.
     Task(TaskId),
+    /// A request of the evaluator that needs the file, such as one to read it.
     Request(RequestId, Request),
 }
 
-/// Products that are made only if something turns out to need them.
+/// Products that are made or downloaded only if something turns out to need them. A task is *put
+/// off* when the evaluator is told that it is done, although an output is not on disk. That happens
+/// under `-target` to a task that makes no target, and in a resumed run to a skipped task whose
+/// unmapped output has been removed.
 #[derive(Default)]
 pub(super) struct OnDemand {
-    /// For each such product, the task that can make it and has not been started.
+    /// For each product of a task that has been put off, that task.
     pub(super) put_off_tasks: FxHashMap<ProductId, Rc<AdmittedTask>>,
     /// The products that are being made or fetched, and who waits for each.
     pub(super) waiters: FxHashMap<ProductId, Vec<Waiter>>,
-    /// Downloads that have ended, and products that could not be made.
-    pub(super) settled: FxHashMap<ProductId, Result<(), RequestError>>,
+    /// The result of each download that has ended, and the error of each product that could not be
+    /// made. Whoever needs the product later gets the same result.
+    pub(super) outcomes: FxHashMap<ProductId, Result<(), RequestError>>,
     /// The `-target` files that no task has been seen to make yet.
     pub(super) unseen_targets: Vec<Target>,
-    /// Requests that would run tasks which a target may not need. They are carried out only if the
-    /// script cannot reach a target without them.
+    /// The requests that are left unanswered for now, because a target may not need them.
     pub(super) held: Vec<HeldRequest>,
 }
 
@@ -163,29 +175,37 @@ pub(super) struct Target {
     pub(super) real: RealPath,
 }
 
-/// A request that is held back while a `-target` is looked for.
+/// A request of the evaluator that is left unanswered under `-target`, because it would run a task
+/// that no target may need. [`Engine::release_held`] takes it up when the script can go no further:
+/// it is carried out if some target has not been seen yet, and otherwise answered with
+/// [`Reply::Unknown`].
 pub(super) enum HeldRequest {
-    /// A task whose outputs are known only when it has run.
-    Scan(RequestId, Rc<AdmittedTask>),
-    /// A request that needs a file which has not been made.
-    Request(RequestId, Request),
+    /// A request to run a task whose outputs are found by scanning its directory. It cannot be put
+    /// off, since the answer must list those outputs.
+    ScanningTask(RequestId, Rc<AdmittedTask>),
+    /// A request that needs a file whose task has been put off.
+    NeedsFile(RequestId, Request),
 }
 
 /// The next step for something that has waited. Steps are queued and not called, since a chain of
 /// them can be very long.
 pub(super) enum Step {
+    /// Fetches or makes the inputs that the task lacks, or examines the task if it lacks none.
     Prepare(TaskId),
+    /// Fails the task, because one of its inputs could not be made or downloaded.
     Fail(TaskId, RequestError),
-    Retry(RequestId, Request),
+    /// Takes up a request of the evaluator again, now that its wait for a file is over.
+    Serve(RequestId, Request),
 }
 
 /// The threads that do what would hold up the engine.
 pub(super) struct Helpers {
+    /// Runs all background work but downloads.
     pub(super) general: Threads,
     pub(super) downloads: Threads,
-    /// How many continuations they still owe.
+    /// How many pieces of background work have not yet come back as a [`Message::Continue`].
     pub(super) pending: usize,
-    /// Removes the directories of finished tasks, once there has been one.
+    /// Removes the directories of finished tasks. It is started when the first is to be removed.
     pub(super) sweeper: Option<Sweeper>,
 }
 
@@ -208,12 +228,14 @@ pub(super) struct Engine<'a> {
     /// The record, the restart log and the private directory. A dry run has none.
     pub(super) run_files: Option<RunFiles>,
     pub(super) began: Instant,
+    /// Lets other threads put messages in the engine's own queue.
     pub(super) sender: Sender<Message>,
     pub(super) sites: Sites,
-    pub(super) provisions: Provisioning,
+    pub(super) capabilities: Capabilities,
     pub(super) observing: Observations,
     pub(super) helpers: Helpers,
 
+    /// The tasks that have been started and have not ended.
     pub(super) tasks: FxHashMap<TaskId, ActiveTask>,
     /// How many tasks there have been, which numbers the next.
     pub(super) task_count: u64,
@@ -231,7 +253,8 @@ pub(super) struct Engine<'a> {
     pub(super) programs: ProgramFinder,
     /// The hash of each program file, taken once in a run.
     pub(super) program_hashes: FxHashMap<PathId, ContentHash>,
-    /// What the names of this run's unmapped files are derived from, if they come from calls.
+    /// The seed that goes into the names of unmapped files, under [`Naming::ByCall`]. It is absent
+    /// under [`Naming::ByPosition`].
     pub(super) names_seed: Option<Digest>,
     /// Unmapped files that the script read, which every resume will read again.
     pub(super) read_temporaries: FxHashSet<String>,
@@ -243,15 +266,17 @@ pub(super) struct Engine<'a> {
     pub(super) published: Status,
     /// How many tasks have been found to need running, for each reason.
     pub(super) reasons: BTreeMap<Reason, u64>,
+    /// How many errors there have been, shown or not.
     pub(super) errors: usize,
     pub(super) first_error: Option<String>,
     /// The mapped file that was made last.
     pub(super) latest_output: Option<String>,
     /// The topics that have been warned about.
     pub(super) warned: FxHashSet<String>,
-    /// A task has failed for good and errors are not lazy.
-    pub(super) is_halted: bool,
-    /// Set when the run must end now, with this status.
+    /// Whether no more attempts go to sites, because a task has failed for good and errors are not
+    /// lazy. It covers the time until that error has come back from the evaluator and set `stop`.
+    pub(super) has_stopped_submitting: bool,
+    /// The exit status, once the run must end early. Setting it ends the main loop.
     pub(super) stop: Option<u8>,
 }
 
@@ -304,14 +329,14 @@ impl<'a> Engine<'a> {
             tally: Tally::default(),
             ended_by_app: FxHashMap::default(),
             published: Status::default(),
-            provisions: Provisioning::default(),
+            capabilities: Capabilities::default(),
             observing: Observations::new(setup.observe),
             reasons: BTreeMap::new(),
             errors: 0,
             first_error: None,
             latest_output: None,
             warned: FxHashSet::default(),
-            is_halted: false,
+            has_stopped_submitting: false,
             stop: None,
         }
     }

@@ -16,15 +16,16 @@ use super::paths::{Inode, PathId, RealPath};
 use crate::files;
 
 /// What looking at a file's attributes costs, counted as bytes read.
-const LOOKUP_COST: u64 = 2 << 10;
+const LOOKUP_COST_BYTES: u64 = 2 << 10;
 /// A folder that takes longer than this to walk is not walked again for every task.
 const SLOW_WALK: Duration = Duration::from_millis(20);
-/// Such a walk is reused for this many times its own length, and for [`LONGEST_REUSE`] at most.
+/// A slow walk's result is reused for this many times as long as the walk took, and for
+/// [`LONGEST_REUSE`] at most.
 const REUSE_FACTOR: u32 = 20;
 const LONGEST_REUSE: Duration = Duration::from_secs(60);
 /// Where time stamps count whole seconds, a file may change again within the second in which it was
 /// hashed. One up to this size is then hashed again next time.
-const CHEAP_TO_HASH: u64 = 16 << 20;
+const CHEAP_TO_HASH_BYTES: u64 = 16 << 20;
 
 /// A hash of a file's attributes, which changes whenever the file is written or replaced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -130,6 +131,8 @@ struct SlowWalk {
     reading: ReadAs,
     content: Content,
     reusable_until: Instant,
+    /// Whether `content` has been given out in place of a new walk, so that a change may have been
+    /// missed.
     was_reused: bool,
 }
 
@@ -152,6 +155,7 @@ pub(crate) struct ContentCache {
     /// The real path of the folder where the flow runs.
     folder: PathBuf,
     state: Mutex<CacheState>,
+    /// Wakes the threads that wait for a file which another thread is hashing.
     hashed: Condvar,
 }
 
@@ -192,7 +196,7 @@ impl ContentCache {
         reading: ReadAs,
         budget: &mut ReadBudget,
     ) -> io::Result<Content> {
-        budget.spend(LOOKUP_COST)?;
+        budget.spend(LOOKUP_COST_BYTES)?;
         let metadata = fs::metadata(&real.path)?;
         if reading == ReadAs::Presence || real.is_device() {
             return Ok(Content { hash: ContentHash(0), metadata, files: None });
@@ -348,7 +352,7 @@ fn may_change_unseen(file: &Metadata) -> bool {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         now.abs_diff(file.ctime().cast_unsigned()) <= 1
     };
-    file.ctime_nsec() == 0 && file.len() <= CHEAP_TO_HASH && is_recent()
+    file.ctime_nsec() == 0 && file.len() <= CHEAP_TO_HASH_BYTES && is_recent()
 }
 
 /// One pass through a folder. It follows links, as an app would.
@@ -369,7 +373,7 @@ impl Walk<'_> {
             entries => entries?,
         };
         for entry in entries {
-            self.budget.spend(LOOKUP_COST)?;
+            self.budget.spend(LOOKUP_COST_BYTES)?;
             let path = entry?.path();
             let real = RealPath { id: PathId::new(&self.cache.folder, &path), path };
             let is_skipped = files::is_by_product(&real.path)

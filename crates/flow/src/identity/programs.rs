@@ -21,6 +21,7 @@ pub(crate) struct ProgramFinder {
     executables: FxHashMap<(String, Option<String>), RealPath>,
     /// The keys of `executables` for which this host has no program. A task's software may.
     absent: FxHashSet<(String, Option<String>)>,
+    /// The files that each script brings in.
     modules: FxHashMap<PathId, Rc<[RealPath]>>,
 }
 

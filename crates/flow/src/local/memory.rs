@@ -13,11 +13,13 @@ use regatta_node::Stopper;
 #[derive(Default)]
 pub(super) struct WatchedAttempt {
     pub(super) stopper: Stopper,
-    /// The bytes that it asked for.
+    /// The bytes of memory that it asked for.
     pub(super) limit: Option<u64>,
+    /// The most bytes that its processes were seen to hold at once.
     peak: AtomicU64,
-    /// The most that any one of its processes had resident of mapped files.
+    /// The most bytes of memory-mapped files that any one of its processes had resident.
     peak_mapped: AtomicU64,
+    /// Whether the sampling thread has come across it before.
     was_seen: AtomicBool,
 }
 

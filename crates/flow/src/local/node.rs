@@ -49,8 +49,8 @@ impl LocalNode {
     /// What an attempt takes of the node. An MPI job that states no cores may have more ranks than
     /// there are, and then runs alone.
     pub(super) fn need_of(&self, attempt: &Attempt) -> Need {
-        let mut resources = attempt.request.total(attempt.ranks);
-        if let StatedResources { cores: None, .. } = attempt.request {
+        let mut resources = attempt.resources.total(attempt.ranks);
+        if let StatedResources { cores: None, .. } = attempt.resources {
             let counts = self.counts_every_task || attempt.ranks.is_some();
             resources.cores = if counts { resources.cores.min(self.capacity.cores) } else { 0 };
         }

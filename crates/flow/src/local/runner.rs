@@ -365,7 +365,7 @@ pub(crate) fn command_words(
     if let Some(image) = &attempt.software.container {
         let inputs = attempt.inputs.iter().filter(|input| input.path != *image);
         let visible = inputs.map(|input| &input.source).chain(hosts_program).map(PathBuf::as_path);
-        let has_gpus = attempt.request.gpus.is_some_and(|gpus| gpus > 0);
+        let has_gpus = attempt.resources.gpus.is_some_and(|gpus| gpus > 0);
         words = software::in_container(image, directory, visible, has_gpus, words);
     }
     if let Some(ranks) = attempt.ranks {

@@ -46,9 +46,9 @@ pub(crate) struct LocalSite(Arc<Shared>);
 /// The kind of process that a site is in.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Owner {
-    /// The engine can take over a failed attempt's directory.
+    /// The engine's own process, where the engine can take over a failed attempt's directory.
     Engine,
-    /// Only the ends of a failed attempt's streams are sent to the engine.
+    /// A service or a worker, which sends the engine only the ends of a failed attempt's streams.
     ServiceOrWorker,
 }
 
@@ -198,9 +198,9 @@ impl Shared {
             let is_free =
                 |gpu: &usize| state.running.values().all(|other| !other.gpus.contains(gpu));
             let gpus: Vec<_> =
-                (0..).filter(is_free).take(attempt.request.gpus.unwrap_or(0) as usize).collect();
+                (0..).filter(is_free).take(attempt.resources.gpus.unwrap_or(0) as usize).collect();
             let resource_variables = self.resource_variables(&attempt, &gpus);
-            let watched = Arc::new(WatchedAttempt::new(attempt.request.memory));
+            let watched = Arc::new(WatchedAttempt::new(attempt.resources.memory));
             state.running.insert(id, Running { watched: watched.clone(), gpus });
             // A slot's thread outlives its sender.
             let _ = state.slots[slot].inbox.send(Start { attempt, watched, resource_variables });
@@ -208,18 +208,18 @@ impl Shared {
     }
 
     fn resource_variables(&self, attempt: &Attempt, gpus: &[usize]) -> Vec<(&'static str, String)> {
-        let request = attempt.request;
-        let cores = request.cores.unwrap_or(1).to_string();
+        let resources = attempt.resources;
+        let cores = resources.cores.unwrap_or(1).to_string();
         let mut variables = vec![("REGATTA_CORES", cores.clone())];
         let is_unset = || std::env::var_os("OMP_NUM_THREADS").is_none();
-        if request.cores.is_some() || (self.node.counts_every_task && is_unset()) {
+        if resources.cores.is_some() || (self.node.counts_every_task && is_unset()) {
             variables.push(("OMP_NUM_THREADS", cores));
         }
-        if let Some(bytes) = request.memory {
+        if let Some(bytes) = resources.memory {
             variables.push(("REGATTA_MEMORY_BYTES", bytes.to_string()));
         }
         // On several nodes a task has all the GPUs of each.
-        if request.gpus.is_some() && attempt.hosts.len() <= 1 {
+        if resources.gpus.is_some() && attempt.hosts.len() <= 1 {
             variables.push(("CUDA_VISIBLE_DEVICES", self.node.visible_devices(gpus)));
         }
         variables

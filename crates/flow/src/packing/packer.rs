@@ -41,6 +41,7 @@ struct Queue {
     tasks: BTreeSet<AttemptId>,
     /// How often younger tasks have started since one of these did, weighted by their size.
     passed_over: u64,
+    /// The nodes that are kept for these tasks, so that others do not starve them.
     reserved: Vec<NodeId>,
 }
 
@@ -61,6 +62,7 @@ pub(crate) struct Packer {
     freed: BTreeSet<NodeId>,
     /// The queues that are new since tasks were last placed. All others fit nowhere but on a freed node.
     untried: Vec<Need>,
+    /// The tasks that have been placed, and that the caller has not been told of yet.
     started: Vec<(AttemptId, Placement)>,
 }
 

@@ -70,6 +70,7 @@ pub(super) struct Connection {
     /// Puts the process's standard error in the log.
     relay: Relay,
     relay_thread: JoinHandle<()>,
+    /// Whether the service has finished starting.
     is_serving: Arc<AtomicBool>,
 }
 

@@ -33,7 +33,9 @@ fn version_at(path: &Path) -> Option<u64> {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum CopyState {
     Here,
+    /// It has been asked for already, and has not arrived.
     OnItsWay,
+    /// Nobody has asked for it yet, so the caller must.
     MustFetch,
 }
 

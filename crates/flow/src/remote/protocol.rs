@@ -20,7 +20,7 @@ pub(super) enum Order {
     /// Runs an attempt. For each of its commands, the client's own copy of the program is offered.
     Run(Box<Attempt>, Vec<Option<Input>>),
     Cancel(AttemptId),
-    /// Asks where these running attempts are.
+    /// Asks for the call stacks of these running attempts.
     CaptureStacks(Vec<AttemptId>),
     /// Answers [`Report::Fetch`], and comes with the file.
     File(FileKey),

@@ -25,8 +25,9 @@ pub(crate) struct EarlierOutputs {
     own_run: Option<String>,
     /// The runs that have not been looked at, oldest first, once the home has been listed.
     unseen: Option<Vec<RunId>>,
+    /// How many runs have been looked at.
     seen: usize,
-    /// Newest first.
+    /// The logs that have been read, newest first.
     logs: Vec<LogEntries>,
 }
 

@@ -44,7 +44,7 @@ pub(crate) struct LoggedRun {
     pub(crate) words: Vec<String>,
     /// What its unmapped file names were derived from.
     pub(crate) seed: String,
-    /// How they were. A run that resumes another names them in the same way.
+    /// How its unmapped files were named. A run that resumes it names them in the same way.
     #[serde(default)]
     pub(crate) naming: Naming,
     /// What its random numbers were derived from.
@@ -104,6 +104,7 @@ pub(crate) struct LogEntries {
 pub(super) struct ParsedLog {
     pub(super) logged_run: LoggedRun,
     pub(super) entries: LogEntries,
+    /// Whether its last line says that its run ended.
     pub(super) has_ended: bool,
 }
 

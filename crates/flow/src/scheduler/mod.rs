@@ -72,6 +72,7 @@ pub enum Action {
 struct Task {
     /// The sites that can run it.
     sites: Rc<[SiteId]>,
+    /// The sites on which its attempts have failed.
     failed_on: Vec<SiteId>,
     /// How many more of its attempts may fail by its own fault.
     retries_left: u32,

@@ -10,9 +10,9 @@ const SUCCESS: f64 = 0.1;
 /// What a failure adds to a score.
 const FAILURE: f64 = -0.5;
 /// The pause between submissions, in seconds, when a score has just fallen below zero.
-const FIRST_DELAY: f64 = 0.1;
-/// A failing site is still tried this often, since that is the only way it can recover.
-const MAX_DELAY: f64 = 30.0;
+const FIRST_DELAY_S: f64 = 0.1;
+/// The longest pause, in seconds. A failing site must still be tried, or it could never recover.
+const MAX_DELAY_S: f64 = 30.0;
 
 /// Swift/K's weight of a score: 1 at zero, and tending to 100 and 0.01.
 pub fn weight(score: f64) -> f64 {
@@ -111,7 +111,7 @@ impl SiteState {
     pub(super) fn opening(&self, is_held_back: bool) -> Option<Duration> {
         let backs_off = is_held_back && self.score < 0.0;
         let back_off = if backs_off {
-            (FIRST_DELAY * self.limits.delay_base.powf(-self.score)).min(MAX_DELAY)
+            (FIRST_DELAY_S * self.limits.delay_base.powf(-self.score)).min(MAX_DELAY_S)
         } else {
             0.0
         };

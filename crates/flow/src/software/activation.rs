@@ -29,8 +29,9 @@ type Activated = Result<Arc<Environment>, Arc<CondaError>>;
 pub(crate) struct Activations(Mutex<FxHashMap<PathBuf, Arc<OnceLock<Activated>>>>);
 
 impl Activations {
-    /// This process's variables with `conda` activated. If this host cannot see the environment, it
-    /// builds its own, under `mark`.
+    /// This process's environment variables, as they would be after activating `conda`. If the
+    /// environment has a definition and its prefix does not exist on this host, it is built here
+    /// first. The processes of that build carry `mark`, by which they can be found and stopped.
     pub(crate) fn variables(&self, conda: &Conda, mark: &Mark) -> Activated {
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let own = all.entry(conda.prefix.clone()).or_default().clone();
@@ -48,7 +49,8 @@ fn activate(prefix: &Path) -> Result<Environment, CondaError> {
     if !prefix.join("conda-meta").is_dir() {
         return Err(CondaError::NotAnEnvironment(prefix));
     }
-    // The environment that is active leaves the path, as it does for conda.
+    // If this process runs in another conda environment, that one's `bin` is taken out of `PATH`,
+    // as `conda activate` does.
     let outer = std::env::var_os("CONDA_PREFIX").map(|outer| Path::new(&outer).join("bin"));
     let inherited = std::env::var_os("PATH").unwrap_or_default();
     let inherited =

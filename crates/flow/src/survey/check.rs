@@ -162,7 +162,7 @@ fn probe_for(site: &SiteConfig, source: &Path) -> io::Result<Attempt> {
         hosts: Vec::new(),
         options: all.options,
         observers: String::new(),
-        request: StatedResources::default(),
+        resources: StatedResources::default(),
         software: Software::default(),
     })
 }

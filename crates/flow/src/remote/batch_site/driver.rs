@@ -213,8 +213,8 @@ impl Driver {
 
     fn on_attempt(&mut self, attempt: Attempt) {
         let need = Need {
-            resources: attempt.request.total(attempt.ranks),
-            cores_per_rank: attempt.ranks.map(|_| attempt.request.cores.unwrap_or(1)),
+            resources: attempt.resources.total(attempt.ranks),
+            cores_per_rank: attempt.ranks.map(|_| attempt.resources.cores.unwrap_or(1)),
             walltime: attempt.walltime,
             has_own_settings: attempt.options.keys().any(|key| is_batch_option(key)),
         };
@@ -341,7 +341,7 @@ impl Driver {
     fn run(&mut self, id: AttemptId, job: BatchJobId, nodes: &[(u32, u32)]) {
         let Some(mut attempt) = self.waiting_attempts.remove(&id) else { return };
         if attempt.ranks.is_some() {
-            let per_rank = attempt.request.cores.unwrap_or(1);
+            let per_rank = attempt.resources.cores.unwrap_or(1);
             let host_and_slots = |&(node, cores)| {
                 Some(format!("{}:{}", self.worker(job, node)?.host, cores / per_rank))
             };

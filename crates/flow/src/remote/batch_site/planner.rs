@@ -67,6 +67,7 @@ pub(super) struct Planner {
     jobs: BTreeMap<BatchJobId, PlannedJob>,
     jobs_made: u64,
     now: Duration,
+    /// When the batch jobs are next compared with the waiting attempts, if there is any work.
     next_review: Option<Duration>,
     /// When it was last seen that no attempt waited.
     empty_at: Duration,
