@@ -78,7 +78,7 @@ pub(crate) enum Order {
     Kill(JobId),
     /// Pass on a piece of standard input. It is empty at the end of the input.
     Stdin { job: JobId, bytes: Vec<u8> },
-    /// Send this much more output, since so much has been written.
+    /// The console has written this many bytes of output, so the node may send as many more.
     Credit { job: JobId, bytes: u32 },
     /// Drop all that concerns a finished job.
     Forget(JobId),

@@ -126,7 +126,7 @@ pub enum Notice {
     Ended(Outcome),
     /// Answers [`Request::Status`].
     Status(Status),
-    /// Where a job's ranks are.
+    /// The call stacks of a job's ranks.
     Stacks(Box<Stacks>),
     /// Whether every node now has the whole file, or why one cannot take it.
     Cached(Result<bool, String>),
@@ -152,7 +152,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// That of a session which failed before it had ranks.
+    /// The outcome of a session that failed before it had ranks.
     pub fn failed(code: i32, failure: impl Into<String>) -> Self {
         Self { code, failure: Some(failure.into()), ..Self::default() }
     }

@@ -11,11 +11,13 @@ impl NodeId {
     pub const ROOT: Self = Self(0);
 }
 
-/// Each agent starts at most this many others, so three levels reach 33,000 nodes.
+/// How many children an agent usually has at most. Three levels below the root then hold about
+/// 33,000 nodes.
 pub(crate) const FAN_OUT: u32 = 32;
 
-/// Which agent starts which. The initial nodes form a complete tree. Nodes that are added later hang
-/// from the root, so that they can leave again without cutting others off.
+/// Which agent starts which. The initial nodes fill the tree level by level, in the order of their
+/// ids: the root's children are 1 to `fan_out`, and so on. A node that is added later is a child of
+/// the root and has no children, so it can leave again without cutting others off.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Tree {
     /// How many nodes the launcher began with, its own included.

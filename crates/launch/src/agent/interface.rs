@@ -6,7 +6,7 @@ use regatta_node::{Exit, Leftover};
 use regatta_pmix::Rank;
 use regatta_pmix::engine::Connection;
 
-use crate::head::{ClientId, Input, SchedulerCall};
+use crate::head::{BatchSystemCall, ClientId, Input};
 use crate::message::{Message, Order, Report, TreeSettings};
 use crate::session::Notice;
 use crate::spec::JobId;
@@ -50,7 +50,7 @@ pub(crate) enum Action {
     /// Tells a client of the launcher something.
     Tell(ClientId, Notice),
     /// Asks Slurm for something.
-    Scheduler(SchedulerCall),
+    AskBatchSystem(BatchSystemCall),
     /// Ends every process of this agent, and then the agent.
     Exit,
 }

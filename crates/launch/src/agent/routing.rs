@@ -91,7 +91,7 @@ impl Agent {
             Directive::Broadcast(order) => return self.broadcast(Arc::new(order)),
             Directive::To(node, order) => return self.route(node, Arc::new(order)),
             Directive::Tell(client, notice) => Action::Tell(client, notice),
-            Directive::Scheduler(call) => Action::Scheduler(call),
+            Directive::AskBatchSystem(call) => Action::AskBatchSystem(call),
             Directive::Syslog(priority, text) => Action::Syslog(priority, text),
             Directive::Log(entry) => Action::Log(entry),
             Directive::Adopt { nodes, hosts, starter } => {

@@ -14,7 +14,9 @@ pub(crate) struct ThisNode {
     pub(crate) summary: NodeSummary,
     /// The agent's private folder.
     pub(crate) folder: PathBuf,
+    /// The topology as hwloc reads it, once a rank has asked for it.
     xml: OnceLock<String>,
+    /// The file that holds `xml`, or none if it could not be written.
     xml_file: OnceLock<Option<PathBuf>>,
 }
 
@@ -47,7 +49,7 @@ impl ThisNode {
         self.xml.get_or_init(|| hwloc::xml(&self.topology))
     }
 
-    /// The same in a file, which is how MPICH takes it.
+    /// A file that holds the topology's XML, which is how MPICH takes it.
     pub(super) fn topology_file(&self) -> Option<&Path> {
         let write = || {
             let path = self.folder.join("topology.xml");

@@ -6,7 +6,9 @@ use regatta_pmix::engine::Answer;
 use regatta_pmix::keys::*;
 use regatta_pmix::{Allocation, Info, Infos, Proc, Status};
 
-use super::interface::{Caller, DONE, Directive, Granted, Reply, Requester, SchedulerCall, Served};
+use super::interface::{
+    BatchSystemCall, Caller, DONE, Directive, Granted, Reply, Requester, Served,
+};
 use super::node_table::{AllocationRequest, RequestState};
 use super::state::Head;
 use crate::session::Notice;
@@ -35,7 +37,7 @@ impl Head {
             }
             return DONE;
         }
-        let Starter::Slurm { job } = self.nodes.starter.clone() else {
+        let Starter::Slurm { job: batch_job } = self.nodes.starter.clone() else {
             return Err(Status::NOT_SUPPORTED);
         };
         if kind == Allocation::Reacquire {
@@ -55,7 +57,9 @@ impl Head {
         let requester = Requester::Process(caller.clone());
         match infos.seconds(ALLOC_TIME) {
             Some(time) if kind == Allocation::Extend && count.is_none() && named.is_empty() => {
-                self.direct(Directive::Scheduler(SchedulerCall::Prolong(requester, job, time)));
+                self.direct(Directive::AskBatchSystem(BatchSystemCall::Prolong(
+                    requester, batch_job, time,
+                )));
             }
             time => {
                 let nodes = count.unwrap_or(1).max(named.len() as u32);
@@ -73,18 +77,18 @@ impl Head {
         if self.nodes.starter.is_slurm() {
             request.excluded = self.nodes.names_of(self.nodes.entries.keys());
         }
-        self.direct(Directive::Scheduler(SchedulerCall::Acquire(requester, request)));
+        self.direct(Directive::AskBatchSystem(BatchSystemCall::Acquire(requester, request)));
     }
 
     /// Takes Slurm's answer.
-    pub(super) fn scheduled(
+    pub(super) fn batch_system_answered(
         &mut self,
         requester: Requester,
         outcome: Result<Granted, regatta_batch::Error>,
     ) {
         match outcome {
             Ok(Granted::Nodes(lease)) if self.shutdown.is_some() => {
-                self.direct(Directive::Scheduler(SchedulerCall::Release(lease.job)));
+                self.direct(Directive::AskBatchSystem(BatchSystemCall::Release(lease.job)));
             }
             Ok(Granted::Nodes(lease)) => self.adopt(requester, lease.hosts, Some(lease.job)),
             Ok(Granted::Time) => self.answer_requester(requester, Ok(Vec::new())),

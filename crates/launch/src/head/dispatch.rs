@@ -26,7 +26,9 @@ impl Head {
             Input::GroupChanged(_) => {}
             Input::Request(client, request) => self.serve_client(client, request),
             Input::Left(client) => self.client_left(client),
-            Input::Scheduled(requester, outcome) => self.scheduled(requester, outcome),
+            Input::BatchSystemAnswered(requester, outcome) => {
+                self.batch_system_answered(requester, outcome)
+            }
             Input::Signal(signal) => self.launcher_signalled(signal),
         }
         self.exit_if_done();

@@ -34,8 +34,8 @@ pub(crate) enum Input {
     Request(ClientId, Request),
     /// A client's connection has closed.
     Left(ClientId),
-    /// Slurm has answered a [`SchedulerCall`].
-    Scheduled(Requester, Result<Granted, regatta_batch::Error>),
+    /// Slurm has answered a [`BatchSystemCall`].
+    BatchSystemAnswered(Requester, Result<Granted, regatta_batch::Error>),
     /// The launcher itself got a signal.
     Signal(i32),
 }
@@ -47,7 +47,7 @@ pub(crate) enum Directive {
     /// Gives an order to one agent.
     To(NodeId, Order),
     Tell(ClientId, Notice),
-    Scheduler(SchedulerCall),
+    AskBatchSystem(BatchSystemCall),
     /// Writes a line, with this priority, to the system's log.
     Syslog(i32, String),
     /// Adds an agent's entry to the launcher's log.
@@ -60,21 +60,26 @@ pub(crate) enum Directive {
     },
 }
 
-/// What is asked of Slurm. Except for a release, the outcome comes back as [`Input::Scheduled`].
+/// What is asked of Slurm. Except for a release, the outcome comes back as
+/// [`Input::BatchSystemAnswered`].
 #[derive(Debug)]
-pub(crate) enum SchedulerCall {
+pub(crate) enum BatchSystemCall {
+    /// Asks for a new batch job that holds more nodes.
     Acquire(Requester, NodeRequest),
-    /// Adds time to the Slurm job with this id.
+    /// Adds time to the batch job with this id.
     Prolong(Requester, String, Duration),
     ListPartitions(Requester),
-    /// Cancels the Slurm job with this id, which held nodes for us.
+    /// Cancels the batch job with this id, which held nodes for us.
     Release(String),
 }
 
 /// What Slurm has given.
 pub(crate) enum Granted {
+    /// A new batch job, which holds more nodes.
     Nodes(Lease),
+    /// The batch job has been given more time.
     Time,
+    /// The list that [`BatchSystemCall::ListPartitions`] asked for.
     Partitions(Vec<Partition>),
 }
 

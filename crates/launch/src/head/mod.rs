@@ -26,6 +26,6 @@ mod tool_streams;
 mod tracked_job;
 
 pub(crate) use control::syslog_priority;
-pub(crate) use interface::{ClientId, Directive, Granted, Input, SchedulerCall};
+pub(crate) use interface::{BatchSystemCall, ClientId, Directive, Granted, Input};
 pub(crate) use state::Head;
 pub use state::Lifetime;

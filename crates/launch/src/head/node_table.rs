@@ -21,7 +21,7 @@ pub(super) struct NodeEntry {
     pub(super) summary: Option<NodeSummary>,
     /// How many ranks, of all jobs, run on the node.
     running_ranks: u32,
-    /// The id of the Slurm job that holds the node, if the node was added by a request to Slurm.
+    /// The id of the batch job that holds the node, if the node was added by a request to Slurm.
     pub(super) lease: Option<String>,
 }
 

@@ -2,7 +2,7 @@
 
 use regatta_batch::{Host, Starter};
 
-use super::interface::{Directive, Requester, SchedulerCall};
+use super::interface::{BatchSystemCall, Directive, Requester};
 use super::node_table::{CannotShrink, PendingNodes};
 use super::state::Head;
 use crate::message::Order;
@@ -75,7 +75,7 @@ impl Head {
             return;
         };
         if self.nodes.entries.values().all(|entry| entry.lease.as_ref() != Some(&lease)) {
-            self.direct(Directive::Scheduler(SchedulerCall::Release(lease)));
+            self.direct(Directive::AskBatchSystem(BatchSystemCall::Release(lease)));
         }
     }
 
@@ -86,7 +86,7 @@ impl Head {
         }
     }
 
-    /// Starts agents on more nodes. `lease` is the id of the Slurm job that holds them, if one does.
+    /// Starts agents on more nodes. `lease` is the id of the batch job that holds them, if any.
     pub(super) fn adopt(&mut self, requester: Requester, hosts: Vec<Host>, lease: Option<String>) {
         let known = hosts.iter().find(|host| self.nodes.find(&host.name).is_some());
         if lease.is_none()
@@ -97,7 +97,8 @@ impl Head {
         }
         let nodes: Vec<_> =
             hosts.into_iter().map(|host| self.nodes.add(host, lease.clone())).collect();
-        let starter = lease.map_or(self.nodes.starter.clone(), |job| Starter::Slurm { job });
+        let starter =
+            lease.map_or(self.nodes.starter.clone(), |batch_job| Starter::Slurm { job: batch_job });
         self.direct(Directive::Adopt {
             nodes: nodes.clone(),
             hosts: self.nodes.names.clone(),

@@ -15,6 +15,7 @@ use crate::tree::NodeId;
 pub(super) struct PendingQuery {
     pub(super) caller: Caller,
     pub(super) queries: Vec<Query>,
+    /// Whether Slurm has been asked for its partitions, and has not answered.
     pub(super) awaits_partitions: bool,
     pub(super) partitions: Vec<Partition>,
     /// The nodes that have been asked for their traffic, and have not answered.
@@ -34,6 +35,7 @@ pub(super) struct OutputReader {
 pub(super) struct PieceUnderWay {
     /// The client that sent it, and waits.
     pub(super) client: ClientId,
+    /// When it was sent, counted from the launcher's start.
     pub(super) sent_at: Duration,
     pub(super) awaited_nodes: BTreeSet<NodeId>,
     /// Whether all nodes that have answered have the whole file, or why one cannot take it.

@@ -45,6 +45,7 @@ pub(super) struct Lookup {
     pub(super) keys: Vec<String>,
     /// How many of the keys must be found.
     pub(super) wanted: usize,
+    /// When it stops waiting for the keys, counted from the launcher's start.
     pub(super) deadline: Option<Duration>,
 }
 

@@ -7,7 +7,7 @@ use regatta_pmix::engine::Answer;
 use regatta_pmix::keys::*;
 use regatta_pmix::{Info, Infos, Proc, ProcInfo, Query, Rank, Status, Value};
 
-use super::interface::{Caller, Directive, Reply, Requester, SchedulerCall, Served};
+use super::interface::{BatchSystemCall, Caller, Directive, Reply, Requester, Served};
 use super::pending::PendingQuery;
 use super::state::Head;
 use super::tracked_job::TrackedJob;
@@ -77,7 +77,7 @@ impl Head {
             (asks(QUERY_QUEUE_LIST) || asks(QUERY_QUEUE_STATUS)) && self.nodes.starter.is_slurm();
         if awaits_partitions {
             let requester = Requester::Process(caller.clone());
-            self.direct(Directive::Scheduler(SchedulerCall::ListPartitions(requester)));
+            self.direct(Directive::AskBatchSystem(BatchSystemCall::ListPartitions(requester)));
         }
         let mut awaited_nodes = BTreeSet::new();
         if asks(TRAFFIC) {

@@ -26,9 +26,9 @@ pub(super) enum Submitter {
 pub(super) enum EndStep {
     /// Its ranks get SIGTERM.
     Terminate,
-    /// They get SIGKILL.
+    /// Its ranks get SIGKILL.
     Kill,
-    /// Those that withstand even that are left behind.
+    /// Ranks that withstand even SIGKILL are left behind.
     Abandon,
 }
 
@@ -36,6 +36,7 @@ pub(super) enum EndStep {
 #[derive(Clone, Copy)]
 pub(super) struct Ending {
     pub(super) step: EndStep,
+    /// When the step is taken, counted from the launcher's start.
     pub(super) due: Duration,
 }
 
@@ -43,6 +44,7 @@ pub(super) struct Ending {
 #[derive(Clone, Copy)]
 pub(super) struct TimeLimit {
     pub(super) length: Duration,
+    /// When the time is up, counted from the launcher's start.
     pub(super) due: Duration,
 }
 
@@ -50,6 +52,7 @@ pub(super) struct TimeLimit {
 pub(super) struct Preemption {
     /// The client that asked for it, and waits.
     pub(super) client: ClientId,
+    /// When the wait for the checkpoint ends, counted from the launcher's start.
     pub(super) due: Duration,
     /// The ranks that have said that their checkpoints are written.
     pub(super) acknowledged: BTreeSet<Proc>,
@@ -66,7 +69,7 @@ pub(super) struct Session {
     /// What is known so far of how it will have ended.
     pub(super) outcome: Outcome,
     pub(super) time_limit: Option<TimeLimit>,
-    /// When a rank last printed anything.
+    /// When a rank last printed anything, counted from the launcher's start.
     pub(super) last_output: Duration,
     pub(super) ending: Option<Ending>,
     pub(super) preemption: Option<Preemption>,

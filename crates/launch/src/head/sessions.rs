@@ -15,11 +15,11 @@ use crate::spec::{JobId, JobSpec};
 
 /// How long ranks get between SIGTERM and SIGKILL when the job has failed.
 const FAILURE_GRACE: Duration = Duration::from_secs(1);
-/// How long they get to act on the user's own signal, perhaps by writing a checkpoint.
+/// How long ranks get to act on the user's own signal, perhaps by writing a checkpoint.
 const SIGNAL_GRACE: Duration = Duration::from_secs(30);
 /// How long a process may withstand SIGKILL, stuck in the kernel, before it is left behind.
 const KILL_TIMEOUT: Duration = Duration::from_secs(60);
-/// The exit status after `--timeout`, as under `timeout`.
+/// The exit status after `--timeout`. The `timeout` command uses the same one.
 const TIMED_OUT: i32 = 124;
 
 impl Head {

@@ -14,18 +14,23 @@ use crate::message::SnapshotId;
 pub(super) enum SnapshotPurpose {
     /// To answer this client's `regatta stacks`.
     Answer(ClientId),
-    /// Only to give later snapshots something to compare with.
-    Early,
-    /// The first of two snapshots before the job is ended.
+    /// Taken some seconds before the job's timeout and never shown. Later snapshots are compared
+    /// with it, to tell a hang from a long transfer.
+    Baseline,
+    /// The first of two snapshots of a job that is about to be ended. It is shown only if there is
+    /// no second: a SIGTERM is not held back for one unless some rank is in an MPI call.
     First(Occasion),
-    /// The second of two snapshots before the job is ended, which tells stuck ranks from busy ones.
+    /// The second of those two snapshots, which is shown. Comparing it with the first tells stuck
+    /// ranks from busy ones.
     Last(Occasion),
-    /// One of the regular snapshots of `--stall`, whose value is `time`.
+    /// One of the regular snapshots of `--stall`, whose value is `time`. `has_warned` says that the
+    /// user has been told of the present stall.
     Stall { time: Duration, has_warned: bool },
 }
 
 /// A snapshot that will be taken.
 pub(super) struct PlannedSnapshot {
+    /// When it is to begin, counted from the launcher's start.
     pub(super) due: Duration,
     pub(super) session: SessionId,
     pub(super) purpose: SnapshotPurpose,
@@ -39,6 +44,7 @@ pub(super) struct Snapshot {
     pub(super) size: u32,
     /// The stacks that have come.
     pub(super) capture: Capture,
+    /// When the head stops waiting for nodes, counted from the launcher's start.
     pub(super) deadline: Duration,
     /// Whether the agents have been told to send what they have, without waiting for more.
     pub(super) is_cut_short: bool,
@@ -52,7 +58,7 @@ pub(super) struct Snapshots {
 }
 
 impl Snapshots {
-    /// When the next is due, or runs out of time.
+    /// The earliest time at which a planned snapshot is due, or one under way runs out of time.
     pub(super) fn deadline(&self) -> Option<Duration> {
         let planned = self.planned.iter().map(|snapshot| snapshot.due);
         planned.chain(self.under_way.values().map(|snapshot| snapshot.deadline)).min()

@@ -20,7 +20,7 @@ use crate::spec::JobSpec;
 const GAP: Duration = Duration::from_secs(1);
 /// A job with a timeout also gets a snapshot this long before it, to tell a hang from a long
 /// transfer.
-const EARLY: Duration = Duration::from_secs(10);
+const BASELINE_LEAD: Duration = Duration::from_secs(10);
 /// How long a snapshot waits for all nodes. Each node gives up on its own ranks a little sooner.
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a snapshot waits while a SIGTERM is held back, since SIGKILL may follow it soon.
@@ -46,11 +46,11 @@ impl Head {
             );
         }
         let Some(timeout) = spec.timeout else { return };
-        if timeout > EARLY {
+        if timeout > BASELINE_LEAD {
             self.schedule_snapshot(
-                timeout - EARLY - GAP.min(timeout - EARLY),
+                timeout - BASELINE_LEAD - GAP.min(timeout - BASELINE_LEAD),
                 id,
-                SnapshotPurpose::Early,
+                SnapshotPurpose::Baseline,
             );
         }
         self.schedule_snapshot(
@@ -166,7 +166,7 @@ impl Head {
         let is_in_mpi = capture.groups.iter().any(|group| group.place.mpi_call.is_some());
         let is_gone = capture.groups.iter().all(|group| group.place.activity == Activity::Absent);
         match purpose {
-            SnapshotPurpose::Early => {}
+            SnapshotPurpose::Baseline => {}
             SnapshotPurpose::Answer(client) => {
                 let stacks = self.stacks_of(session, Occasion::Asked, capture);
                 self.tell(client, Notice::Stacks(stacks.clone()));

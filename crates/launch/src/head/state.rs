@@ -56,6 +56,7 @@ pub(crate) struct Head {
     pub(super) shutdown: Option<Shutdown>,
     /// Whether the agents have been told to exit.
     pub(super) has_exited: bool,
+    /// The number that [`Head::next_serial`] gave last.
     last_serial: u32,
     pub(super) sessions: BTreeMap<SessionId, Session>,
     pub(super) jobs: BTreeMap<JobId, TrackedJob>,

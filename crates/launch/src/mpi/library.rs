@@ -33,7 +33,8 @@ pub struct Linkage {
 }
 
 impl Linkage {
-    /// That of the first program on a command line that uses MPI. It is empty if none is seen to.
+    /// The linkage of the first program on a command line that uses MPI. It is empty if none is
+    /// seen to.
     pub fn of_command(argv: &[OsString], cwd: &Path) -> Self {
         let is_operand = |word: &&OsString| !word.as_encoded_bytes().starts_with(b"-");
         let mut words = argv.iter().take(WRAPPER_WORDS).filter(is_operand);
@@ -43,7 +44,7 @@ impl Linkage {
         words.find_map(uses_mpi).unwrap_or_default()
     }
 
-    /// That of one file. It is empty for a script or a static program.
+    /// The linkage of one file. It is empty for a script or a static program.
     pub(super) fn of(program: &Path) -> Self {
         Self::read(program).unwrap_or_default()
     }

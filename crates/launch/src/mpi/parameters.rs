@@ -23,7 +23,7 @@ pub(super) type Parameter = (String, String);
 
 /// The parameters that are set for one program.
 pub(super) struct Parameters {
-    /// Those of the user's files and variables.
+    /// The parameters that the user's files and variables set.
     pub(super) user: BTreeMap<String, String>,
     /// We cannot always tell which installation a program will load, so this holds the files of all
     /// that it might.

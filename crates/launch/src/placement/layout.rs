@@ -110,7 +110,7 @@ impl Layout {
     /// The layout in PMI-1's notation, which repeats until every rank has a node.
     pub(crate) fn process_mapping(&self) -> Option<String> {
         /// The longest value that PMI-1 carries. Without the key, MPICH compares host names.
-        const MAX_LENGTH: usize = 1000;
+        const MAX_VALUE_BYTES: usize = 1000;
         let nodes = self.nodes();
         let vector = |block: &Block| {
             let first = nodes.partition_point(|node| node.0 < block.first_node);
@@ -129,6 +129,6 @@ impl Layout {
                 blocks.iter().map(|block| vector(block).repeat(block.rounds as usize)).collect()
             }
         };
-        (body.len() < MAX_LENGTH).then(|| format!("(vector{body})"))
+        (body.len() < MAX_VALUE_BYTES).then(|| format!("(vector{body})"))
     }
 }

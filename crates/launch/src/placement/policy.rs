@@ -35,7 +35,7 @@ pub enum DefaultBinding {
     /// As under mpirun: two ranks get a core each, and more get a NUMA node each.
     #[default]
     LikeMpirun,
-    /// The same for ranks with threads, which are never bound to one core.
+    /// As under mpirun, but for ranks with threads, which are never bound to one core.
     LikeMpirunWithThreads,
     /// As under Hydra and torchrun: not at all.
     Unbound,

@@ -64,6 +64,7 @@ pub(crate) struct Assignment {
 pub(crate) enum Unplaced {
     /// It will fit once other jobs have ended.
     Later,
+    /// It would not fit even if no other job ran.
     Never(Unplaceable),
 }
 

@@ -39,7 +39,7 @@ pub fn connect<T: Send + 'static>(
                 && sender.send(&request).await.is_ok()
             {}
         });
-        // A launcher that has gone is noticed by the task that reads its notices.
+        // A launcher that has gone is noticed by the tokio task that reads its notices.
         let send = move |request| requests.send(request).unwrap_or_default();
         let (notices, received) = mpsc::unbounded_channel();
         let mut session = tokio::spawn(receive_until_ended(receiver, notices));

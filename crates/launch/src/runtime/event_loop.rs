@@ -21,7 +21,7 @@ use super::server::PmixSockets;
 use super::starters::Starters;
 use super::survey;
 use crate::agent::{Action, Agent, Event, ThisNode};
-use crate::head::{self, ClientId, Granted, Head, SchedulerCall};
+use crate::head::{self, BatchSystemCall, ClientId, Granted, Head};
 use crate::message::{Message, TreeSettings};
 use crate::session::Notice;
 use crate::spec::JobId;
@@ -37,18 +37,21 @@ pub(super) struct AgentRuntime {
     pub(super) agent: Agent,
     pub(super) guard: Guard,
     pub(super) node: Arc<ThisNode>,
-    /// How this agent was started.
+    /// The means, such as ssh or `srun`, by which agents in this branch of the tree are started.
     pub(super) starter: Starter,
     pub(super) make_observers: MakeObservers,
     pub(super) inbox: Inbox,
     pub(super) server: PmixSockets,
     pub(super) links: Links,
+    /// The commands that are running the agents of this one's children, and the children that have
+    /// not connected yet.
     pub(super) starters: Starters,
+    /// This node's source of files under `--preload`. It fetches what it lacks from the parent's.
     pub(super) supply: Arc<Supply>,
     /// At the root, the queue of what each client is told.
     pub(super) clients: BTreeMap<ClientId, UnboundedSender<Notice>>,
     pub(super) jobs: BTreeMap<JobId, LocalJob>,
-    /// The tasks that must finish before the process exits.
+    /// The tokio tasks that are waited for, up to [`EXIT_TIMEOUT`], before the process exits.
     pub(super) unfinished_work: JoinSet<()>,
     /// Whether this process has got a signal that asks it to end.
     pub(super) is_interrupted: bool,
@@ -112,6 +115,8 @@ impl AgentRuntime {
         match input {
             Input::Agent(Event::Message(from, Message::Supply(message))) => {
                 self.pass_to_supply(from, message);
+                // The agent does not see the supply's messages. A ping stands in for this one, so
+                // that the neighbour still counts as heard from.
                 self.agent.handle(Event::Message(from, Message::Ping));
             }
             Input::Send(to, message) => self.links.send(to, message),
@@ -178,13 +183,14 @@ impl AgentRuntime {
                 Action::Log(entry) => log::add_entry(&entry),
                 Action::Tell(client, notice) => {
                     if let Some(queue) = self.clients.get(&client) {
-                        // The head hears by itself of a client that has left.
+                        // This fails only if the client has left, which the head learns from
+                        // `head::Input::Left`.
                         let _ = queue.send(notice);
                     }
                 }
-                Action::Scheduler(call) => {
+                Action::AskBatchSystem(call) => {
                     let inbox = self.inbox.clone();
-                    self.unfinished_work.spawn_blocking(move || ask_scheduler(call, &inbox));
+                    self.unfinished_work.spawn_blocking(move || ask_batch_system(call, &inbox));
                 }
                 Action::Exit => flow = ControlFlow::Break(()),
             }
@@ -210,23 +216,23 @@ impl AgentRuntime {
 }
 
 /// Calls Slurm, which blocks, and sends its answer to the head.
-fn ask_scheduler(call: SchedulerCall, inbox: &Inbox) {
+fn ask_batch_system(call: BatchSystemCall, inbox: &Inbox) {
     let (requester, outcome) = match call {
-        SchedulerCall::Acquire(requester, request) => {
+        BatchSystemCall::Acquire(requester, request) => {
             (requester, leases::acquire(&request).map(Granted::Nodes))
         }
-        SchedulerCall::Prolong(requester, job, time) => {
-            (requester, leases::prolong(&job, time).map(|()| Granted::Time))
+        BatchSystemCall::Prolong(requester, batch_job, time) => {
+            (requester, leases::prolong(&batch_job, time).map(|()| Granted::Time))
         }
-        SchedulerCall::ListPartitions(requester) => {
+        BatchSystemCall::ListPartitions(requester) => {
             (requester, leases::partitions().map(Granted::Partitions))
         }
-        SchedulerCall::Release(job) => {
-            if let Err(error) = leases::release(&job) {
-                terminal::warn(&format!("Slurm job {job} still holds nodes: {error}"));
+        BatchSystemCall::Release(batch_job) => {
+            if let Err(error) = leases::release(&batch_job) {
+                terminal::warn(&format!("Slurm job {batch_job} still holds nodes: {error}"));
             }
             return;
         }
     };
-    inbox.tell_head(head::Input::Scheduled(requester, outcome));
+    inbox.tell_head(head::Input::BatchSystemAnswered(requester, outcome));
 }

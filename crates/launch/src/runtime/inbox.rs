@@ -1,4 +1,4 @@
-//! The queue by which an agent's tasks and threads tell its main loop what has happened.
+//! The queue by which an agent's tokio tasks and threads tell its main loop what has happened.
 
 use std::io;
 
@@ -26,9 +26,11 @@ pub(super) enum Input {
     Signal(i32),
     /// A child's agent has connected.
     Linked(NodeId, link::Sender, link::Receiver),
-    /// These children have had long enough to connect that the user should hear of any that has not.
+    /// The time that a start usually takes has passed since the agents of these children were
+    /// started. The user is told of those that have not connected.
     StartIsSlow(Vec<NodeId>),
-    /// A client has connected, with the queue of what it is told and the task that sends it.
+    /// A client has connected. Notices for it go into this queue, and this tokio task writes them
+    /// to its connection.
     Client(ClientId, UnboundedSender<Notice>, JoinHandle<()>),
     /// A process has connected to the PMIx server.
     Accepted(TcpStream),
@@ -42,12 +44,14 @@ pub(super) enum Input {
     RanksEnded(JobId),
 }
 
-/// The sending end of the queue. What is sent after the loop has ended is dropped.
+/// A handle for sending [`Input`]s to the main loop. What is sent after the loop has ended is
+/// dropped.
 #[derive(Clone)]
 pub(super) struct Inbox(UnboundedSender<Input>);
 
 impl Inbox {
-    /// Makes a queue, into which go the signals that the guard has kept blocked until now.
+    /// Makes the queue and returns both its ends. From now on each signal that the agent handles
+    /// arrives as an [`Input::Signal`], even one that came earlier, while the guard had it blocked.
     pub(super) fn with_signals() -> io::Result<(Self, UnboundedReceiver<Input>)> {
         let (sender, inputs) = mpsc::unbounded_channel();
         let inbox = Self(sender);

@@ -59,7 +59,7 @@ impl Cluster {
 
     /// How many agents each agent starts in a tree of so many nodes.
     fn fan_out(&self, nodes: u32) -> u32 {
-        // On Slingshot, only the tasks of one step can talk to each other.
+        // On Slingshot, only the processes of one Slurm step can talk to each other.
         let is_one_step =
             self.starter.is_slurm() && (nodes <= MAX_NODES_OF_ONE_STEP || has_slingshot());
         if is_one_step || self.starter.works_only_on_the_first_node() { nodes } else { FAN_OUT }

@@ -68,7 +68,7 @@ impl Links {
 
     pub(super) fn send(&self, neighbour: NodeId, message: Message) {
         if let Some(queue) = self.queues.get(&neighbour) {
-            // A link that has broken is reported by the task that reads it.
+            // A link that has broken is reported by the tokio task that reads it.
             let _ = queue.send(message);
         }
     }

@@ -15,7 +15,7 @@ use tokio::task::AbortHandle;
 
 use super::inbox::{Inbox, Input};
 
-/// Every rank of a large node may connect at once.
+/// How many connections may wait to be accepted. Every rank of a large node may connect at once.
 const BACKLOG: u32 = 4096;
 const READ_BYTES: usize = 16 << 10;
 
@@ -27,7 +27,8 @@ pub(super) struct PmixSockets {
     inbox: Inbox,
 }
 
-/// A connection to a rank or tool: the queue of bytes to write to it, and the task that reads it.
+/// A connection to a rank or tool: the queue of bytes to write to it, and the tokio task that reads
+/// it.
 struct OpenSocket {
     to_write: UnboundedSender<Vec<u8>>,
     reading: AbortHandle,
@@ -74,7 +75,7 @@ impl PmixSockets {
 
     pub(super) fn write(&mut self, connection: Connection, bytes: Vec<u8>) {
         if let Some(socket) = self.sockets.get(&connection) {
-            // A connection that has broken is reported by the task that reads it.
+            // A connection that has broken is reported by the tokio task that reads it.
             let _ = socket.to_write.send(bytes);
         }
     }

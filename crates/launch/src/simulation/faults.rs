@@ -1,13 +1,13 @@
 //! An agent is killed or stalled, or its link is cut, at a random stage of a run.
 
-use super::{Cluster, Exchange};
+use super::{AddressExchange, Cluster};
 use crate::tree::{NodeId, Tree};
 
 const TREE: Tree = Tree { initial_nodes: 15, fan_out: 3 };
 const RANKS: u32 = 30;
 
 fn cluster(seed: u64) -> Cluster {
-    Cluster::new(TREE, RANKS, Exchange::ALL[seed as usize % 3], seed)
+    Cluster::new(TREE, RANKS, AddressExchange::ALL[seed as usize % 3], seed)
 }
 
 /// Runs with a fault at each of many stages. Every agent must end, and the user must be told.

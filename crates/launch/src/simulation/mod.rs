@@ -21,7 +21,7 @@ use crate::session::{Notice, Outcome, Request};
 use crate::spec::{AppSpec, JobSpec};
 use crate::topology::Topology;
 use crate::tree::{NodeId, Tree};
-use ranks::{Exchange, Ranks};
+use ranks::{AddressExchange, Ranks};
 use regatta_node::link;
 
 const NODE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -38,6 +38,7 @@ enum Stimulus {
 struct Node {
     agent: Option<Box<Agent>>,
     has_ended: bool,
+    /// Whether it is frozen, and takes nothing from its inbox.
     is_stalled: bool,
     inbox: VecDeque<Stimulus>,
     ranks: Ranks,
@@ -48,8 +49,9 @@ struct Node {
 /// The simulated nodes and the network between them.
 struct Cluster {
     tree: Tree,
+    /// The description of the hardware, which all nodes share.
     details: Arc<ThisNode>,
-    exchange: Exchange,
+    exchange: AddressExchange,
     nodes: Vec<Node>,
     /// A node is listed once for each stimulus that waits for it.
     due: Vec<NodeId>,
@@ -64,6 +66,7 @@ struct Cluster {
 /// Measures the messages that are sent.
 #[derive(Default)]
 struct Meter {
+    /// The encoded size of the launch order.
     launch_bytes: usize,
     /// How many requests for a remote node's data arrived there.
     remote_gets: usize,
@@ -89,7 +92,7 @@ impl Meter {
 
 impl Cluster {
     /// Submits a job whose ranks fill the nodes evenly. The seed orders what happens at once.
-    fn new(tree: Tree, ranks: u32, exchange: Exchange, seed: u64) -> Self {
+    fn new(tree: Tree, ranks: u32, exchange: AddressExchange, seed: u64) -> Self {
         let name = |node: u32| format!("node{node:05}");
         let slots =
             |node| ranks / tree.initial_nodes + u32::from(node < ranks % tree.initial_nodes);
@@ -229,7 +232,7 @@ impl Cluster {
 }
 
 /// A job whose environment is as large as a cluster's: 200 variables, 16 KB that hardly compress.
-fn job(exchange: Exchange) -> JobSpec {
+fn job(exchange: AddressExchange) -> JobSpec {
     let variable = |number: u32| {
         let value = blake3::hash(&number.to_le_bytes()).to_string();
         (format!("MODULE_PATH_{number}").into(), value.into())
@@ -237,7 +240,8 @@ fn job(exchange: Exchange) -> JobSpec {
     JobSpec {
         apps: vec![AppSpec { argv: vec!["solver".into()], ..AppSpec::default() }],
         env: (0..200).map(variable).collect(),
-        endpoints: (exchange == Exchange::Assigned).then(|| "tcp:40000-40099".parse().unwrap()),
+        endpoints: (exchange == AddressExchange::Assigned)
+            .then(|| "tcp:40000-40099".parse().unwrap()),
         ..JobSpec::default()
     }
 }

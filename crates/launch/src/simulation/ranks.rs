@@ -12,28 +12,37 @@ use crate::spec::Launch;
 use crate::tree::NodeId;
 use regatta_node::Exit;
 
+/// The PMIx key under which a rank commits its address.
+const ADDRESS_KEY: &str = "card";
+
 /// How ranks learn each other's addresses.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Exchange {
+pub(super) enum AddressExchange {
+    /// The launcher assigns each rank a port beforehand, so ranks commit nothing.
     Assigned,
+    /// Each rank commits its address, and a get fetches it from the owner's node.
     OnDemand,
+    /// Each rank commits its address, and a fence brings all addresses to every node.
     Collected,
 }
 
-impl Exchange {
+impl AddressExchange {
     pub(super) const ALL: [Self; 3] = [Self::Assigned, Self::OnDemand, Self::Collected];
 
     fn script(self) -> &'static [ScriptStep] {
         match self {
             Self::Assigned => &[ScriptStep::Hello, ScriptStep::GetEndpoint, ScriptStep::Finalize],
-            Self::OnDemand => {
-                &[ScriptStep::Hello, ScriptStep::Commit, ScriptStep::GetCard, ScriptStep::Finalize]
-            }
+            Self::OnDemand => &[
+                ScriptStep::Hello,
+                ScriptStep::Commit,
+                ScriptStep::GetCommitted,
+                ScriptStep::Finalize,
+            ],
             Self::Collected => &[
                 ScriptStep::Hello,
                 ScriptStep::Commit,
                 ScriptStep::Fence,
-                ScriptStep::GetCard,
+                ScriptStep::GetCommitted,
                 ScriptStep::Finalize,
             ],
         }
@@ -46,13 +55,15 @@ enum ScriptStep {
     Hello,
     Commit,
     Fence,
-    GetCard,
+    /// Gets the address that the peer has committed.
+    GetCommitted,
+    /// Gets the host and port that the launcher has assigned to the peer.
     GetEndpoint,
     Finalize,
 }
 
-/// What a rank commits: 32 bytes that do not compress.
-fn card(rank: Rank) -> Vec<u8> {
+/// What a rank commits in place of a real network address: 32 bytes that do not compress.
+fn committed_address(rank: Rank) -> Vec<u8> {
     blake3::hash(&rank.0.to_le_bytes()).as_bytes().to_vec()
 }
 
@@ -60,16 +71,23 @@ fn peer(launch: &Launch, rank: Rank) -> Rank {
     Rank((rank.0 + launch.layout.size() / 2) % launch.layout.size())
 }
 
+/// A rank that waits for the reply to a PMIx request.
+struct WaitingRank {
+    rank: Rank,
+    /// What is left of its script. The first step is the request that it has sent.
+    script: &'static [ScriptStep],
+}
+
 /// The simulated ranks of one node, each of which follows a script of PMIx requests.
 #[derive(Default)]
 pub(super) struct Ranks {
     launch: Option<Arc<Launch>>,
-    /// Each with what is left of its script, of which it has sent the first step.
-    running: BTreeMap<Connection, (Rank, &'static [ScriptStep])>,
+    /// The ranks that have not come to the end of their scripts, by their connections.
+    running: BTreeMap<Connection, WaitingRank>,
     ends: Vec<RankEnd>,
-    /// How many of them found their peer.
+    /// How many ranks are wired up: they have been given their peer's correct address.
     pub(super) wired: u32,
-    /// Whether they never exit.
+    /// Whether the ranks stay when their scripts are done, and do not exit.
     pub(super) lingers: bool,
 }
 
@@ -79,7 +97,7 @@ impl Ranks {
         agent: &mut Agent,
         node: NodeId,
         order: &Order,
-        exchange: Exchange,
+        exchange: AddressExchange,
     ) {
         match *order {
             Order::Launch(ref launch) => {
@@ -98,7 +116,7 @@ impl Ranks {
                 }
             }
             Order::Signal { signal, .. } => {
-                while let Some((connection, (rank, _))) = self.running.pop_first() {
+                while let Some((connection, WaitingRank { rank, .. })) = self.running.pop_first() {
                     self.exit(agent, connection, rank, Exit::Signal(signal));
                 }
             }
@@ -116,12 +134,16 @@ impl Ranks {
         let launch = self.launch.as_ref().unwrap();
         let message = match script.first() {
             Some(ScriptStep::Hello) => requests::hello(launch.proc(rank)),
-            Some(ScriptStep::Commit) => requests::commit(&[Info::new("card", card(rank))]),
+            Some(ScriptStep::Commit) => {
+                requests::commit(&[Info::new(ADDRESS_KEY, committed_address(rank))])
+            }
             Some(ScriptStep::Fence) => requests::fence(
                 &[launch.proc(Rank::WILDCARD)],
                 &[Info::new(keys::COLLECT_DATA, true)],
             ),
-            Some(ScriptStep::GetCard) => requests::get(&launch.proc(peer(launch, rank)), "card"),
+            Some(ScriptStep::GetCommitted) => {
+                requests::get(&launch.proc(peer(launch, rank)), ADDRESS_KEY)
+            }
             Some(ScriptStep::GetEndpoint) => {
                 requests::get(&launch.proc(peer(launch, rank)), keys::FABRIC_ENDPT)
             }
@@ -129,17 +151,17 @@ impl Ranks {
             None if self.lingers => return,
             None => return self.exit(agent, connection, rank, Exit::Code(0)),
         };
-        self.running.insert(connection, (rank, script));
+        self.running.insert(connection, WaitingRank { rank, script });
         agent.pmix.receive(connection, &message);
     }
 
     pub(super) fn hear(&mut self, agent: &mut Agent, connection: Connection, reply: &[u8]) {
-        let Some((rank, script)) = self.running.remove(&connection) else { return };
+        let Some(WaitingRank { rank, script }) = self.running.remove(&connection) else { return };
         let launch = self.launch.as_ref().unwrap();
         let peer = peer(launch, rank);
         let layout = &launch.layout;
         let address = match script[0] {
-            ScriptStep::GetCard => card(peer),
+            ScriptStep::GetCommitted => committed_address(peer),
             ScriptStep::GetEndpoint => {
                 let node = layout.node_of(peer).unwrap();
                 format!("{}:{}", launch.host(node), 40_000 + peer.0 - layout.ranks_on(node)[0].0)

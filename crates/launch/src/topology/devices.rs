@@ -77,7 +77,7 @@ impl Hardware {
     }
 }
 
-/// Whether this node is on a Slingshot fabric, where only the tasks of one Slurm step can talk.
+/// Whether this node is on a Slingshot fabric, where only processes of one Slurm step can talk.
 pub fn has_slingshot() -> bool {
     std::env::var_os("SLINGSHOT_VNIS").is_some()
         || Hardware::adapters(Path::new("/")).has_any(Hardware::SLINGSHOT)
