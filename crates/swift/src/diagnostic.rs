@@ -6,8 +6,9 @@ use codespan_reporting::term::{self, termcolor::Buffer};
 
 use crate::source::{Sources, Span};
 
-/// Generated scripts can be one enormous line, which is located but not quoted.
-const MAX_QUOTED_LINE: usize = 500;
+/// An error gives the place of a longer line, and does not quote it. A generated script can be one
+/// enormous line.
+const MAX_QUOTED_LINE_BYTES: usize = 500;
 
 /// What went wrong, where, and what to do.
 #[derive(Clone, Debug, PartialEq)]
@@ -96,7 +97,7 @@ impl Diagnostic {
             let start = span.start as usize;
             let line = sources.files.line_index(file, start).unwrap_or(0);
             let line = sources.files.line_range(file, line).unwrap_or_default();
-            if line.len() > MAX_QUOTED_LINE {
+            if line.len() > MAX_QUOTED_LINE_BYTES {
                 shown.notes.push(format!(
                     "at {}, byte {} {text}",
                     sources.place(*span),

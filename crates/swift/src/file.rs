@@ -24,10 +24,11 @@ pub(crate) type ReleasedFiles = Rc<RefCell<VecDeque<ReleasedFile>>>;
 pub(crate) struct VariableInstance {
     pub(crate) name: Rc<str>,
     pub(crate) ty: Type,
-    /// Stands for the calls and iterations that lead to it, so it is the same in every run.
-    pub(crate) position: Digest,
+    /// A hash of where this instance arises in the script: its declaration, and the calls and
+    /// iterations that lead there. It is the same in every run.
+    pub(crate) position_hash: Digest,
     pub(crate) mapping: RefCell<Mapping>,
-    /// Whether generated names come from `position`, and so are known before the files are made.
+    /// Whether generated names come from `position_hash`, and so are known before files are made.
     /// Otherwise they come from the call that makes each file.
     pub(crate) is_named_by_position: Cell<bool>,
     pub(crate) released: ReleasedFiles,
@@ -40,48 +41,51 @@ impl VariableInstance {
     }
 }
 
-/// An array or struct within a variable.
-pub(crate) struct Container {
+/// The way to an array or struct: a variable, and the keys that lead down from it. It holds no
+/// elements; their addresses point to it.
+pub(crate) struct ParentPath {
     instance: Rc<VariableInstance>,
     path: Vec<Key>,
 }
 
-/// A variable, or a part of one. Elements share their container, so each costs only its key.
+/// A variable, or a part of one. The elements of an array share one [`ParentPath`], so each costs
+/// only its key.
 #[derive(Clone)]
 pub(crate) struct Address {
-    container: Rc<Container>,
-    /// The last step, within the container. A whole variable has none.
+    parent: Rc<ParentPath>,
+    /// The last step, from the parent to this place. A whole variable has none.
     pub(crate) key: Option<Key>,
 }
 
 impl Address {
     /// The whole of a new variable.
     pub(crate) fn of(instance: VariableInstance) -> Self {
-        let container = Container { instance: Rc::new(instance), path: Vec::new() };
-        Self { container: Rc::new(container), key: None }
+        let parent = ParentPath { instance: Rc::new(instance), path: Vec::new() };
+        Self { parent: Rc::new(parent), key: None }
     }
 
-    pub(crate) fn within(container: &Rc<Container>, key: Key) -> Self {
-        Self { container: container.clone(), key: Some(key) }
+    pub(crate) fn within(parent: &Rc<ParentPath>, key: Key) -> Self {
+        Self { parent: parent.clone(), key: Some(key) }
     }
 
-    pub(crate) fn as_container(&self) -> Rc<Container> {
-        Rc::new(Container { instance: self.instance().clone(), path: self.path() })
+    /// The path to this array or struct, for the addresses of its parts to share.
+    pub(crate) fn as_parent(&self) -> Rc<ParentPath> {
+        Rc::new(ParentPath { instance: self.instance().clone(), path: self.path() })
     }
 
     pub(crate) fn instance(&self) -> &Rc<VariableInstance> {
-        &self.container.instance
+        &self.parent.instance
     }
 
     /// The keys that lead from the variable to this place.
     pub(crate) fn path(&self) -> Vec<Key> {
-        self.container.path.iter().chain(&self.key).cloned().collect()
+        self.parent.path.iter().chain(&self.key).cloned().collect()
     }
 
     /// The name that the variable's mapping gives this place.
     pub(crate) fn file_name(&self) -> Option<String> {
         let instance = self.instance();
-        instance.mapping.borrow().name(&instance.name, instance.position, &self.path())
+        instance.mapping.borrow().name(&instance.name, instance.position_hash, &self.path())
     }
 }
 
@@ -118,7 +122,8 @@ impl File {
         self.0.name()
     }
 
-    /// Whether the script gave the file no name to keep it under.
+    /// Whether the file is unmapped, or belongs to a `test_mapper` that calls it temporary. Such a
+    /// file may be removed once the script has no more use for it.
     pub fn is_temporary(&self) -> bool {
         self.0.address.instance().mapping.borrow().is_temporary()
     }
@@ -132,7 +137,9 @@ impl File {
         &self.0.address
     }
 
-    pub(crate) fn rename(&self, name: String) {
+    /// Gives the file the name that is derived from the call that makes it. Nothing on disk
+    /// changes.
+    pub(crate) fn set_name_from_call(&self, name: String) {
         self.0.name_from_call.replace(Some(name.into()));
     }
 

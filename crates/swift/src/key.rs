@@ -30,7 +30,9 @@ pub(crate) enum Key {
     Float(FloatKey),
     Bool(bool),
     Text(Rc<String>),
+    /// The key of an element that `<<` appended.
     Auto(Rc<AutoKey>),
+    /// The name of a struct's field.
     Field(Rc<String>),
 }
 

@@ -29,7 +29,8 @@ pub(crate) enum Mapping {
     Listed(FileNames),
     /// `filesys_mapper`, with the files that its pattern has been found to match.
     Found(Box<Pattern>, FileNames),
-    /// `test_mapper`, which Swift/K's own tests use to watch files being removed.
+    /// `test_mapper`, which Swift/K's own tests use to watch files being removed. `can_alias` is
+    /// its `remappable` parameter: see [`Mapping::can_alias`].
     Test { name: String, is_temporary: bool, can_alias: bool },
 }
 

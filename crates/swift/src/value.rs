@@ -22,6 +22,7 @@ pub(crate) enum Value {
     Float(f64),
     Bool(bool),
     Text(Rc<String>),
+    /// The key that `<<` gave an element which it appended. Scripts call its type `auto`.
     Auto(Rc<AutoKey>),
     /// Says that a task has finished, and holds the id of that task.
     External(Rc<Digest>),
@@ -70,7 +71,7 @@ impl Value {
         let word = text.trim();
         let word = word.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')).unwrap_or(word);
         let value = match ty {
-            // pandas writes whole numbers so, in a column that has ever had a gap.
+            // `3.0` counts as an int: pandas writes that for 3 in a column with a missing value.
             Type::Int => word.strip_suffix(".0").unwrap_or(word).parse().ok().map(Value::Int),
             Type::Float => word.parse().ok().map(Value::Float),
             Type::Bool => word.to_lowercase().parse().ok().map(Value::Bool),
@@ -185,7 +186,8 @@ impl Value {
         }
     }
 
-    /// Visits every leaf, row by row.
+    /// Visits every value within this one that is neither an array nor a struct: elements in the
+    /// order of their keys, and fields in the order of their declaration.
     pub(crate) fn each_leaf(&self, visit: &mut impl FnMut(&Value)) {
         match self {
             Value::Array(_) | Value::Rows(_) => {
@@ -202,8 +204,8 @@ impl Value {
         }
     }
 
-    /// `digest` followed by this value. A file counts by its name. An array's keys are left out,
-    /// since no command can see them.
+    /// Extends the hash `digest` with this value. A file is hashed by its name, not its contents.
+    /// An array's keys are left out, since an app's commands see only its elements.
     pub(crate) fn mix_into(&self, digest: Digest) -> Digest {
         let mut digest = digest.number(self.element_count() as u64);
         self.each_leaf(&mut |leaf| {
@@ -235,12 +237,12 @@ impl Value {
 
     /// A short form for people: long arrays and strings are cut.
     pub(crate) fn summary(&self) -> String {
-        const SHOWN: usize = 4;
+        const ELEMENTS_SHOWN: usize = 4;
         match self {
             Value::Array(_) | Value::Rows(_) => {
                 let mut shown: Vec<_> =
-                    self.entries().take(SHOWN).map(|(_, item)| item.summary()).collect();
-                if self.element_count() > SHOWN {
+                    self.entries().take(ELEMENTS_SHOWN).map(|(_, item)| item.summary()).collect();
+                if self.element_count() > ELEMENTS_SHOWN {
                     shown.push(format!("... {} in all", self.element_count()));
                 }
                 format!("[{}]", shown.join(", "))

@@ -14,14 +14,17 @@ use crate::source::Span;
 use crate::syntax::ast;
 use crate::types::Type;
 
-/// How a variable came to be, which decides who may see and assign it. A `Counter` is set by a
-/// loop.
+/// How a variable came to be, which decides who may see and assign it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
     Local,
+    /// Declared `global`, so procedures see it too.
     Global,
+    /// An input of the procedure that is being checked.
     Input,
+    /// An output of the procedure that is being checked.
     Output,
+    /// Set by a loop: the element or key of a `foreach`, or the count of an `iterate`.
     Counter,
 }
 

@@ -19,7 +19,8 @@ pub(super) struct Signature {
     pub(super) text: String,
 }
 
-/// One input or output. A built-in function's has a name only if it is optional.
+/// One input or output. A procedure's parameters all have names. Of a built-in function's, only the
+/// optional ones do, and the others have an empty `name`.
 #[derive(Clone)]
 pub(super) struct Parameter {
     pub(super) name: String,
@@ -34,7 +35,8 @@ pub(super) enum Callee {
         /// Its position among the script's procedures.
         index: usize,
         defined_at: Span,
-        /// For each input that has a default, the top-level variable that holds it.
+        /// One entry for each input. If the input has a default value, the entry is the position of
+        /// the top-level variable that holds that value.
         defaults: Vec<Option<usize>>,
     },
     Function(&'static Function),

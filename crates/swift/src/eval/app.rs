@@ -54,11 +54,11 @@ impl<'p> Coroutine<'p> {
         app: &'p App,
         outputs: &'p [Target],
         inputs: &'p [Expr],
-        position: Digest,
+        position_hash: Digest,
     ) -> Outcome {
         let mut pending = PendingOutputs::default();
         let mut values = Vec::new();
-        let found = self.find_targets(outputs, position).await?;
+        let found = self.find_targets(outputs, position_hash).await?;
         for (FoundTarget { node, .. }, target) in found.iter().zip(outputs) {
             self.mapped(node).await?;
             values.push(self.reserve_output(node, &target.ty, &mut pending)?);
@@ -66,7 +66,7 @@ impl<'p> Coroutine<'p> {
         for input in inputs {
             values.push(self.value(input).await?);
         }
-        let task = Box::pin(self.describe(procedure, app, values, &pending, position)).await?;
+        let task = Box::pin(self.describe(procedure, app, values, &pending, position_hash)).await?;
         self.run_task(task, pending).await
     }
 
@@ -75,15 +75,15 @@ impl<'p> Coroutine<'p> {
         &self,
         target: &'p Target,
         text: &'p Expr,
-        position: Digest,
+        position_hash: Digest,
     ) -> Outcome {
-        let node = self.find_target(target, position).await?;
+        let node = self.find_target(target, position_hash).await?;
         self.mapped(&node).await?;
         let mut pending = PendingOutputs::default();
         self.reserve_output(&node, &target.ty, &mut pending)?;
         let text = self.value(text).await?;
         let work = Work::Write(text.to_string());
-        let task = self.new_task("write".into(), &[text], &pending, position);
+        let task = self.new_task("write".into(), &[text], &pending, position_hash);
         self.run_task(Box::new(Task { work, ..*task }), pending).await
     }
 
@@ -100,7 +100,7 @@ impl<'p> Coroutine<'p> {
         let mut pending = PendingOutputs::default();
         self.reserve_output(target, &Type::File(Rc::default()), &mut pending)?;
         let source = [Value::File(file.clone())];
-        let mut task = self.new_task("copy".into(), &source, &pending, instance.position);
+        let mut task = self.new_task("copy".into(), &source, &pending, instance.position_hash);
         task.work = Work::Copy;
         task.arguments.push(("from".into(), file.name()));
         self.run_task(task, pending).await
@@ -170,17 +170,17 @@ impl<'p> Coroutine<'p> {
         app: &'p App,
         mut values: Vec<Value>,
         pending: &PendingOutputs,
-        position: Digest,
+        position_hash: Digest,
     ) -> Outcome<Box<Task>> {
         let slots = values.iter().cloned().map(Operand::Value).collect();
-        let frame = self.frame.top().inner(&procedure.block, position, slots);
+        let frame = self.frame.top().inner(&procedure.block, position_hash, slots);
         let inside = self.within(Rc::new(Frame { is_app: true, ..frame }));
         for global in &app.globals {
             let operand = self.frame.get(Slot::Global(*global)).clone();
             values.push(self.complete(operand, self.span()).await?);
         }
         let inputs = &values[procedure.output_count..];
-        let mut task = self.new_task(procedure.name.clone(), inputs, pending, position);
+        let mut task = self.new_task(procedure.name.clone(), inputs, pending, position_hash);
         let mut commands = Vec::with_capacity(app.commands.len());
         for written in &app.commands {
             commands.push(inside.command(written).await?);
@@ -219,10 +219,10 @@ impl<'p> Coroutine<'p> {
         procedure: Rc<str>,
         inputs: &[Value],
         pending: &PendingOutputs,
-        position: Digest,
+        position_hash: Digest,
     ) -> Box<Task> {
         let id = match self.runtime.settings.naming {
-            Naming::ByPosition => position,
+            Naming::ByPosition => position_hash,
             Naming::ByCall => self.call_id(&procedure, inputs, pending),
         };
         let mut task = Box::new(Task {
@@ -250,7 +250,9 @@ impl<'p> Coroutine<'p> {
             if instance.is_named_by_call() {
                 let own = id.number(number).to_string();
                 let unique = name_prefix(self.runtime.settings.seed) + &own[..24];
-                file.rename(instance.mapping.borrow().generated_name(&task.procedure, &unique));
+                file.set_name_from_call(
+                    instance.mapping.borrow().generated_name(&task.procedure, &unique),
+                );
             }
             task.outputs.push(Output { name: file.name(), is_temporary: file.is_temporary() });
         }

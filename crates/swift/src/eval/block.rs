@@ -35,13 +35,13 @@ pub(super) fn new_variable(
     runtime: &Runtime,
     name: Rc<str>,
     ty: &Type,
-    position: Digest,
+    position_hash: Digest,
     mapper_ready: Option<&DataNode>,
 ) -> DataNode {
     let instance = VariableInstance {
         name,
         ty: ty.clone(),
-        position,
+        position_hash,
         mapping: RefCell::new(Mapping::Temporary),
         is_named_by_position: Cell::new(runtime.settings.naming == Naming::ByPosition),
         released: runtime.released.clone(),

@@ -114,7 +114,7 @@ pub(super) struct CoroutineState {
     pub(super) waker: Rc<Waker>,
     /// The number of its statement.
     pub(super) statement: u32,
-    /// It wants to go on right after the coroutines it has just started.
+    /// Whether it has paused only to let the coroutines that it has just started run first.
     pub(super) yields: Cell<bool>,
     /// What it may still write.
     pub(super) claims: RefCell<Claims>,

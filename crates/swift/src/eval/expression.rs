@@ -17,8 +17,8 @@ use crate::syntax::ast::Operator;
 use crate::types::Type;
 use crate::value::Value;
 
-/// A range that is stored or passed has all its elements in memory. One that `foreach` walks has
-/// not.
+/// The most elements in a range that is stored or passed, since all of them are then in memory. A
+/// range that `foreach` walks is not stored.
 const MAX_STORED_RANGE: usize = 20_000_000;
 
 /// The array of one field of each element of `array`.

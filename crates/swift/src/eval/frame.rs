@@ -22,14 +22,14 @@ pub(super) struct Frame<'p> {
     pub(super) parent: Option<Rc<Frame<'p>>>,
     /// The top level, unless this is it.
     pub(super) globals: Option<Rc<Frame<'p>>>,
-    /// Stands for the calls and iterations that lead here, so it is the same in every run.
+    /// A hash of the calls and iterations that lead here. It is the same in every run.
     pub(super) id: Digest,
     pub(super) call_depth: u32,
     /// The innermost loop's count or index, which orders appended elements.
     pub(super) iteration: i32,
     /// Whether this is the body of an app, where file names are those within the task's directory.
     pub(super) is_app: bool,
-    /// Stands for the elements that the enclosing `foreach` loops are at, but not for their keys.
+    /// A hash of the elements that the enclosing `foreach` loops are at, without their keys.
     pub(super) loop_items: Digest,
 }
 

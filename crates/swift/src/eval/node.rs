@@ -8,7 +8,7 @@ use std::task::Poll;
 use rustc_hash::FxHashSet;
 
 use super::waking::{Waiters, Waker};
-use crate::file::{Address, Container};
+use crate::file::{Address, ParentPath};
 use crate::key::Key;
 use crate::rows::Rows;
 use crate::types::{StructType, Type};
@@ -32,8 +32,10 @@ struct NodeState {
 
 /// What a node holds. A leaf, which is anything but an array or struct, is one of the first three.
 enum NodeContents {
+    /// A leaf that has no value yet, with the coroutines that wait for one.
     Pending(Waiters),
     Set(Value),
+    /// A leaf that will never have a value.
     Empty(Absence),
     Array(Box<Array>),
     Struct(Rc<StructNodes>),
@@ -62,6 +64,7 @@ struct TableElements {
 /// Why a value will never come.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Absence {
+    /// Nothing assigned it, and nothing can any more.
     Unassigned,
     /// Its writer failed, and that has been reported.
     Failed,
@@ -70,17 +73,19 @@ pub(super) enum Absence {
 /// The elements of an array so far, and who waits for more.
 struct Array {
     item: Type,
-    container: Rc<Container>,
+    /// The path to this array, which its elements' addresses share.
+    own_path: Rc<ParentPath>,
     table: Option<TableElements>,
     /// The other elements, and the placeholders.
     by_key: FxHashSet<ByKey>,
-    /// Those of them that are present, in the order they appeared.
+    /// The nodes of `by_key` that are no placeholders, in the order in which they appeared.
     order: Vec<DataNode>,
     /// Once closed, why any other element is absent.
     closed: Option<Absence>,
     /// Kept apart so that a million additions do not wake those who wait for the close.
     awaiting_growth: Waiters,
     awaiting_close: Waiters,
+    /// Those who are told at once when an element is added.
     watchers: Vec<Weak<dyn GrowthWatcher>>,
 }
 
@@ -102,7 +107,7 @@ impl Array {
     /// A new node for the element under `key`, if that is one of the table's rows.
     fn row_node(&self, key: &Key) -> Option<DataNode> {
         let (value, writer) = self.row(key)?;
-        let node = DataNode::new(Address::within(&self.container, key.clone()), &self.item, None);
+        let node = DataNode::new(Address::within(&self.own_path, key.clone()), &self.item, None);
         node.fill(value, writer);
         Some(node)
     }
@@ -158,6 +163,7 @@ pub(super) enum NodeKind {
 pub(super) enum Conflict {
     /// The statement of this number wrote it first.
     Written(u32),
+    /// The node has been closed, and takes no more writes.
     Closed(Absence),
 }
 
@@ -166,7 +172,7 @@ impl DataNode {
         let body = match ty {
             Type::Array(array) => NodeContents::Array(Box::new(Array {
                 item: array.item.clone(),
-                container: address.as_container(),
+                own_path: address.as_parent(),
                 table: None,
                 by_key: FxHashSet::default(),
                 order: Vec::new(),
@@ -176,10 +182,10 @@ impl DataNode {
                 watchers: Vec::new(),
             })),
             Type::Struct(struct_type) => {
-                let container = address.as_container();
+                let own_path = address.as_parent();
                 let field = |(name, ty): &(Rc<String>, Type)| {
                     DataNode::new(
-                        Address::within(&container, Key::Field(name.clone())),
+                        Address::within(&own_path, Key::Field(name.clone())),
                         ty,
                         mapper_ready,
                     )
@@ -240,7 +246,7 @@ impl DataNode {
                 if let Some(found) = array.by_key.get(&Some(key.clone())) {
                     return found.0.clone();
                 }
-                let address = Address::within(&array.container, key);
+                let address = Address::within(&array.own_path, key);
                 let placeholder = DataNode::new(address, &array.item, self.mapper_ready());
                 placeholder.0.is_present.set(false);
                 match array.closed {

@@ -1,6 +1,6 @@
 //! Format strings: Swift's own, and the part of Java's that `format` offers.
 
-use super::common::joined;
+use super::both_versions::joined;
 use crate::error::{Computed, ValueError};
 use crate::value::Value;
 
@@ -112,9 +112,13 @@ impl<'a> Conversion<'a> {
     /// Shows `value` as `tracef` does, which has a few letters more than Java.
     fn swift(&self, value: &Value) -> Computed<String> {
         Ok(match (self.letter, value) {
+            // `%k` shows nothing. Like any argument, its value has been waited for.
             ('k', _) => String::new(),
+            // `%p` shows the value and its state, which is always closed by now.
             ('p', _) => format!("{value} - Closed"),
+            // `%q` shows an array as `[1,2,3]`.
             ('q', Value::Array(_) | Value::Rows(_)) => compact(value),
+            // `%M` shows the names of files, with spaces between them.
             ('M', _) => {
                 let mut names = Vec::new();
                 value.each_leaf(&mut |leaf| names.push(leaf.to_string()));

@@ -31,14 +31,19 @@ pub(crate) enum Body {
     Read(fn(&Type, &str, &[Value]) -> Computed<Value>),
     /// Gives the text of the file that the call returns.
     Write(fn(&[Value]) -> Computed<String>),
+    /// `arg`: one of the script's command-line arguments.
     Argument,
+    /// `args`: the script's command-line arguments, parsed by a format.
     Arguments,
+    /// `getEnv`: an environment variable.
     Environment,
     /// Java's `System.getProperty`.
     Property,
     /// Java's `Math.random`.
     Random,
+    /// `exists`: whether a file exists.
     Exists,
+    /// `system`: runs a shell command, and gives what it prints.
     System,
 }
 

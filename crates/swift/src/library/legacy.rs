@@ -1,6 +1,6 @@
 //! The library that scripts get unless they import `stdlib.v2`.
 
-use super::common::{join_array, require};
+use super::both_versions::{join_array, require};
 use super::format::{java_format, swift_format};
 use super::function::{Body, Function, built_in, pure};
 use super::regex;

@@ -1,7 +1,7 @@
 //! The built-in functions of both standard libraries.
 
 pub(crate) mod arguments;
-mod common;
+mod both_versions;
 mod format;
 mod function;
 pub(crate) mod java;
@@ -22,7 +22,7 @@ pub(crate) enum Library {
 impl Library {
     fn functions(self) -> impl Iterator<Item = &'static Function> {
         let own = if self == Library::V2 { v2::FUNCTIONS } else { legacy::FUNCTIONS };
-        common::FUNCTIONS.iter().chain(own)
+        both_versions::FUNCTIONS.iter().chain(own)
     }
 
     /// The overloads of the function called `name`.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::common::{join_array, require};
+use super::both_versions::{join_array, require};
 use super::function::{Body, Function, built_in, pure};
 use super::regex;
 use crate::digest::Digest;

@@ -1,4 +1,4 @@
-//! The functions that both libraries have.
+//! The functions that the legacy library and `stdlib.v2` both have, and their shared helpers.
 
 use super::function::{Body, Function, built_in, pure};
 use crate::error::{Computed, ValueError};
@@ -8,7 +8,7 @@ pub(super) fn joined(values: impl IntoIterator<Item = impl ToString>, separator:
     values.into_iter().map(|value| value.to_string()).collect::<Vec<_>>().join(separator)
 }
 
-/// Here alone, Swift/K writes a whole float without its `.0`.
+/// `strcat`. In this function alone, Swift/K writes a whole float without its `.0`.
 fn concatenate(args: &[Value]) -> Computed<Value> {
     let piece = |value: &Value| match value {
         Value::Float(number) if number.fract() == 0.0 && number.abs() < 9e18 => {
