@@ -6,7 +6,9 @@ use crate::units::Time;
 /// A kernel that has been configured onto a fabric.
 #[derive(Clone, Copy)]
 struct LoadedKernel {
+    /// Its position among the machine's kernels.
     kernel: usize,
+    /// The share of the fabric that it takes, from 0 to 1.
     area: f64,
     /// When it has done all the runs that it was given.
     free: Time,
@@ -19,6 +21,7 @@ pub(crate) struct FpgaFabric {
     /// How many ranks have chosen it and are still sending their input.
     pub(crate) expected: u32,
     units: Vec<LoadedKernel>,
+    /// When the fabric's manager, which takes one request at a time, is next free.
     manager_free: Time,
     /// When the configuration port, which loads one unit at a time, is next free.
     port_free: Time,
@@ -27,7 +30,9 @@ pub(crate) struct FpgaFabric {
 /// A run of a kernel that a rank asks for.
 #[derive(Clone, Copy)]
 pub(crate) struct KernelRun {
+    /// The kernel's position among the machine's.
     pub(crate) kernel: usize,
+    /// The share of a fabric that the kernel takes, from 0 to 1.
     pub(crate) area: f64,
     pub(crate) length: Time,
 }

@@ -80,7 +80,7 @@ pub struct CriticalPath {
     /// The time that its messages spent on their way.
     #[serde(rename = "transfer_s")]
     pub transfer: Time,
-    /// The rest: the processor's share of messages, storage and FPGAs.
+    /// All other time on it: the processor's share of messages, storage and FPGAs.
     #[serde(rename = "other_s")]
     pub other: Time,
     /// How many messages it waited for.

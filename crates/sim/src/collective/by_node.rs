@@ -14,8 +14,10 @@ use crate::machine::Algorithm;
 pub(super) struct ByNodeWriter<'a> {
     pub(super) choices: &'a AlgorithmChoices<'a>,
     pub(super) communicator: &'a Communicator<'a>,
+    /// The place of the member whose steps are written.
     pub(super) own: MemberPlace,
-    /// The root leads its own node, and the first member leads each other node.
+    /// The place of the collective's root. It leads its own node, and on each other node the first
+    /// member leads.
     pub(super) root: MemberPlace,
     pub(super) steps: &'a mut Vec<Step>,
 }
@@ -46,6 +48,7 @@ impl ByNodeWriter<'_> {
                 });
                 self.bcast_within_node(bytes);
             }
+            // `Collective::Allgather`, the only other kind that can go by node.
             _ => self.allgather(bytes),
         }
     }
@@ -63,7 +66,7 @@ impl ByNodeWriter<'_> {
     fn reduce_within_node(&mut self, bytes: u64) {
         let choices = self.choices;
         let mut writer = self.within_node();
-        writer.reduce(choices.ignoring_nodes(Collective::Reduce, writer.size, bytes), bytes);
+        writer.reduce(choices.flat_algorithm(Collective::Reduce, writer.size, bytes), bytes);
     }
 
     fn bcast_within_node(&mut self, bytes: u64) {
@@ -83,7 +86,7 @@ impl ByNodeWriter<'_> {
         writer
     }
 
-    /// If this member is a leader, has `body` add its steps with the library's algorithm.
+    /// If this member is a leader, has `body` add its steps with the MPI library's algorithm.
     fn among_leaders(
         &mut self,
         kind: Collective,
@@ -98,7 +101,7 @@ impl ByNodeWriter<'_> {
             nodes.map(|(node, ranks)| ranks[self.leader_of(node) as usize]).collect();
         let mut writer = StepWriter::new(&leaders, self.own.node, self.root.node, self.steps);
         writer.segment = self.choices.segment();
-        let algorithm = self.choices.ignoring_nodes(kind, writer.size, bytes);
+        let algorithm = self.choices.flat_algorithm(kind, writer.size, bytes);
         body(&mut writer, algorithm);
     }
 }

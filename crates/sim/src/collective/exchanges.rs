@@ -8,10 +8,12 @@ use crate::machine::Algorithm;
 /// rest, so holding them back changes the time little and bounds a replay's memory.
 const MAX_BATCH: u32 = 256;
 
-/// The sizes of the members' blocks in an allgather.
+/// The sizes of the members' blocks, in bytes.
 #[derive(Clone, Copy)]
 pub(super) enum Blocks<'a> {
+    /// Every block has this size.
     Equal(u64),
+    /// One size for each member.
     Each(&'a [u64]),
 }
 
@@ -100,7 +102,7 @@ impl StepWriter<'_> {
             let halve = |writer: &mut Self, partners: &[u32]| writer.halve(partners, total);
             return self.among_power_of_two(total, Some(piece), halve);
         }
-        self.crowd(Crowding::exchange(total));
+        self.set_crowding(Crowding::exchange(total));
         let partners =
             if algorithm == Algorithm::Ring { Partners::Ring } else { Partners::Batches(1) };
         self.exchange(ExchangeRounds { partners, bytes: piece, combines: true });
@@ -108,7 +110,7 @@ impl StepWriter<'_> {
 
     pub(super) fn allgather(&mut self, algorithm: Algorithm, blocks: Blocks<'_>) {
         let total = blocks.sum(0, self.size);
-        self.crowd(Crowding::all(total));
+        self.set_crowding(Crowding::all(total));
         match (algorithm, blocks) {
             (Algorithm::Linear, Blocks::Equal(bytes)) => self.exchange(self.all_at_once(bytes)),
             (Algorithm::Linear, _) => {
@@ -138,7 +140,7 @@ impl StepWriter<'_> {
             Blocks::Equal(_) => true,
             Blocks::Each(sizes) => sizes.iter().all(|&size| size / 2 <= mean),
         };
-        if self.times_rounds_whole && nearly_equal {
+        if self.uses_round_model && nearly_equal {
             return self.exchange(ExchangeRounds {
                 partners: Partners::Ring,
                 bytes: mean,
@@ -152,7 +154,7 @@ impl StepWriter<'_> {
 
     pub(super) fn alltoall(&mut self, algorithm: Algorithm, bytes: u64) {
         let total = bytes.saturating_mul(self.size.into());
-        self.crowd(Crowding::exchange(total));
+        self.set_crowding(Crowding::exchange(total));
         let batches_of =
             |batch| ExchangeRounds { partners: Partners::Batches(batch), bytes, combines: false };
         match algorithm {
@@ -202,7 +204,7 @@ impl StepWriter<'_> {
     }
 
     fn exchange(&mut self, exchange: ExchangeRounds) {
-        if self.times_rounds_whole {
+        if self.uses_round_model {
             self.steps.push(Step::Rounds(exchange));
         } else {
             self.exchange_as_messages(exchange);
@@ -237,7 +239,7 @@ impl StepWriter<'_> {
         result: Option<u64>,
         body: impl FnOnce(&mut Self, &[u32]),
     ) {
-        self.crowd(Crowding::exchange(bytes));
+        self.set_crowding(Crowding::exchange(bytes));
         let me = self.me;
         let power = 1 << self.size.ilog2();
         let extra = self.size - power;

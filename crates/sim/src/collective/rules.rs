@@ -1,4 +1,4 @@
-//! Which algorithm each library picks, by the number of members and the size of a block.
+//! Which algorithm each MPI library picks, by the number of members and the size of a block.
 //!
 //! Open MPI's choices are those of its `tuned` component in release 4.1, and MPICH's those of its
 //! generic tuning file, both for commutative operators. Variants that send the same bytes in the
@@ -11,17 +11,19 @@ use super::communicator::Communicator;
 use crate::machine::Algorithm::{self, *};
 use crate::machine::{Library, Mpi};
 
-/// From this many members on, an all-to-all or a ring is timed by rounds.
-const ROUNDS_FROM: u32 = 32;
-/// The same for SimGrid's machines, whose small jobs are there to be compared message by message.
-const SIMGRID_ROUNDS_FROM: u32 = 129;
+/// With this many members or more, an all-to-all or a ring is timed by the
+/// [`RoundModel`](super::RoundModel), and not replayed message by message.
+const ROUND_MODEL_MIN_MEMBERS: u32 = 32;
+/// Replaces [`ROUND_MODEL_MIN_MEMBERS`] on SimGrid's machines, whose small jobs are there to be
+/// compared with SimGrid message by message.
+const SIMGRID_ROUND_MODEL_MIN_MEMBERS: u32 = 129;
 
 /// Picks the algorithm for each collective of a replay, as the MPI library would.
 pub(crate) struct AlgorithmChoices<'a> {
     mpi: &'a Mpi,
     pub(crate) library: Library,
-    /// The fewest members for which an all-to-all or a ring is timed by rounds.
-    pub(super) rounds_from: u32,
+    /// The fewest members for which an all-to-all or a ring is timed by the round model.
+    pub(super) round_model_min_members: u32,
 }
 
 impl<'a> AlgorithmChoices<'a> {
@@ -32,14 +34,17 @@ impl<'a> AlgorithmChoices<'a> {
             _ => Library::Openmpi,
         };
         let library = mpi.library.unwrap_or(recorded_with);
-        let rounds_from =
-            if library == Library::Simgrid { SIMGRID_ROUNDS_FROM } else { ROUNDS_FROM };
-        Self { mpi, library, rounds_from }
+        let round_model_min_members = if library == Library::Simgrid {
+            SIMGRID_ROUND_MODEL_MIN_MEMBERS
+        } else {
+            ROUND_MODEL_MIN_MEMBERS
+        };
+        Self { mpi, library, round_model_min_members }
     }
 
     /// The same choices, with every collective made of single messages.
     pub(crate) fn with_messages_only(self) -> Self {
-        Self { rounds_from: u32::MAX, ..self }
+        Self { round_model_min_members: u32::MAX, ..self }
     }
 
     /// The size of the pieces in which data goes through a tree, if it is cut up.
@@ -65,7 +70,7 @@ impl<'a> AlgorithmChoices<'a> {
         };
         // On one node, gathering everything to a leader only to send it out again saves nothing.
         let pointless = nodes == members || (nodes == 1 && kind == Collective::Allgather);
-        if by_node && !pointless { ByNode } else { self.ignoring_nodes(kind, members, bytes) }
+        if by_node && !pointless { ByNode } else { self.flat_algorithm(kind, members, bytes) }
     }
 
     fn goes_by_node(&self, kind: Collective, members: u32, bytes: u64) -> bool {
@@ -74,14 +79,15 @@ impl<'a> AlgorithmChoices<'a> {
             (_, Collective::Barrier | Collective::Bcast | Collective::Reduce) => true,
             (_, Collective::Allreduce) => bytes <= 256 * K,
             (Library::Intel | Library::Cray, Collective::Allgather) => {
-                self.ignoring_nodes(kind, members, bytes) != Ring
+                self.flat_algorithm(kind, members, bytes) != Ring
             }
             _ => false,
         }
     }
 
-    /// The library's algorithm among ranks that it takes to be equally far apart.
-    pub(super) fn ignoring_nodes(&self, kind: Collective, members: u32, bytes: u64) -> Algorithm {
+    /// The MPI library's algorithm when it takes no account of which members share a node. It is
+    /// never [`Algorithm::ByNode`].
+    pub(super) fn flat_algorithm(&self, kind: Collective, members: u32, bytes: u64) -> Algorithm {
         match self.library {
             Library::Openmpi => open_mpi(kind, members, bytes),
             Library::Mpich => mpich(kind, members, bytes),
@@ -95,6 +101,7 @@ impl<'a> AlgorithmChoices<'a> {
 /// Rows of "below so many members", each of "below so many bytes, this algorithm".
 type Rules = &'static [(u32, &'static [(u64, Algorithm)])];
 
+/// The bytes in a KiB.
 const K: u64 = 1024;
 /// The limit of a rule that covers all larger blocks.
 const REST: u64 = u64::MAX;

@@ -63,7 +63,7 @@ pub(super) struct StepWriter<'a> {
     pub(super) segment: Option<u64>,
     /// If true, [`ExchangeRounds`] are written as one [`Step::Rounds`]. If false, they are expanded
     /// into sends and receives.
-    pub(super) times_rounds_whole: bool,
+    pub(super) uses_round_model: bool,
     pub(super) steps: &'a mut Vec<Step>,
 }
 
@@ -77,7 +77,7 @@ impl<'a> StepWriter<'a> {
     pub(super) fn new(members: &'a [u32], own: u32, root: u32, steps: &'a mut Vec<Step>) -> Self {
         let size = members.len() as u32;
         let me = (own + size - root) % size;
-        Self { members, root, me, size, segment: None, times_rounds_whole: false, steps }
+        Self { members, root, me, size, segment: None, uses_round_model: false, steps }
     }
 
     fn rank(&self, member: u32) -> u32 {
@@ -119,7 +119,9 @@ impl<'a> StepWriter<'a> {
         self.steps.push(Step::Copy { bytes, blocks });
     }
 
-    pub(super) fn crowd(&mut self, crowding: Crowding) {
+    /// Says what the node's other ranks are taken to do during the steps that follow, which decides
+    /// how much of the node's memory bandwidth this member gets.
+    pub(super) fn set_crowding(&mut self, crowding: Crowding) {
         self.steps.push(Step::Crowd(crowding));
     }
 }

@@ -9,9 +9,9 @@ use super::rules::AlgorithmChoices;
 use super::step_writer::{Step, StepWriter};
 use crate::machine::{Algorithm, Mpi};
 
-/// A direct exchange waits whenever a rank has this many messages open, so that a replay holds
-/// only so many for each rank.
-const MAX_OPEN: usize = 128;
+/// In a direct exchange, a rank waits once it has started this many sends and receives since its
+/// last wait. That bounds what a replay holds for each rank.
+const MAX_IN_FLIGHT: usize = 128;
 
 /// The steps that `rank` takes in `op`, with peers as ranks of the job.
 pub(crate) fn steps(
@@ -31,12 +31,14 @@ pub(crate) fn steps(
     }
 }
 
-/// A collective whose algorithm the library chooses.
+/// One member's call of a collective, whose algorithm the simulated MPI library chooses.
 struct CollectiveCall<'a> {
     kind: Collective,
+    /// The root's rank in the whole job, not its position in the communicator.
     root: u32,
-    /// The size of this member's block.
+    /// The size of the calling member's own block.
     bytes: u64,
+    /// The size of every member's block. Each is `bytes`, unless the trace gives sizes that differ.
     blocks: Blocks<'a>,
 }
 
@@ -68,7 +70,7 @@ impl CollectiveCall<'_> {
             let mut writer =
                 StepWriter::new(communicator.members, own.position, root.position, &mut steps);
             writer.segment = choices.segment();
-            writer.times_rounds_whole = size >= choices.rounds_from;
+            writer.uses_round_model = size >= choices.round_model_min_members;
             self.follow(algorithm, &mut writer, choices);
         }
         steps
@@ -83,7 +85,7 @@ impl CollectiveCall<'_> {
         let Self { bytes, blocks, .. } = *self;
         let size = writer.size;
         let total = blocks.sum(0, size);
-        let algorithm_for = |kind, bytes| choices.ignoring_nodes(kind, size, bytes);
+        let algorithm_for = |kind, bytes| choices.flat_algorithm(kind, size, bytes);
         let of_subtree = |members| bytes.saturating_mul(members);
         match (self.kind, algorithm) {
             (Collective::Barrier, _) => writer.barrier(algorithm),
@@ -126,15 +128,15 @@ fn exchange(
         sends.iter().map(|&(peer, bytes)| (distance(rank, peer), Step::Send { peer, bytes }));
     let mut by_distance: Vec<_> = receives.chain(sends).collect();
     by_distance.sort_by_key(|&(distance, _)| distance);
-    let mut steps = Vec::with_capacity(by_distance.len() + by_distance.len() / MAX_OPEN + 1);
-    let mut open = 0;
+    let mut steps = Vec::with_capacity(by_distance.len() + by_distance.len() / MAX_IN_FLIGHT + 1);
+    let mut in_flight = 0;
     for equally_far in by_distance.chunk_by(|a, b| a.0 == b.0) {
-        if open >= MAX_OPEN {
+        if in_flight >= MAX_IN_FLIGHT {
             steps.push(Step::Wait);
-            open = 0;
+            in_flight = 0;
         }
         steps.extend(equally_far.iter().map(|&(_, step)| step));
-        open += equally_far.len();
+        in_flight += equally_far.len();
     }
     steps.push(Step::Wait);
     steps
@@ -148,28 +150,37 @@ pub fn expand(trace: &Trace, rank: u32, op: &Op) -> Vec<Op> {
     let mpi = Mpi::default();
     let choices = AlgorithmChoices::new(&mpi, trace).with_messages_only();
     let mut ops = Vec::new();
-    let mut open = 0;
+    // Requests are numbered from 1, and afresh after each wait.
+    let mut last_request = 0;
     for step in steps(&choices, &communicator, rank, op) {
         match step {
             Step::Send { peer, bytes } => {
-                open += 1;
+                last_request += 1;
                 ops.push(Op::Send {
                     comm,
                     peer,
                     tag: 0,
                     bytes,
                     mode: Mode::Standard,
-                    request: open,
+                    request: last_request,
                 });
             }
             Step::Recv { peer } => {
-                open += 1;
+                last_request += 1;
                 // The receive only has to be large enough.
-                ops.push(Op::Recv { comm, peer, tag: 0, bytes: i32::MAX as u64, request: open });
+                ops.push(Op::Recv {
+                    comm,
+                    peer,
+                    tag: 0,
+                    bytes: i32::MAX as u64,
+                    request: last_request,
+                });
             }
             Step::Wait => {
-                ops.extend((1..=open).map(|request| Op::Wait { request, outcome: Outcome::Done }));
-                open = 0;
+                ops.extend(
+                    (1..=last_request).map(|request| Op::Wait { request, outcome: Outcome::Done }),
+                );
+                last_request = 0;
             }
             Step::Combine { .. } | Step::Copy { .. } | Step::Crowd(_) | Step::Rounds(_) => {}
         }

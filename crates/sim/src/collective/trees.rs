@@ -6,7 +6,8 @@ use super::step_writer::StepWriter;
 use crate::cost::Crowding;
 use crate::machine::Algorithm;
 
-/// Segments are made larger where there would be more, since more would hardly change the time.
+/// The most segments that data is cut into. Larger data gets larger segments, since cutting it
+/// finer would hardly change the time.
 const MAX_SEGMENTS: u64 = 32;
 
 /// One member's parent and children in a tree.
@@ -18,15 +19,17 @@ struct TreePlace {
 /// A member directly below another in a tree.
 struct Child {
     member: u32,
-    /// How many members lie in its subtree. Only linear and binomial trees, which gathers and
-    /// scatters use, count beyond the child itself.
+    /// How many members lie in its subtree, itself included. In a chain or a binary tree this is
+    /// left at 1: only gathers and scatters need the count, and they use neither.
     subtree: u64,
 }
 
 /// What a member does with its children's data on the way to the root.
 #[derive(PartialEq)]
 enum OnArrival {
+    /// Passes it on with its own, as in a gather.
     Keep,
+    /// Merges it into its own, as in a reduction.
     Combine,
 }
 
@@ -46,11 +49,13 @@ impl StepWriter<'_> {
             Algorithm::Chain => with(me.checked_sub(1), me + 1..me + 2),
             Algorithm::Binary => with(me.checked_sub(1).map(|m| m / 2), 2 * me + 1..2 * me + 3),
             Algorithm::Quaternary => self.tree_place_by_digits(4),
+            // `Algorithm::Binomial`, the only other shape of tree.
             _ => self.tree_place_by_digits(2),
         }
     }
 
-    /// The place in a tree where a member's parent is itself with its last nonzero digit cleared.
+    /// This member's place in a binomial tree (radix 2) or a quaternary one (radix 4). A member's
+    /// parent has the same number in base `radix`, with the lowest nonzero digit cleared.
     fn tree_place_by_digits(&self, radix: u32) -> TreePlace {
         let mut children = Vec::new();
         let mut stride = 1;
@@ -71,7 +76,7 @@ impl StepWriter<'_> {
     /// Passes data from the root to the leaves. `bytes` is what goes to a subtree of a given size.
     pub(super) fn down(&mut self, shape: Algorithm, bytes: impl Fn(u64) -> u64) {
         let TreePlace { parent, children } = self.tree_place(shape);
-        self.crowd(Crowding::tree(bytes(1)));
+        self.set_crowding(Crowding::tree(bytes(1)));
         self.round(parent, []);
         let sends = children.into_iter().map(|child| (child.member, bytes(child.subtree)));
         if shape != Algorithm::Binomial {
@@ -90,7 +95,7 @@ impl StepWriter<'_> {
 
     fn pass_up(&mut self, shape: Algorithm, bytes: impl Fn(u64) -> u64, on_arrival: OnArrival) {
         let TreePlace { parent, children } = self.tree_place(shape);
-        self.crowd(Crowding::tree(bytes(1)));
+        self.set_crowding(Crowding::tree(bytes(1)));
         self.round(children.iter().rev().map(|child| child.member), []);
         if on_arrival == OnArrival::Combine {
             self.combine(bytes(1).saturating_mul(children.len() as u64));

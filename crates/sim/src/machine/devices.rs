@@ -4,7 +4,8 @@ use serde::Deserialize;
 
 use crate::units::{Bytes, Rate, Time};
 
-/// What one Lustre client of Cirrus wrote to a shared file; `docs/machines.md` gives the source.
+/// The bytes a second that one Lustre client of Cirrus wrote to a shared file. `docs/machines.md`
+/// gives the source.
 const LEAST_CLIENT_BANDWIDTH: f64 = 700e6;
 
 /// A file system.

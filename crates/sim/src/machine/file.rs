@@ -15,7 +15,7 @@ use super::node::Node;
 use super::platform;
 
 /// The most that a machine file may hold, in bytes.
-const MAX_SIZE: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 /// No real key is longer. The limit bounds how deep a setting's tables nest.
 const MAX_KEY_LENGTH: usize = 100;
 /// The keys whose lists may be written as `8x8` in a setting.
@@ -108,8 +108,8 @@ impl MachineFile {
         }
         let unreadable = |cause| Error::Unreadable { path: name.to_owned(), cause };
         let file = File::open(name).map_err(unreadable)?;
-        let text = io::read_to_string(file.take(MAX_SIZE + 1)).map_err(unreadable)?;
-        if text.len() as u64 > MAX_SIZE {
+        let text = io::read_to_string(file.take(MAX_FILE_BYTES + 1)).map_err(unreadable)?;
+        if text.len() as u64 > MAX_FILE_BYTES {
             return Err(Error::TooLarge { path: name.to_owned() });
         }
         Self::parse(&text, name)

@@ -1,8 +1,9 @@
 //! The flow model: a transfer is a fluid that takes its fair share of every link on its path.
 //!
 //! Shares are worked out again whenever a flow starts or ends, but only for the part of the network
-//! that the flow is connected to. A part of more than [`EXACT`] paths would make that quadratic, so
-//! there the shares stand for a small fraction of a flow's life, and newcomers take an even share.
+//! that the flow is connected to. A part of more than [`MAX_EXACT_PATHS`] paths would make that
+//! quadratic, so there the shares stand for a small fraction of a flow's life, and newcomers take
+//! an even share.
 
 use std::cmp::Reverse;
 use std::collections::hash_map::Entry;
@@ -18,9 +19,9 @@ use crate::slab::{NONE, Slab};
 use crate::units::Time;
 
 /// The most paths of a connected part whose shares are worked out at every change.
-const EXACT: usize = 128;
+const MAX_EXACT_PATHS: usize = 128;
 /// How long a large part's shares stand, as a fraction of the median time that its flows take.
-const SETTLED: f64 = 1.0 / 50.0;
+const SETTLED_FRACTION: f64 = 1.0 / 50.0;
 
 /// Something that is due in the flow model at a set time.
 enum Event {
@@ -291,7 +292,7 @@ impl<'a> FlowModel<'a> {
             for &(index, rate) in &sharing.rates {
                 self.set_rate(index, rate);
             }
-            if sharing.rates.len() > EXACT {
+            if sharing.rates.len() > MAX_EXACT_PATHS {
                 self.settle(&sharing);
             }
         }
@@ -314,7 +315,7 @@ impl<'a> FlowModel<'a> {
         let mut lives: Vec<_> = sharing.rates.iter().map(life).collect();
         let (_, &mut median, _) =
             lives.select_nth_unstable_by(sharing.rates.len() / 2, f64::total_cmp);
-        let until = self.now + Time::from_picos(median * SETTLED);
+        let until = self.now + Time::from_picos(median * SETTLED_FRACTION);
         for &link in &sharing.links {
             self.links[link as usize].settled_until = until;
         }

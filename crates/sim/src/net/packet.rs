@@ -37,7 +37,7 @@ impl<'a> PacketModel<'a> {
         let protocol = network.protocol.ok_or(Unfit::NoProtocol)?;
         let transport: Box<dyn Transport> = match protocol {
             Protocol::Infiniband | Protocol::Rapidio => {
-                Box::new(acknowledged::Acknowledged::new(network))
+                Box::new(acknowledged::WindowedTransport::new(network))
             }
             Protocol::Sci => Box::new(sci::Sci::new(network)),
             Protocol::Tcp => Box::new(tcp::Tcp::new(network)),

@@ -47,8 +47,9 @@ pub(super) struct SharedLink {
     pub(super) tokens: TokenBucket,
     /// The last round of sharing that reached it.
     round: u64,
-    /// In that round, the capacity that is not yet given out, and the flows that have no rate yet.
+    /// In that round, the capacity that is not yet given out.
     spare: f64,
+    /// In that round, how many of its flows have no rate yet.
     unfixed: u32,
 }
 
@@ -84,7 +85,7 @@ pub(super) struct PathFlows {
     /// Each flow, by the bits of the value of `served` at which it ends.
     pub(super) flows: BinaryHeap<Reverse<(u64, u32)>>,
     pub(super) latency: Time,
-    /// The rate of each flow.
+    /// The rate of each flow, in bytes a picosecond.
     pub(super) rate: f64,
     /// The bytes that a flow would have moved by `updated`, had it been there from the start.
     pub(super) served: f64,

@@ -10,7 +10,7 @@ use crate::prediction::Activity;
 use crate::units::Time;
 
 /// The unit of striping, unless the machine gives one.
-const USUAL_STRIPE: u64 = 1 << 20;
+const USUAL_STRIPE_BYTES: u64 = 1 << 20;
 
 impl Engine<'_> {
     fn client(&mut self, id: u32) -> &mut DeviceClient {
@@ -23,7 +23,7 @@ impl Engine<'_> {
 
     fn stripe(&self) -> u64 {
         let stripe = self.machine.storage.as_ref().and_then(|storage| storage.stripe);
-        stripe.map_or(USUAL_STRIPE, |stripe| stripe.0)
+        stripe.map_or(USUAL_STRIPE_BYTES, |stripe| stripe.0)
     }
 
     /// Does a file operation. On a machine with no storage, it takes the time that it took.

@@ -46,8 +46,10 @@ pub(super) enum Side {
 /// The messages, or else the receives, that wait under one envelope.
 struct Unmatched {
     side: Side,
+    /// The message or receive that has waited longest.
     first: u32,
-    /// The rest, which are rare enough to live elsewhere, or [`NONE`].
+    /// The index in [`Matching::others`] of those that wait behind `first`, or [`NONE`]. There are
+    /// rarely any.
     others: u32,
 }
 

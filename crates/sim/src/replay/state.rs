@@ -160,8 +160,9 @@ pub(super) struct OneSided {
 /// How far an operation of a schedule is from being able to start.
 #[derive(Clone, Copy)]
 pub(super) struct Prerequisites {
+    /// How many of its conditions for starting have not been met.
     pub(super) unmet: u32,
-    /// Where the latest of the others was met.
+    /// The latest point at which one of its conditions was met.
     pub(super) latest: Moment,
 }
 

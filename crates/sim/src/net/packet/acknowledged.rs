@@ -12,7 +12,9 @@ use crate::machine::{Network, Protocol};
 use crate::net::transfer::Notices;
 
 /// The extended header that an InfiniBand acknowledgement adds.
-const ACKNOWLEDGEMENT: u32 = 4;
+const ACKNOWLEDGEMENT_BYTES: u32 = 4;
+/// The window, in messages or packets, unless the machine gives one.
+const DEFAULT_WINDOW: u32 = 256;
 
 /// One connection's routes, and how much of its window is in use.
 struct Connection {
@@ -20,35 +22,44 @@ struct Connection {
     out: u32,
     /// The route of answers.
     back: u32,
+    /// The virtual lane that its data packets use.
     lane: u8,
     /// How many packets that will be answered have not been yet.
     unanswered: u32,
 }
 
-/// A protocol that holds a sender back until the receiver has answered.
-pub(super) struct Acknowledged {
-    /// Whether each packet is answered, and not only the last of a message.
-    every_packet: bool,
+/// The transport of InfiniBand and RapidIO. A sender whose window is full waits until the receiver
+/// has answered.
+pub(super) struct WindowedTransport {
+    /// True for RapidIO. InfiniBand answers only the last packet of each message.
+    answers_every_packet: bool,
+    /// How much a connection may have unanswered: messages for InfiniBand, and packets for RapidIO.
     window: u32,
+    /// The size of an answer on the wire.
     answer_bytes: u32,
     connections: Vec<Connection>,
 }
 
-impl Acknowledged {
+impl WindowedTransport {
     pub(super) fn new(network: &Network) -> Self {
-        let every_packet = network.protocol == Some(Protocol::Rapidio);
-        let answer_bytes =
-            network.framing().header as u32 + if every_packet { 0 } else { ACKNOWLEDGEMENT };
-        let window = network.window.unwrap_or(256);
-        Self { every_packet, window, answer_bytes: answer_bytes.max(1), connections: Vec::new() }
+        let answers_every_packet = network.protocol == Some(Protocol::Rapidio);
+        let answer_bytes = network.framing().header as u32
+            + if answers_every_packet { 0 } else { ACKNOWLEDGEMENT_BYTES };
+        let window = network.window.unwrap_or(DEFAULT_WINDOW);
+        Self {
+            answers_every_packet,
+            window,
+            answer_bytes: answer_bytes.max(1),
+            connections: Vec::new(),
+        }
     }
 
     fn is_answered(&self, packet: &Packet) -> bool {
-        self.every_packet || packet.kind == PacketKind::Data { urgent: true }
+        self.answers_every_packet || packet.kind == PacketKind::Data { wants_answer: true }
     }
 }
 
-impl Transport for Acknowledged {
+impl Transport for WindowedTransport {
     fn open(&mut self, fabric: &mut Fabric<'_>, from: u32, to: u32, port: u8) {
         let out = fabric.route_between(from, to, port);
         let back = fabric.route_between(to, from, port);
@@ -81,7 +92,7 @@ impl Transport for Acknowledged {
         let back = connection.back;
         stream.accept(packet.number, fabric.now, out);
         if self.is_answered(&packet) {
-            let lane = if self.every_packet { fabric.last_lane() } else { packet.lane };
+            let lane = if self.answers_every_packet { fabric.priority_lane() } else { packet.lane };
             fabric.inject(Packet { lane, ..packet.answer(self.answer_bytes, back) });
         }
     }

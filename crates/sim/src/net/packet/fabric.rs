@@ -17,15 +17,16 @@ use crate::slab::Slab;
 use crate::units::Time;
 
 /// Buffers are granted in blocks of this many bytes.
-const BLOCK: u64 = 64;
+const BLOCK_BYTES: u64 = 64;
 /// The output buffer of an Ethernet switch port, unless the machine gives one.
-const ETHERNET_BUFFER: u64 = 1 << 20;
+const ETHERNET_BUFFER_BYTES: u64 = 1 << 20;
 
 /// Whether a packet carries data or answers one that did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum PacketKind {
-    /// A piece of a message. It is `urgent` if the receiver should answer it at once.
-    Data { urgent: bool },
+    /// A piece of a message. `wants_answer` asks the receiver to answer at once. It is set on the
+    /// last packet of each message, and by TCP on some others, such as one that fills the window.
+    Data { wants_answer: bool },
     /// An acknowledgement. It says `busy` if the receiver had no room.
     Answer { busy: bool },
 }
@@ -39,18 +40,19 @@ pub(super) struct Packet {
     pub(super) kind: PacketKind,
     /// Its size on the wire.
     pub(super) bytes: u32,
+    /// The number that [`Fabric::route`] gave its route.
     pub(super) route: u32,
+    /// Its virtual lane.
     pub(super) lane: u8,
 }
 
 /// What a stream is told.
 pub(super) enum Signal {
     /// Its data packet has begun to leave its node, and will have left by `until`.
-    Launched {
-        number: u64,
-        until: Time,
-    },
+    Launched { number: u64, until: Time },
+    /// One of its packets has come to the end of its route.
     Delivered(Packet),
+    /// A time that it gave to [`Fabric::set_alarm`] has come.
     Alarm,
 }
 
@@ -59,7 +61,7 @@ struct PacketInFlight {
     packet: Packet,
     /// The position in its route of the channel that it wants next.
     hop: u32,
-    /// When its last byte reaches where its first is.
+    /// When its last byte arrives at the place that its first byte has reached.
     tail: Time,
 }
 
@@ -75,17 +77,12 @@ enum Event {
     /// A packet can be sent on from the far end of its last channel.
     Reach(u32),
     /// A channel has sent a packet, which came from this input buffer and took so many blocks.
-    Free {
-        channel: u32,
-        left: Option<(LaneId, u32)>,
-    },
+    Free { channel: u32, left: Option<(LaneId, u32)> },
     /// A sender learns that so many blocks are free at the far end of a lane.
     Credit(LaneId, u32),
-    Launched {
-        stream: u32,
-        number: u64,
-        until: Time,
-    },
+    /// Becomes a [`Signal::Launched`] for this stream.
+    Launched { stream: u32, number: u64, until: Time },
+    /// Becomes a [`Signal::Alarm`] for the stream with this number.
     Alarm(u32),
 }
 
@@ -105,12 +102,14 @@ struct Channel {
     link: Link,
     picos_per_byte: f64,
     delay: Time,
+    /// Whether it is sending a packet.
     busy: bool,
     lanes: Vec<Lane>,
     /// The lane whose turn it is, and the bytes left of that turn.
     turn: (usize, u64),
     /// The bytes of the packets that ask for it.
     queued: u64,
+    /// The bytes that it has sent so far.
     carried: u64,
     /// The time at which a token bucket would be full again.
     refilled: Time,
@@ -166,8 +165,9 @@ impl<'a> Fabric<'a> {
         (node % self.network.lanes.len().max(1) as u32) as u8
     }
 
-    /// The lane of the highest priority.
-    pub(super) fn last_lane(&self) -> u8 {
+    /// The last virtual lane. In a RapidIO network it is an extra one, of high weight, for
+    /// responses.
+    pub(super) fn priority_lane(&self) -> u8 {
         (self.turns.len() / 2 - 1) as u8
     }
 
@@ -198,9 +198,9 @@ impl<'a> Fabric<'a> {
         };
         // By default there is room for all that is sent before credit for the first can be back.
         let Framing { mtu, header } = network.framing();
-        let enough =
-            ((3.0 * delay.seconds() * rate) as u64).saturating_add(4 * (mtu + header + BLOCK));
-        let credits = network.buffer.map_or(enough, |buffer| buffer.0) / BLOCK;
+        let enough = ((3.0 * delay.seconds() * rate) as u64)
+            .saturating_add(4 * (mtu + header + BLOCK_BYTES));
+        let credits = network.buffer.map_or(enough, |buffer| buffer.0) / BLOCK_BYTES;
         self.channels.push(Channel {
             link,
             picos_per_byte: 1e12 / rate,
@@ -282,7 +282,7 @@ impl<'a> Fabric<'a> {
             self.moving.remove(id);
             return Some((packet.stream, Signal::Delivered(packet)));
         };
-        let room = self.network.buffer.map_or(ETHERNET_BUFFER, |buffer| buffer.0);
+        let room = self.network.buffer.map_or(ETHERNET_BUFFER_BYTES, |buffer| buffer.0);
         let full = self.channels[next.channel as usize].queued + u64::from(packet.bytes) > room;
         if self.uses_credits() {
             self.lane(came).buffered.push_back(id);
@@ -324,7 +324,7 @@ impl<'a> Fabric<'a> {
                 && let Some(&id) = lane.asking.front()
             {
                 let bytes = u64::from(self.moving[id].packet.bytes);
-                let blocks = if credited { bytes.div_ceil(BLOCK) } else { 0 };
+                let blocks = if credited { bytes.div_ceil(BLOCK_BYTES) } else { 0 };
                 if let Some(credits) = lane.credits.checked_sub(blocks) {
                     lane.credits = credits;
                     lane.asking.pop_front();
@@ -365,7 +365,7 @@ impl<'a> Fabric<'a> {
                 Event::Launched { stream: packet.stream, number: packet.number, until: end },
             );
         }
-        let left = input.map(|input| (input, bytes.div_ceil(BLOCK) as u32));
+        let left = input.map(|input| (input, bytes.div_ceil(BLOCK_BYTES) as u32));
         let free = if channel.link == Link::Backplane { sent } else { end };
         self.queue.push(free, Event::Free { channel: index, left });
     }

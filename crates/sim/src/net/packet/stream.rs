@@ -17,7 +17,9 @@ struct Message {
 /// The packets that one rank sends to another.
 pub(super) struct Stream {
     pub(super) id: u32,
+    /// The most bytes of data in a packet.
     mtu: u64,
+    /// The bytes that the protocol adds to each packet.
     header: u64,
     /// The messages that have not wholly arrived.
     messages: VecDeque<Message>,
@@ -67,12 +69,12 @@ impl Stream {
         self.messages.binary_search_by_key(&(number + 1), |message| message.end).ok()
     }
 
-    /// Packet `number`, which is urgent if it ends a message.
+    /// Packet `number`, which wants an answer if it ends a message.
     pub(super) fn packet(&self, number: u64, route: u32, lane: u8) -> Packet {
         let ended = self.ended_by(number).map(|index| self.messages[index].transfer.bytes);
         let data =
             ended.map_or(self.mtu, |bytes| bytes - bytes.saturating_sub(1) / self.mtu * self.mtu);
-        let kind = PacketKind::Data { urgent: ended.is_some() };
+        let kind = PacketKind::Data { wants_answer: ended.is_some() };
         let bytes = (data + self.header).max(1) as u32;
         Packet { stream: self.id, number, kind, bytes, route, lane }
     }

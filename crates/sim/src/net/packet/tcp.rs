@@ -8,9 +8,10 @@ use crate::machine::Network;
 use crate::net::transfer::Notices;
 use crate::units::Time;
 
-/// RFC 6928.
+/// The congestion window of a new connection, in segments, as in RFC 6928.
 const INITIAL_WINDOW: f64 = 10.0;
-/// About 6 MB, which is as far as Linux opens a receive window by default.
+/// The receive window in segments, unless the machine gives one. That is about 6 MB, which is as
+/// far as Linux opens it by default.
 const RECEIVE_WINDOW: u32 = 4096;
 /// Linux's least timeout, 200 ms, and the RFC's first, 1 s.
 const LEAST_TIMEOUT: Time = Time(200_000_000_000);
@@ -142,7 +143,7 @@ impl Connection {
             self.timed = None;
             stream.waiting += 1;
             fabric.inject(Packet {
-                kind: PacketKind::Data { urgent: true },
+                kind: PacketKind::Data { wants_answer: true },
                 ..stream.packet(acked, self.out, self.lane)
             });
         }
@@ -183,7 +184,7 @@ impl Transport for Tcp<'_> {
             tcp.sent = tcp.sent.max(stream.next);
             // This stands in for the timer with which a real receiver answers a lone segment.
             if stream.next == tcp.acked + window {
-                packet.kind = PacketKind::Data { urgent: true };
+                packet.kind = PacketKind::Data { wants_answer: true };
             }
             fabric.inject(packet);
         }
@@ -202,12 +203,14 @@ impl Transport for Tcp<'_> {
         out: &mut Notices,
     ) {
         let tcp = &mut self.connections[stream.id as usize];
-        let PacketKind::Data { urgent } = packet.kind else {
+        let PacketKind::Data { wants_answer } = packet.kind else {
             return tcp.acknowledged(fabric, stream, packet.number);
         };
         if self.network.loss > 0.0 && self.random.f64() < self.network.loss {
             fabric.counts.dropped += 1;
-        } else if !stream.accept(packet.number, fabric.now, out) || urgent || packet.number % 2 == 1
+        } else if !stream.accept(packet.number, fabric.now, out)
+            || wants_answer
+            || packet.number % 2 == 1
         {
             let bytes = self.network.framing().header.max(1) as u32;
             fabric.inject(Packet { number: stream.received, ..packet.answer(bytes, tcp.back) });
