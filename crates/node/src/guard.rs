@@ -18,7 +18,7 @@ use rustix::process::{self, Signal};
 use crate::child::{Child, Exit};
 use crate::sys::{self, Forked};
 use crate::trees::{self, Mark, Search};
-use crate::{abandoned, signals, terminal};
+use crate::{abandoned, limits, signals, terminal};
 
 /// How the name of a guard's folder begins.
 const FOLDER_PREFIX: &str = "regatta-";
@@ -219,6 +219,7 @@ impl Guard {
         if let Forked::Parent { child } = sys::fork()? {
             stand_guard(child, &folder, &inherited, on_call);
         }
+        limits::reserve_descriptors();
         signals::allow([CALL]);
         leave_process_group()?;
         process::set_parent_process_death_signal(Some(Signal::POWER))?;

@@ -15,6 +15,9 @@ const INHERITED: [u32; 8] = [
     libc::RLIMIT_AS,
 ];
 
+/// Enough for the ranks of any node, and for the mirror of most environments.
+const RESERVED_DESCRIPTORS: u64 = 16 << 10;
+
 /// A soft limit on one resource.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Limit {
@@ -58,4 +61,30 @@ pub fn raise_descriptor_limit() -> u64 {
     // If this fails, opening a descriptor will, and says why.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
+/// Has the kernel make its table of this process's descriptors large, while there is only one thread.
+/// With more, each doubling of the table blocks for about ten milliseconds.
+pub(crate) fn reserve_descriptors() {
+    let limit = getrlimit(Resource::Nofile);
+    let last = raise_descriptor_limit().min(RESERVED_DESCRIPTORS).saturating_sub(1);
+    // The table keeps its size when the descriptor is closed. If this fails, it grows as needed.
+    drop(rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), last as i32));
+    let _ = setrlimit(Resource::Nofile, limit);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reserving_descriptors_grows_the_table_and_keeps_the_limit() {
+        let before = getrlimit(Resource::Nofile);
+        reserve_descriptors();
+        assert_eq!(getrlimit(Resource::Nofile), before);
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let size = status.lines().find_map(|line| line.strip_prefix("FDSize:")).unwrap();
+        let wanted = RESERVED_DESCRIPTORS.min(before.maximum.unwrap());
+        assert!(size.trim().parse::<u64>().unwrap() >= wanted);
+    }
 }
