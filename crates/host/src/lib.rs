@@ -1,12 +1,14 @@
 //! What every part of regatta asks of the host that it runs on: its name, its processes, where a
-//! program is, and writing a file whole or not at all.
+//! program is, looking a file up once, and writing a file whole or not at all.
 //!
 //! This crate is internal to regatta and has no stable interface.
 
+mod found_file;
 mod processes;
 mod programs;
 pub mod whole_file;
 
+pub use found_file::{FoundFile, open_regular, real_path};
 pub use processes::Process;
 pub use programs::{allows_execution, find_program, is_runnable};
 

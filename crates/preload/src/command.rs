@@ -1,12 +1,12 @@
 //! One program of a job, and the files and folders that its words and variables name.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use regatta_bind::is_of_the_system;
+use regatta_host::FoundFile;
 
 /// The variables that list folders of installations.
 const FOLDER_LISTS: [&str; 5] =
@@ -27,6 +27,13 @@ pub struct Command {
     pub env: Vec<(OsString, OsString)>,
 }
 
+/// A program or an interpreter that a command runs.
+pub(crate) struct FoundProgram {
+    /// The path by which it was found, which may hold links.
+    pub(crate) path: PathBuf,
+    pub(crate) file: FoundFile,
+}
+
 impl Command {
     pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
         self.env.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.as_os_str())
@@ -37,18 +44,21 @@ impl Command {
         FOLDER_LISTS.iter().map(|name| self.variable(name).map(OsStr::to_owned)).collect()
     }
 
-    fn find(&self, name: &OsStr) -> Option<PathBuf> {
-        let found = regatta_host::find_program(name, self.variable("PATH"), &self.cwd);
-        Some(found.unwrap_or_else(|| self.cwd.join(name)))
-            .filter(|path| regatta_host::is_runnable(path))
+    fn find(&self, name: &OsStr) -> Option<FoundProgram> {
+        let is_path = name.as_bytes().contains(&b'/');
+        let search = || regatta_host::find_program(name, self.variable("PATH"), &self.cwd);
+        let on_path = if is_path { None } else { search() };
+        let path = on_path.unwrap_or_else(|| self.cwd.join(name));
+        let file = FoundFile::at(&path).ok().filter(FoundFile::is_runnable)?;
+        Some(FoundProgram { path, file })
     }
 
     /// The program, which may stand behind some of the system's own, and its interpreters.
-    pub(crate) fn programs(&self) -> Vec<PathBuf> {
+    pub(crate) fn programs(&self) -> Vec<FoundProgram> {
         let words = self.argv.iter().take(WRAPPER_WORDS);
         let operands = words.filter(|word| !word.as_bytes().starts_with(b"-"));
-        let program = operands.filter_map(|word| self.find(word)).find(|path| !is_local(path));
-        let interpreter = |script: &PathBuf| self.find(&interpreter_of(script)?);
+        let program = operands.filter_map(|word| self.find(word)).find(|it| !is_local(&it.path));
+        let interpreter = |script: &FoundProgram| self.find(&interpreter_of(&script.file)?);
         std::iter::successors(program, interpreter).take(MOST_PROGRAMS).collect()
     }
 
@@ -69,11 +79,11 @@ pub(crate) fn is_local(path: &Path) -> bool {
 }
 
 /// The program that a script's first line names, directly or through `env`.
-pub(crate) fn interpreter_of(script: &Path) -> Option<OsString> {
+pub(crate) fn interpreter_of(script: &FoundFile) -> Option<OsString> {
     /// The kernel reads no more of it.
     const FIRST_LINE_BYTES: u64 = 256;
     let mut start = Vec::new();
-    File::open(script).ok()?.take(FIRST_LINE_BYTES).read_to_end(&mut start).ok()?;
+    script.open().ok()?.take(FIRST_LINE_BYTES).read_to_end(&mut start).ok()?;
     let line = start.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
     let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
     let is_program =

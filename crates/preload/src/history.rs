@@ -107,10 +107,11 @@ impl History {
     pub(crate) fn libraries(
         &mut self,
         program: &Path,
+        metadata: &fs::Metadata,
         search_path: &OsStr,
         find: impl FnOnce() -> Vec<PathBuf>,
     ) -> Vec<PathBuf> {
-        let stamp = program.metadata().ok().map(|it| (it.len(), it.mtime(), it.mtime_nsec()));
+        let stamp = (metadata.len(), metadata.mtime(), metadata.mtime_nsec());
         let found_with = format!("{stamp:?} {}", search_path.display());
         if self.libraries.get(program).is_none_or(|known| known.found_with != found_with) {
             self.libraries.insert(program.to_owned(), Libraries { found_with, paths: find() });

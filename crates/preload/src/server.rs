@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use regatta_host::FoundFile;
 use regatta_node::{Namespace, Observer, Setup, Workload};
 
 use crate::command::{MOST_PROGRAMS, interpreter_of};
@@ -67,7 +68,8 @@ impl Serving {
             for program in programs {
                 let mut file = program.clone();
                 for _ in 0..MOST_PROGRAMS {
-                    let Some(interpreter) = interpreter_of(&file) else { break };
+                    let Ok(found) = FoundFile::at(&file) else { break };
+                    let Some(interpreter) = interpreter_of(&found) else { break };
                     file = interpreter.into();
                 }
             }

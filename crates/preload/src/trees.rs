@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 use regatta_bind::{Environment, check};
+use regatta_host::real_path;
 use rustix::fs::Access;
 
 use crate::command::{Command, is_local};
@@ -48,16 +49,16 @@ impl Trees {
     /// Notes a command's program, with its interpreters and libraries.
     pub fn foresee(&mut self, command: &Command, history: &mut History) {
         let programs = command.programs();
-        let mut files = Vec::from_iter(programs.iter().filter_map(|path| path.canonicalize().ok()));
-        if let Some(program) = files.last() {
+        let mut files = Vec::from_iter(programs.iter().filter_map(|it| it.file.real_path().ok()));
+        if let Some((program, found)) = files.last().zip(programs.last()) {
             let search_path = command.variable("LD_LIBRARY_PATH").unwrap_or_default();
             let find = || libraries_of(program, command);
-            let libraries = history.libraries(program, search_path, find);
+            let libraries = history.libraries(program, found.file.metadata(), search_path, find);
             files.extend(libraries);
         }
         self.foreseen.extend(files.into_iter().filter(|file| !is_local(file)));
         self.program_folders
-            .extend(programs.iter().filter_map(|it| it.parent()).map(Path::to_owned));
+            .extend(programs.iter().filter_map(|it| it.path.parent()).map(Path::to_owned));
     }
 
     /// Adds the installations that a command uses, and what is foreseen wherever that is.
@@ -75,7 +76,7 @@ impl Trees {
         let named = self.program_folders.iter().cloned().chain(command.folders());
         let named = BTreeSet::from_iter(named.filter(|folder| !is_local(folder)));
         let mut folders: BTreeSet<PathBuf> =
-            named.par_iter().filter_map(|folder| folder.canonicalize().ok()).collect();
+            named.par_iter().filter_map(|folder| real_path(folder).ok()).collect();
         folders.extend(self.foreseen.iter().filter_map(|file| file.parent()).map(Path::to_owned));
         let mut environments: BTreeSet<PathBuf> =
             folders.par_iter().filter_map(|folder| environment_of(folder)).collect();
@@ -83,7 +84,7 @@ impl Trees {
         environments.extend(bases);
         environments.extend(self.own_packages(command));
 
-        let cwd = command.cwd.canonicalize().unwrap_or_default();
+        let cwd = real_path(&command.cwd).unwrap_or_default();
         for environment in environments {
             self.add_environment(environment, &cwd);
         }
@@ -101,7 +102,7 @@ impl Trees {
         let versions =
             fs::read_dir(Path::new(home).join(".local/lib")).into_iter().flatten().flatten();
         let versions = versions.map(|entry| entry.path()).filter(|folder| is_python(folder));
-        versions.filter_map(|folder| folder.join("site-packages").canonicalize().ok()).collect()
+        versions.filter_map(|folder| real_path(&folder.join("site-packages")).ok()).collect()
     }
 
     /// The job must be able to write where it runs, even within an environment.
@@ -110,7 +111,7 @@ impl Trees {
             self.served.insert(environment);
             return;
         }
-        let parts = ["bin", "lib", "lib64"].map(|part| environment.join(part).canonicalize());
+        let parts = ["bin", "lib", "lib64"].map(|part| real_path(&environment.join(part)));
         let is_servable = |part: &PathBuf| !cwd.starts_with(part) && !is_local(part);
         self.served.extend(parts.into_iter().flatten().filter(is_servable));
     }
@@ -158,9 +159,10 @@ fn can_stand_for(folder: &Path, roots: &[&Path]) -> bool {
         let most = roots.len() + MOST_NEIGHBOURS;
         fs::read_dir(folder).is_ok_and(|mut entries| entries.nth(most).is_none())
     };
+    let own_device = device(folder);
     // The node's own disk caches its names, and its folders differ from node to node.
-    device(folder) != device(Path::new("/"))
-        && device(folder) == device(roots[0])
+    own_device != device(Path::new("/"))
+        && own_device == device(roots[0])
         && !holds(std::env::temp_dir().canonicalize())
         && ((is_store && !is_cwd()) || !is_writable())
         && is_small()
@@ -211,7 +213,7 @@ fn base_of_venv(environment: &Path) -> Option<PathBuf> {
     let settings = fs::read_to_string(environment.join("pyvenv.cfg")).ok()?;
     let mut pairs = settings.lines().filter_map(|line| line.split_once('='));
     let (_, home) = pairs.find(|(key, _)| key.trim() == "home")?;
-    environment_of(&Path::new(home.trim()).canonicalize().ok()?)
+    environment_of(&real_path(home.trim().as_ref()).ok()?)
 }
 
 /// The loader and the libraries of a program. Those that cannot be found are left to the loader.
@@ -219,7 +221,7 @@ fn libraries_of(program: &Path, command: &Command) -> Vec<PathBuf> {
     let found = check(program, &Environment::from_vars(&command.env)).unwrap_or_default();
     let libraries = found.libraries.into_iter().filter_map(|library| library.path);
     let paths = Vec::from_iter(found.loader.into_iter().chain(libraries));
-    let real = paths.par_iter().filter_map(|path| path.canonicalize().ok());
+    let real = paths.par_iter().filter_map(|path| real_path(path).ok());
     real.filter(|path| !is_local(path)).collect()
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rayon::prelude::*;
-use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, Statx, StatxFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, Statx, StatxFlags};
 use rustix::io::Errno;
 
 use crate::error::At;
@@ -19,6 +19,8 @@ use crate::trees::Trees;
 
 /// A shared file system answers slowly, but answers many requests at once.
 const REQUESTS_AT_ONCE: usize = 32;
+/// Takes the names of most folders in one request.
+const NAMES_BUFFER_BYTES: usize = 32 << 10;
 /// The most entries that are mirrored. Each costs every node a descriptor and some microseconds.
 const MOST_ENTRIES: usize = 60_000;
 /// The most bytes of small files that are mirrored. Those that are opened take up memory.
@@ -130,7 +132,9 @@ impl Walker<'_> {
             None => rustix::fs::open(&folder.path, flags, Mode::empty())?,
         };
         let mut names = Vec::new();
-        for entry in Dir::new(rustix::io::fcntl_dupfd_cloexec(&handle, 0)?)? {
+        let mut buffer = Box::new_uninit_slice(NAMES_BUFFER_BYTES);
+        let mut entries = RawDir::new(&handle, &mut buffer);
+        while let Some(entry) = entries.next() {
             let name = OsString::from_vec(entry?.file_name().to_bytes().to_vec());
             if name != "." && name != ".." {
                 names.push(name);

@@ -11,7 +11,7 @@ use std::sync::{Arc, mpsc};
 use std::{io, thread};
 
 use libbpf_sys::{BPF_F_UPROBE_MULTI_RETURN, BPF_TRACE_UPROBE_MULTI, bpf_link_create_opts};
-use regatta_stacks::open_regular;
+use regatta_host::open_regular;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::error::Error;

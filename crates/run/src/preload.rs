@@ -123,13 +123,13 @@ impl Preloading {
         let roots = self.trees.roots();
         tracing::info!("preloading {roots:?}");
         console.check_nodes(&spec.run, &roots)?;
-        let (listing, warnings) = regatta_preload::walk(&self.trees, &roots, &history)?;
+        let walk = || regatta_preload::walk(&self.trees, &roots, &history);
+        let (walked, programs) = rayon::join(walk, || programs_within(&commands, &roots));
+        let (listing, warnings) = walked?;
         for warning in warnings {
             warn(&warning);
         }
-        let locate = |it: &Command| LocatedProgram::find(it.argv.first()?, &it.cwd, &it.env);
-        let programs = commands.iter().filter_map(locate);
-        spec.served_programs = programs.filter(|it| lies_within(it.path(), &roots)).collect();
+        spec.served_programs = programs;
         let listing = Arc::new(listing);
         spec.served = Some(listing.clone());
         self.served = Some((listing, history));
@@ -146,9 +146,15 @@ impl Preloading {
     }
 }
 
+/// The programs of `commands` that lie within one of `roots`.
+fn programs_within(commands: &[Command], roots: &[PathBuf]) -> Vec<LocatedProgram> {
+    let locate = |it: &Command| LocatedProgram::find(it.argv.first()?, &it.cwd, &it.env);
+    commands.iter().filter_map(locate).filter(|it| lies_within(it.path(), roots)).collect()
+}
+
 /// Whether a file lies within one of `roots`, though it may be a link to one that does not.
 fn lies_within(file: &Path, roots: &[PathBuf]) -> bool {
-    let folder = file.parent().and_then(|folder| folder.canonicalize().ok());
+    let folder = file.parent().and_then(|folder| regatta_host::real_path(folder).ok());
     let Some((folder, name)) = folder.zip(file.file_name()) else { return false };
     roots.iter().any(|root| folder.join(name).starts_with(root))
 }

@@ -12,7 +12,9 @@ use object::{Object, ObjectSection, ObjectSegment, ReadCache, StringTable};
 
 use crate::debug_info::DebugInfo;
 use crate::demangle::demangle;
-use crate::elf::{BinaryError, Elf, open_regular};
+use regatta_host::open_regular;
+
+use crate::elf::{BinaryError, Elf};
 use crate::frame::Frame;
 use crate::unwind::UnwindTable;
 

@@ -11,8 +11,9 @@ use std::time::Duration;
 
 use object::read::elf::ProgramHeader;
 use object::{Object, ObjectSection, ReadCache};
+use regatta_host::open_regular;
 
-use crate::elf::{Elf, open_regular};
+use crate::elf::Elf;
 use crate::inspector::{InspectedProcess, Inspector, Stack};
 use crate::memory::ThreadCopy;
 use crate::registers::{RawRegisters, Registers};

@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use object::{Object, ReadCache};
 
 use crate::demangle::demangle;
-use crate::elf::{self, Elf, Reader, open_regular};
+use regatta_host::open_regular;
+
+use crate::elf::{self, Elf, Reader};
 use crate::frame::Frame;
 
 /// Where distributions install the debug information that they strip from their packages.

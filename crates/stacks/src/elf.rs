@@ -4,13 +4,11 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use object::read::elf::ElfFile64;
 use object::{CompressionFormat, Endianness, ObjectSection, ReadCache};
-use rustix::fs::{Mode, OFlags};
 
 /// The largest section that is read, so that a damaged or huge file cannot exhaust memory.
 const LARGEST_SECTION: u64 = 1 << 30;
@@ -40,17 +38,6 @@ pub enum BinaryError {
         /// What is wrong with it.
         cause: object::Error,
     },
-}
-
-/// Opens a file that another process names, unless it is a pipe or a device, where opening alone
-/// could block or act.
-pub fn open_regular(path: impl AsRef<Path>) -> io::Result<File> {
-    let place = rustix::fs::open(path.as_ref(), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-    let place = File::from(place);
-    if !place.metadata()?.is_file() {
-        return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
-    }
-    File::open(format!("/proc/self/fd/{}", place.as_raw_fd()))
 }
 
 /// The content of a section, decompressed. One that is absent or unreadable is empty.

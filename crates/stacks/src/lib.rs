@@ -48,7 +48,7 @@ pub use capture::{Activity, Capture, Group, Place};
 pub use capturer::{Capturer, LocalRank};
 pub use deaths::{Crash, DeathObserver, Deaths, OutOfMemory};
 pub use diagnosis::{Diagnosis, Occasion, Stacks, Verdict};
-pub use elf::{BinaryError, open_regular};
+pub use elf::BinaryError;
 pub use frame::Frame;
 #[doc(hidden)]
 pub use fuzzing::exercise;

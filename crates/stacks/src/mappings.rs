@@ -7,7 +7,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
 use crate::binary::{Binary, bracketed};
-use crate::elf::open_regular;
+use regatta_host::open_regular;
 
 /// Tells a mapped file from every other on this host.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -1,12 +1,12 @@
 //! Tells from a program's file which MPI library it uses.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH, FileHeader64};
 use object::read::elf::{Dyn, FileHeader};
 use object::{NativeEndian, ReadCache};
+use regatta_host::FoundFile;
 
 use crate::placement::DefaultBinding;
 use crate::program::find_program;
@@ -39,7 +39,9 @@ impl Linkage {
         let is_operand = |word: &&OsString| !word.as_encoded_bytes().starts_with(b"-");
         let mut words = argv.iter().take(WRAPPER_WORDS).filter(is_operand);
         let uses_mpi = |word: &OsString| {
-            Some(Self::of(&find_program(word, cwd)?)).filter(|linkage| linkage.family().is_some())
+            let is_path = word.as_encoded_bytes().contains(&b'/');
+            let program = if is_path { cwd.join(word) } else { find_program(word, cwd)? };
+            Self::read(&program).filter(|linkage| linkage.family().is_some())
         };
         words.find_map(uses_mpi).unwrap_or_default()
     }
@@ -50,8 +52,9 @@ impl Linkage {
     }
 
     fn read(program: &Path) -> Option<Self> {
-        let program = program.canonicalize().ok()?;
-        let data = &ReadCache::new(File::open(&program).ok()?);
+        let file = FoundFile::at(program).ok().filter(FoundFile::is_runnable)?;
+        let program = file.real_path().ok()?;
+        let data = &ReadCache::new(file.open().ok()?);
         let header = FileHeader64::<NativeEndian>::parse(data).ok()?;
         let sections = header.sections(NativeEndian, data).ok()?;
         let (entries, names) = sections.dynamic(NativeEndian, data).ok()??;

@@ -109,7 +109,7 @@ impl Part {
         }
 
         let mut bytes = Vec::new();
-        regatta_stacks::open_regular(path)
+        regatta_host::open_regular(path)
             .and_then(|file| file.take(LARGEST_PART).read_to_end(&mut bytes))
             .map_err(JobReportError::io(path))?;
         let damaged = |cause| JobReportError::Damaged { path: path.into(), cause };
