@@ -90,10 +90,10 @@ pub(super) fn in_user_files(env: &Environment) -> Vec<Parameter> {
 pub(super) fn in_site_files(env: &Environment, linkage: &Linkage) -> Vec<Parameter> {
     let library_path = path_in(env, "LD_LIBRARY_PATH").unwrap_or_default();
     let library_folders: Vec<_> = std::env::split_paths(&library_path).collect();
+    let beside = Vec::from_iter(etc_beside(&linkage.folders).chain(etc_beside(&library_folders)));
     let mut folders = named_site_folder(env)
         .into_iter()
-        .chain(etc_beside(&linkage.folders))
-        .chain(etc_beside(&library_folders))
+        .chain(existing(&beside))
         .chain(SYSTEM_FOLDERS.map(PathBuf::from));
     let names = ["prte-mca-params.conf", "openmpi-mca-params.conf"];
     let found = folders.find(|folder| names.iter().any(|name| folder.join(name).exists()));
@@ -102,6 +102,33 @@ pub(super) fn in_site_files(env: &Environment, linkage: &Linkage) -> Vec<Paramet
         .flat_map(|folder| names.map(|name| in_file(&folder.join(name))))
         .flatten()
         .collect()
+}
+
+/// Those of `folders` that exist, in their order. A program from a store names hundreds, and a shared
+/// file system answers slowly but answers many requests at once. Every thread has ended on return,
+/// so the caller may still fork.
+fn existing(folders: &[PathBuf]) -> Vec<PathBuf> {
+    const MOST_THREADS: usize = 32;
+    /// So few are looked up sooner than threads start.
+    const FEW_FOLDERS: usize = 4;
+    let look_up = |part: &[PathBuf]| Vec::from_iter(part.iter().filter(|it| it.exists()).cloned());
+    if folders.len() <= FEW_FOLDERS {
+        return look_up(folders);
+    }
+    std::thread::scope(|scope| {
+        let mut lookups = Vec::new();
+        for part in folders.chunks(folders.len().div_ceil(MOST_THREADS)) {
+            let thread = std::thread::Builder::new().spawn_scoped(scope, move || look_up(part));
+            lookups.push((part, thread));
+        }
+        let mut found = Vec::new();
+        for (part, thread) in lookups {
+            // A login node's limit on processes may have refused the thread.
+            let answer = thread.ok().and_then(|thread| thread.join().ok());
+            found.extend(answer.unwrap_or_else(|| look_up(part)));
+        }
+        found
+    })
 }
 
 /// The lines of `name = value`, and the `--mca name value` of tuning files.
