@@ -44,8 +44,23 @@ impl Filler {
     }
 
     /// Writes the content of `source` to a file that has none, and says whether it could.
-    pub(crate) fn fill(&self, mut file: &File, source: &Source) -> bool {
-        let outcome = self.open(source).and_then(|mut copy| io::copy(&mut copy, &mut file));
+    pub(crate) fn fill(&self, file: &File, source: &Source) -> bool {
+        self.fill_from(self.supply.get(source), file, source)
+    }
+
+    /// The same, given the node's copy or the reason why it has none. The original is read then.
+    pub(crate) fn fill_from(
+        &self,
+        copy: io::Result<File>,
+        mut file: &File,
+        source: &Source,
+    ) -> bool {
+        let content = copy.or_else(|cause| {
+            let original = open_original(source)?;
+            self.warn_not_cached(&cause);
+            Ok(original)
+        });
+        let outcome = content.and_then(|mut content| io::copy(&mut content, &mut file));
         if let Err(error) = &outcome {
             self.warn(format!(
                 "{} cannot be preloaded: {error}",
@@ -53,14 +68,5 @@ impl Filler {
             ));
         }
         outcome.is_ok()
-    }
-
-    /// Opens the node's copy, or failing that the original.
-    fn open(&self, source: &Source) -> io::Result<File> {
-        self.supply.get(source).or_else(|cause| {
-            let original = open_original(source)?;
-            self.warn_not_cached(&cause);
-            Ok(original)
-        })
     }
 }

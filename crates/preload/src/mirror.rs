@@ -17,11 +17,14 @@ use crate::filler::Filler;
 use crate::leases::Leases;
 use crate::listing::{Entry, Kind, LARGE_FILE_BYTES, Listing, Source};
 
+/// A smaller file is copied into the mirror sooner than the cache's copy is mounted on it.
+const SMALLEST_MOUNTED_BYTES: u64 = 128 << 10;
+
 /// What is mounted on an entry of the mirror.
 enum Mount {
     /// The real file or folder.
     Real,
-    /// The cache's copy of a large file, by this name.
+    /// The cache's copy of a file, by this name.
     Copy(PathBuf),
 }
 
@@ -33,6 +36,9 @@ pub(crate) struct Mirror<'a> {
     workshop: PathBuf,
     /// The top of the mirror's file system.
     top: File,
+    /// Whether programs can run from the cache. A library need not be marked executable, so otherwise
+    /// no file is mounted from there.
+    can_mount_copies: bool,
     real_paths: Vec<PathBuf>,
     /// The path of each entry below that top, where each root is named by its position.
     inner_paths: Vec<PathBuf>,
@@ -58,6 +64,7 @@ impl<'a> Mirror<'a> {
             listing,
             namespace,
             top,
+            can_mount_copies: regatta_host::allows_execution(folder).at(folder)?,
             workshop,
             real_paths,
             inner_paths: listing.paths_from(|position| position.to_string().into()),
@@ -131,13 +138,26 @@ impl<'a> Mirror<'a> {
         source: &Source,
         filler: &Filler,
     ) -> io::Result<Option<Mount>> {
-        if source.size > LARGE_FILE_BYTES {
-            let copy = self.keep_copy(position, source, filler);
-            let copy = copy.inspect_err(|cause| filler.warn_not_cached(cause));
-            return Ok(Some(copy.map_or(Mount::Real, Mount::Copy)));
+        let is_large = source.size > LARGE_FILE_BYTES;
+        if is_large && !self.can_mount_copies {
+            let cause = "TMPDIR is mounted noexec, so it keeps none over 16 MiB";
+            filler.warn_not_cached(&io::Error::other(cause));
+            return Ok(Some(Mount::Real));
+        }
+        let copy = filler.supply.get(source);
+        if is_large {
+            let name = copy.and_then(|_| self.keep_copy(position, source, filler));
+            let name = name.inspect_err(|cause| filler.warn_not_cached(cause));
+            return Ok(Some(name.map_or(Mount::Real, Mount::Copy)));
+        }
+        if source.size >= SMALLEST_MOUNTED_BYTES
+            && self.can_mount_copies
+            && let Ok(name) = self.keep_copy(position, source, filler)
+        {
+            return Ok(Some(Mount::Copy(name)));
         }
         let file = self.open(position, OFlags::empty())?;
-        if !filler.fill(&file, source) {
+        if !filler.fill_from(copy, &file, source) {
             return Ok(Some(Mount::Real));
         }
         set_attributes(&file, &self.listing.entries[position])?;
@@ -147,11 +167,6 @@ impl<'a> Mirror<'a> {
     /// Gives the cache's copy a second name, which lasts as long as the job.
     fn keep_copy(&self, position: usize, source: &Source, filler: &Filler) -> io::Result<PathBuf> {
         let name = self.workshop.with_extension(position.to_string());
-        // A library need not be marked executable, so no file can be mounted from such a folder.
-        if !regatta_host::allows_execution(&self.workshop)? {
-            return Err(io::Error::other("TMPDIR is mounted noexec, so it keeps none over 16 MiB"));
-        }
-        filler.supply.get(source)?;
         fs::hard_link(filler.supply.cache()?.path(source), &name)?;
         Ok(name)
     }
