@@ -1,6 +1,7 @@
 //! Variables as places, and the files that live at those places.
 
-use std::cell::{Cell, RefCell};
+use std::borrow::Cow;
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::fmt;
 use std::rc::Rc;
@@ -85,7 +86,11 @@ impl Address {
     /// The name that the variable's mapping gives this place.
     pub(crate) fn file_name(&self) -> Option<String> {
         let instance = self.instance();
-        instance.mapping.borrow().name(&instance.name, instance.position_hash, &self.path())
+        let path = match &self.parent.path[..] {
+            [] => Cow::Borrowed(self.key.as_slice()),
+            _ => Cow::Owned(self.path()),
+        };
+        instance.mapping.borrow().name(&instance.name, instance.position_hash, &path)
     }
 }
 
@@ -104,7 +109,8 @@ pub struct File(Rc<FileState>);
 struct FileState {
     address: Address,
     /// The name that it has from the call that makes it, in place of its address's.
-    name_from_call: RefCell<Option<Box<str>>>,
+    /// It is held by a thin pointer, since a script can hold millions of files that have none.
+    name_from_call: OnceCell<Rc<String>>,
     is_made: Cell<bool>,
 }
 
@@ -112,7 +118,7 @@ impl File {
     pub(crate) fn at(address: &Address) -> Self {
         Self(Rc::new(FileState {
             address: address.clone(),
-            name_from_call: RefCell::new(None),
+            name_from_call: OnceCell::new(),
             is_made: Cell::new(false),
         }))
     }
@@ -140,7 +146,7 @@ impl File {
     /// Gives the file the name that is derived from the call that makes it. Nothing on disk
     /// changes.
     pub(crate) fn set_name_from_call(&self, name: String) {
-        self.0.name_from_call.replace(Some(name.into()));
+        self.0.name_from_call.get_or_init(|| Rc::new(name));
     }
 
     pub(crate) fn mark_made(&self) {
@@ -156,7 +162,7 @@ impl fmt::Debug for File {
 
 impl FileState {
     fn name(&self) -> String {
-        let from_call = self.name_from_call.borrow().as_deref().map(str::to_owned);
+        let from_call = self.name_from_call.get().map(|name| String::clone(name));
         from_call.or_else(|| self.address.file_name()).unwrap_or_default()
     }
 }

@@ -65,10 +65,19 @@ impl Glob {
 
 /// `name` within `directory`, with no `./` in front.
 pub(crate) fn join(directory: &str, name: &str) -> String {
-    match directory {
-        "" | "." | "./" => name.into(),
-        _ if directory.ends_with('/') => format!("{directory}{name}"),
-        _ => format!("{directory}/{name}"),
+    let mut path = String::with_capacity(directory.len() + 1 + name.len());
+    push_directory(&mut path, directory);
+    path + name
+}
+
+/// Writes what stands before the name of a file in `directory`.
+pub(crate) fn push_directory(path: &mut String, directory: &str) {
+    if matches!(directory, "" | "." | "./") {
+        return;
+    }
+    path.push_str(directory);
+    if !directory.ends_with('/') {
+        path.push('/');
     }
 }
 

@@ -32,7 +32,9 @@ fn split_url(name: &str) -> Option<(&str, &str)> {
     let is_scheme = |text: &str| {
         !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '+')
     };
-    name.split_once("://").filter(|(scheme, _)| *scheme != "file" && is_scheme(scheme))
+    let (scheme, rest) = name.split_once(':')?;
+    let rest = rest.strip_prefix("//")?;
+    (scheme != "file" && is_scheme(scheme)).then_some((scheme, rest))
 }
 
 /// Stands for `/` at the start of a path in a task's directory.
@@ -47,11 +49,15 @@ pub fn sandbox_path(name: &str) -> String {
         None if local_name(name).starts_with('/') => (Some(ROOT), local_name(name)),
         None => (None, local_name(name)),
     };
-    let steps = path.split('/').filter(|step| !matches!(*step, "" | "."));
-    top.into_iter()
-        .chain(steps.map(|step| if step == ".." { PARENT } else { step }))
-        .collect::<Vec<_>>()
-        .join("/")
+    let mut inside = String::with_capacity(name.len());
+    inside.push_str(top.unwrap_or_default());
+    for step in path.split('/').filter(|step| !matches!(*step, "" | ".")) {
+        if !inside.is_empty() {
+            inside.push('/');
+        }
+        inside.push_str(if step == ".." { PARENT } else { step });
+    }
+    inside
 }
 
 /// The local name that [`sandbox_path`] turns into `path`.

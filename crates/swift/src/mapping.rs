@@ -1,10 +1,11 @@
 //! Mappers: the rules that give each part of a variable a file name.
 
 use std::collections::BTreeMap;
+use std::fmt::Write;
 
 use crate::digest::Digest;
 use crate::error::{Computed, ValueError};
-use crate::glob::{Glob, join};
+use crate::glob::{Glob, join, push_directory};
 use crate::key::{FloatKey, Key, path_text};
 use crate::types::Type;
 
@@ -165,10 +166,15 @@ impl Pattern {
     /// As in Swift/K, only the last two steps are joined by the separator, and earlier ones by
     /// dots.
     fn name(&self, path: &[Key]) -> String {
-        let mut name = self.prefix.clone();
+        /// Enough for the keys of most names, so that the string need not grow.
+        const KEYS_BYTES: usize = 16;
+        let fixed_bytes = self.location.len() + self.prefix.len() + self.suffix.len();
+        let mut name = String::with_capacity(fixed_bytes + KEYS_BYTES);
+        push_directory(&mut name, &self.location);
+        name.push_str(&self.prefix);
         for (at, key) in path.iter().enumerate() {
             match key {
-                Key::Int(index) => name.push_str(&format!("{index:0width$}", width = self.padding)),
+                Key::Int(index) => drop(write!(name, "{index:0width$}", width = self.padding)),
                 other => name.push_str(&other.plain_text()),
             }
             name.push_str(match path.len() - at {
@@ -177,7 +183,7 @@ impl Pattern {
                 _ => ".",
             });
         }
-        join(&self.location, &(name + &self.suffix))
+        name + &self.suffix
     }
 
     /// The leaf of a `ty` that the file `name` stands for.

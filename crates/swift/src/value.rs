@@ -212,6 +212,7 @@ impl Value {
             digest = match leaf {
                 Value::External(task) => digest.number(task.short()),
                 Value::Text(text) => digest.text(text),
+                Value::File(file) => digest.text(&file.name()),
                 other => digest.text(&other.to_string()),
             };
         });
@@ -255,6 +256,7 @@ impl Value {
                 format!("{{{}}}", fields.collect::<Vec<_>>().join(", "))
             }
             Value::Text(text) if text.len() > 1000 => format!("{:.1000}...", quote(text)),
+            Value::File(file) => file.name(),
             other => other.literal(),
         }
     }

@@ -42,7 +42,11 @@ fn scan_of(array: &DataNode) -> Option<Glob> {
 
 /// A value as one word of a command.
 fn word(value: &Value) -> String {
-    if let Value::File(file) = value { sandbox_path(&file.name()) } else { value.to_string() }
+    match value {
+        Value::File(file) => sandbox_path(&file.name()),
+        Value::Text(text) => String::clone(text),
+        other => other.to_string(),
+    }
 }
 
 impl<'p> Coroutine<'p> {
@@ -57,7 +61,7 @@ impl<'p> Coroutine<'p> {
         position_hash: Digest,
     ) -> Outcome {
         let mut pending = PendingOutputs::default();
-        let mut values = Vec::new();
+        let mut values = Vec::with_capacity(outputs.len() + inputs.len());
         let found = self.find_targets(outputs, position_hash).await?;
         for (FoundTarget { node, .. }, target) in found.iter().zip(outputs) {
             self.mapped(node).await?;
@@ -234,7 +238,7 @@ impl<'p> Coroutine<'p> {
             inputs: Vec::new(),
             externals: Vec::new(),
             has_external_output: !pending.externals.is_empty(),
-            outputs: Vec::new(),
+            outputs: Vec::with_capacity(pending.files.len()),
             scans: pending.scanned.iter().filter_map(scan_of).collect(),
             profile: Vec::new(),
         });

@@ -9,10 +9,11 @@ use super::node::{Absence, DataNode, NodeKind};
 use super::waking::Waker;
 use crate::diagnostic::Diagnostic;
 use crate::error::Computed;
+use crate::file::File;
 use crate::key::Key;
 use crate::library::{Body, Function, arguments};
 use crate::location::{local_name, sandbox_path};
-use crate::program::Expr;
+use crate::program::{Expr, ExprKind};
 use crate::request::{Action, Reply, Request};
 use crate::source::Span;
 use crate::types::Type;
@@ -39,7 +40,10 @@ impl<'p> Coroutine<'p> {
         call: &'p Expr,
     ) -> Outcome<Value> {
         Ok(match function.body {
-            Body::Filename => self.names(&arguments[0]).await?.join(" ").into(),
+            Body::Filename => match self.file_in_variable(&arguments[0]) {
+                Some(file) => self.as_seen_here(&file.name()).into(),
+                None => self.names(&arguments[0]).await?.join(" ").into(),
+            },
             Body::Filenames => Value::list(self.names(&arguments[0]).await?),
             Body::Dirname => {
                 let names = self.names(&arguments[0]).await?;
@@ -153,13 +157,19 @@ impl<'p> Coroutine<'p> {
     /// The names of the files in `expr`, row by row. A file that has a mapped name need not exist.
     async fn names(&self, expr: &'p Expr) -> Outcome<Vec<String>> {
         let names = self.leaf_names(expr).await?.into_iter();
-        Ok(names
-            .map(
-                |(_, name)| {
-                    if self.frame.is_app { sandbox_path(&name) } else { local_name(&name).into() }
-                },
-            )
-            .collect())
+        Ok(names.map(|(_, name)| self.as_seen_here(&name)).collect())
+    }
+
+    /// The file that `expr` is, if it is a variable that holds one already, as an app's parameters do.
+    fn file_in_variable(&self, expr: &Expr) -> Option<&File> {
+        let ExprKind::Variable(slot) = expr.kind else { return None };
+        let Operand::Value(Value::File(file)) = self.frame.get(slot) else { return None };
+        Some(file)
+    }
+
+    /// A mapped name as this statement sees it. Within an app, that is the path in its directory.
+    fn as_seen_here(&self, name: &str) -> String {
+        if self.frame.is_app { sandbox_path(name) } else { local_name(name).into() }
     }
 
     /// The names of the files in `expr`, each with its path within `expr`. Strings count as names.
