@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::{fs, iter};
 
 use regatta_swift::{Diagnostic, Digest, Location, RequestError, RequestId, Task, sandbox_path};
+use smallvec::SmallVec;
 
 use super::active_task::{ActiveTask, AdmittedTask, FileKind, Purpose, TaskFile};
 use super::claims::OutputStage;
@@ -14,7 +15,7 @@ use super::state::{Engine, Step};
 use crate::config::keys::{APP_OPTIONS, profile_key, suggest_key};
 use crate::files::{self, Replacing};
 use crate::identity::fingerprint::{commands_of, task_key};
-use crate::identity::paths::{Inode, RealPath};
+use crate::identity::paths::{Inode, RealPath, is_within};
 use crate::restart::Search;
 use crate::scheduler::TaskId;
 
@@ -125,14 +126,18 @@ impl Engine<'_> {
         task: &AdmittedTask,
         outputs: &[TaskFile],
     ) -> Result<(), TaskError> {
-        let mut claims = Vec::new();
+        let mut claims = SmallVec::<[_; 2]>::new();
         for output in outputs.iter().filter(|output| !output.real.is_device()) {
             if output.kind == FileKind::Url {
                 return Err(TaskError::OutputIsUrl(output.name.clone()));
             }
             let folders = self.resolver.folders_above(&output.real);
             if output.kind == FileKind::Mapped {
-                self.check_against_inputs(task, output)?;
+                let existing = fs::symlink_metadata(&output.real.path).ok();
+                self.check_against_inputs(task, output, existing.as_ref())?;
+                if existing.is_some() {
+                    self.claims.occupied_outputs.insert(output.real.id);
+                }
             }
             let stage_of = |folder| self.claims.outputs.get(folder).copied();
             if self.claims.outputs.contains_key(&output.real.id) {
@@ -156,26 +161,26 @@ impl Engine<'_> {
     }
 
     /// Checks that putting `output` in place would lose no input of its task or of the run.
+    /// `existing` is what has its name now, with no link followed.
     pub(super) fn check_against_inputs(
         &mut self,
         task: &AdmittedTask,
         output: &TaskFile,
+        existing: Option<&fs::Metadata>,
     ) -> Result<(), TaskError> {
-        let path = &output.real.path;
-        if self.resolver.folder().starts_with(path) {
+        if is_within(self.resolver.folder(), &output.real.path) {
             return Err(TaskError::SwallowsFlow { output: output.name.clone() });
         }
-        let existing = fs::symlink_metadata(path).ok();
-        let target = existing.as_ref().filter(|it| it.is_symlink());
+        let target = existing.filter(|it| it.is_symlink());
         let target = target.and_then(|_| self.resolver.link_target(&output.real));
-        let paths: Vec<&RealPath> = iter::once(&output.real).chain(&target).collect();
+        let paths = || iter::once(&output.real).chain(&target);
         let both = || TaskError::InputAndOutput { app: task.app(), name: output.name.clone() };
-        let other_links = existing.as_ref().filter(|it| it.is_file() && it.nlink() > 1);
+        let other_links = existing.filter(|it| it.is_file() && it.nlink() > 1);
         for input in &task.inputs {
-            if paths.iter().any(|real| real.id == input.real.id) {
+            if paths().any(|real| real.id == input.real.id) {
                 return Err(both());
             }
-            if paths.iter().any(|real| input.real.path.starts_with(&real.path)) {
+            if paths().any(|real| is_within(&input.real.path, &real.path)) {
                 let output = output.name.clone();
                 let input = input.name.clone();
                 return Err(TaskError::SwallowsInput { app: task.app(), output, input });
@@ -190,7 +195,7 @@ impl Engine<'_> {
         }
         let is_input = |id| self.claims.inputs.contains_key(id);
         let is_input = existing.is_some()
-            && (paths.iter().any(|real| is_input(&real.id))
+            && (paths().any(|real| is_input(&real.id))
                 || self.resolver.folders_above(&output.real).iter().any(is_input));
         if is_input && !self.was_made_by(task, &output.real, Search::All) {
             return Err(TaskError::ReplacesInput { app: task.app(), name: output.name.clone() });

@@ -7,6 +7,7 @@ use std::time::Duration;
 use regatta_record::flow::{self as record, Outcome, PilotTimes, Transfer};
 use regatta_stacks::stack_lines;
 use regatta_swift::{Diagnostic, RequestError, Task};
+use smallvec::SmallVec;
 
 use super::active_task::{AdmittedTask, Execution, FailedTry, Provision};
 use super::describe::describe;
@@ -113,9 +114,9 @@ impl Engine<'_> {
         let sites = &self.config.sites;
         let mut programs = commands_of(task).iter().map(|command| &command.program);
         let has_all = |site: &SiteId| programs.clone().all(|it| sites[site.0].app(it).is_some());
-        let able: Rc<[SiteId]> = (0..sites.len()).map(SiteId).filter(has_all).collect();
+        let able: SmallVec<[SiteId; 4]> = (0..sites.len()).map(SiteId).filter(has_all).collect();
         if !able.is_empty() {
-            return Ok(able);
+            return Ok(able[..].into());
         }
         match programs.find(|program| sites.iter().all(|site| site.app(program).is_none())) {
             Some(program) => {

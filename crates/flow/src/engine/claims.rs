@@ -13,6 +13,9 @@ use crate::identity::paths::{Inode, PathId};
 pub(super) enum OutputStage {
     Claimed,
     Finished,
+    /// A dry run has taken it as made, with contents that nobody knows. That is all there is to say
+    /// of millions of outputs, so they have no entry among the engine's products.
+    Unforeseeable,
 }
 
 /// What this run has to do with each path.
@@ -23,6 +26,8 @@ pub(super) struct FileClaims {
     /// The inputs that have other names too, as hard links.
     pub(super) linked_inputs: FxHashSet<Inode>,
     pub(super) outputs: FxHashMap<PathId, OutputStage>,
+    /// The outputs whose names something had already when they were claimed.
+    pub(super) occupied_outputs: FxHashSet<PathId>,
     /// The files that the script itself has appended to.
     pub(super) appended: FxHashSet<PathId>,
     /// The folders above every output.

@@ -152,7 +152,7 @@ impl Engine<'_> {
         let all: FxHashSet<&Path> = outputs.iter().map(|it| Path::new(&it.in_sandbox)).collect();
         let mut seen = FxHashSet::default();
         let has_to_move = |output: &TaskFile| {
-            let presence = self.products.get(&output.product()).map(|product| product.presence);
+            let presence = self.product(output.product()).map(|product| product.presence);
             let is_nested =
                 Path::new(&output.in_sandbox).ancestors().skip(1).any(|it| all.contains(it));
             seen.insert(output.real.id)
@@ -172,7 +172,7 @@ impl Engine<'_> {
         let made = fs::metadata(&path).map_err(TaskError::io("find the output", &output.name))?;
         let existing = fs::symlink_metadata(&output.real.path).ok();
         if existing.is_some() && output.kind == FileKind::Mapped && !output.real.is_device() {
-            self.check_against_inputs(task, output)?;
+            self.check_against_inputs(task, output, existing.as_ref())?;
             self.check_folder(task, output)?;
         }
         Ok(PendingMove { path, made, existing })
@@ -217,7 +217,7 @@ impl Engine<'_> {
             return;
         }
         let Some(files) = &self.run_files else { return };
-        let aside = files.directory.join(format!("replaced-{:x}", output.real.id.0));
+        let aside = files.directory.join(format!("replaced-{:x}", output.real.id));
         if fs::hard_link(&output.real.path, &aside).is_ok() {
             self.claims.displaced.insert(output.real.id, aside);
         }

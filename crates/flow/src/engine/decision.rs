@@ -62,7 +62,7 @@ impl Engine<'_> {
         let mut paths = Vec::new();
         let mut read_inputs = Vec::new();
         for input in &task.inputs {
-            let reading = match self.products.get(&input.product()).map(|it| it.presence) {
+            let reading = match self.product(input.product()).map(|it| it.presence) {
                 _ if input.kind == FileKind::Url && must_run && !self.is_dry_run() => {
                     Some(ReadAs::Presence)
                 }
@@ -186,7 +186,7 @@ impl Engine<'_> {
             let hash = ContentHash(Digest::default().text(&file.name).short());
             return Ok(InputState { hash: Some(hash), content });
         }
-        let product = self.products.get(&file.product());
+        let product = self.product(file.product());
         let Some(found) = &content else {
             let foreseen = product.filter(|product| product.presence != Presence::Unforeseeable);
             return Ok(InputState { hash: foreseen.map(|product| product.hash), content });
@@ -238,14 +238,14 @@ impl Engine<'_> {
         task.sites.iter().zip(programs).map(on_site).collect()
     }
 
-    fn externals_of(&self, task: &AdmittedTask) -> impl Iterator<Item = &Product> {
+    fn externals_of(&self, task: &AdmittedTask) -> impl Iterator<Item = Product> {
         let externals = task.task.externals.iter();
-        externals.filter_map(|external| self.products.get(&ProductId::of_external(*external)))
+        externals.filter_map(|external| self.product(ProductId::of_external(*external)))
     }
 
     fn is_forced(&self, task: &AdmittedTask) -> bool {
         let forced = &self.selection.forced_apps;
-        let files = task.inputs.iter().filter_map(|input| self.products.get(&input.product()));
+        let files = task.inputs.iter().filter_map(|input| self.product(input.product()));
         !forced.is_empty()
             && (forced.iter().any(|app| **app == *task.task.procedure)
                 || files.chain(self.externals_of(task)).any(|product| product.is_forced))
@@ -317,7 +317,7 @@ impl Engine<'_> {
         };
         let version = |(file, state): (&TaskFile, &InputState)| match file.kind {
             FileKind::Url => state.hash.map_or(0, |hash| hash.0),
-            FileKind::Temporary => self.products.get(&file.product()).map_or(0, |it| it.execution),
+            FileKind::Temporary => self.product(file.product()).map_or(0, |it| it.execution),
             FileKind::Mapped => state.content.as_ref().map_or(0, |it| version_of(&it.metadata)),
         };
         let externals = self.externals_of(task).map(|external| external.execution);
@@ -380,9 +380,23 @@ impl Engine<'_> {
         Ok(())
     }
 
+    /// What a task of this run has made, or is taken to have made, under an id.
+    pub(super) fn product(&self, id: ProductId) -> Option<Product> {
+        if self.is_dry_run()
+            && self.claims.outputs.get(&id.as_path()) == Some(&OutputStage::Unforeseeable)
+        {
+            return Some(Product::UNFORESEEABLE);
+        }
+        self.products.get(&id).copied()
+    }
+
     pub(super) fn add_output(&mut self, output: &TaskFile, product: Product) {
-        self.products.insert(output.product(), product);
-        if !output.real.is_device() {
+        if output.real.is_device() {
+            self.products.insert(output.product(), product);
+        } else if product == Product::UNFORESEEABLE {
+            self.claims.outputs.insert(output.real.id, OutputStage::Unforeseeable);
+        } else {
+            self.products.insert(output.product(), product);
             self.claims.outputs.insert(output.real.id, OutputStage::Finished);
         }
     }
@@ -397,7 +411,10 @@ impl Engine<'_> {
     /// Starts a task that has to run, and whose inputs are all on this host.
     fn launch(&mut self, id: TaskId, task: &AdmittedTask, reason: Reason) -> Result<(), TaskError> {
         for output in &task.outputs {
-            self.check_folder(task, output)?;
+            // A folder that has appeared since is found when the output is about to take its place.
+            if self.claims.occupied_outputs.contains(&output.real.id) {
+                self.check_folder(task, output)?;
+            }
         }
         if task.is_app() {
             *self.reasons.entry(reason).or_default() += 1;
@@ -446,11 +463,11 @@ impl Engine<'_> {
         let found_files: Vec<_> = found.iter().map(|name| self.locate(name.clone())).collect();
         let execution = fastrand::u64(..);
         for (position, output) in task.outputs.iter().chain(&found_files).enumerate() {
-            let (hash, presence) = match hashes.get(position) {
-                Some(hash) => (*hash, Presence::Foreseen),
-                None => (ContentHash(0), Presence::Unforeseeable),
+            let product = match hashes.get(position) {
+                Some(&hash) => Product { hash, execution, presence: Presence::Foreseen, is_forced },
+                None => Product { is_forced, ..Product::UNFORESEEABLE },
             };
-            self.add_output(output, Product { hash, execution, presence, is_forced });
+            self.add_output(output, product);
         }
         self.add_external(task, Product { is_forced, ..Product::external(execution) });
         self.conclude(id, Ok(Reply::Made { found }));

@@ -117,7 +117,8 @@ impl Engine<'_> {
             let unique =
                 name.rsplit_once('-').map(|(_, unique)| unique).filter(|it| it.len() == 32);
             let is_own = unique.zip(own.as_deref()).is_some_and(|(it, own)| it.starts_with(own));
-            if self.products.contains_key(&self.resolver.resolve(&path).id.into()) {
+            let id = self.resolver.resolve(&path).id;
+            if self.product(id.into()).is_some() {
                 *kept_bytes.get_or_insert(0) += size_of(&path);
             } else if is_own && is_complete {
                 let _ = files::remove(&path);

@@ -31,14 +31,13 @@ impl Engine<'_> {
     /// Keeps what the small inputs of a task hold, before its app can reach them.
     pub(super) fn keep_originals(&mut self, id: TaskId) {
         let Some(active) = self.tasks.get(&id) else { return };
-        let claims = &mut self.claims;
         for (file, content) in active.input_contents() {
+            let is_users = file.kind == FileKind::Mapped && self.product(file.product()).is_none();
+            let claims = &mut self.claims;
             let bytes = content.metadata.len();
             let is_cheap = content.metadata.is_file()
                 && (1..=MAX_ORIGINAL_BYTES).contains(&bytes)
                 && claims.original_bytes + bytes <= MAX_ALL_ORIGINAL_BYTES;
-            let is_users =
-                file.kind == FileKind::Mapped && !self.products.contains_key(&file.product());
             if is_cheap
                 && is_users
                 && !claims.originals.contains_key(&file.real.id)
@@ -55,7 +54,7 @@ impl Engine<'_> {
         let inputs = self.tasks.get(&id).into_iter().flat_map(|active| active.input_contents());
         let reading = |file: &TaskFile| match file.kind {
             FileKind::Url => ReadAs::Presence,
-            _ if self.products.contains_key(&file.product()) => ReadAs::Output,
+            _ if self.product(file.product()).is_some() => ReadAs::Output,
             _ => ReadAs::Input,
         };
         inputs.map(|(file, _)| (file.real.clone(), reading(file))).collect()

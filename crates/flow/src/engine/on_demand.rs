@@ -102,7 +102,7 @@ impl Engine<'_> {
         if let Some(result) = self.on_demand.outcomes.get(&product) {
             return result.clone().map(|()| None);
         }
-        let presence = self.products.get(&product).map(|product| product.presence);
+        let presence = self.product(product).map(|product| product.presence);
         if presence.is_some_and(|presence| presence != Presence::Removed || need == Demand::Hash) {
             return Ok(None);
         }
@@ -233,7 +233,7 @@ impl Engine<'_> {
     /// Fails the run for each `-target` that the script turned out not to make.
     pub(super) fn report_unseen_targets(&mut self) {
         for Target { name, real } in std::mem::take(&mut self.on_demand.unseen_targets) {
-            if self.products.contains_key(&real.id.into()) {
+            if self.product(real.id.into()).is_some() {
                 continue;
             }
             let outputs = self.on_demand.put_off_tasks.values().flat_map(|task| &task.outputs);

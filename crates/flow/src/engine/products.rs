@@ -14,6 +14,11 @@ impl ProductId {
         Self(Digest::default().text("url").text(url).short())
     }
 
+    /// The id of its path. No path has that of a download or an `external`.
+    pub(super) fn as_path(self) -> PathId {
+        PathId(self.0)
+    }
+
     /// `task` is the task's id in the script.
     pub(super) fn of_external(task: Digest) -> Self {
         Self(task.text("external").short())
@@ -27,7 +32,7 @@ impl From<PathId> for ProductId {
 }
 
 /// Something that a task of this run has made, or is taken to have made.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Product {
     /// What it holds. This means nothing if it is [`Presence::Unforeseeable`].
     pub(super) hash: ContentHash,
@@ -39,6 +44,14 @@ pub(super) struct Product {
 }
 
 impl Product {
+    /// What a dry run expects of a task that has to run. No restart log has its `execution`.
+    pub(super) const UNFORESEEABLE: Self = Self {
+        hash: ContentHash(0),
+        execution: u64::MAX,
+        presence: Presence::Unforeseeable,
+        is_forced: false,
+    };
+
     /// The end of a task, for those that wait for it by an `external`. It is new each time the task runs.
     pub(super) fn external(execution: u64) -> Self {
         Self {

@@ -27,8 +27,7 @@ impl Engine<'_> {
         let needed = self.files_needed_by(&request);
         let is_put_off = |file: &TaskFile| {
             let product = file.product();
-            self.on_demand.put_off_tasks.contains_key(&product)
-                && !self.products.contains_key(&product)
+            self.on_demand.put_off_tasks.contains_key(&product) && self.product(product).is_none()
         };
         if needed.iter().any(is_put_off) {
             self.on_demand.held.push(HeldRequest::NeedsFile(id, request));
@@ -61,7 +60,7 @@ impl Engine<'_> {
             Request::Append { name, text } => self.append(&name, &text),
             Request::Exists(name) => {
                 let file = self.locate(name);
-                let is_made = self.products.contains_key(&file.product());
+                let is_made = self.product(file.product()).is_some();
                 Ok(Reply::Truth(file.kind != FileKind::Url && (is_made || file.real.path.exists())))
             }
         };
@@ -86,7 +85,7 @@ impl Engine<'_> {
     }
 
     fn read(&mut self, file: &TaskFile) -> Result<Reply, TaskError> {
-        let presence = self.products.get(&file.product()).map(|product| product.presence);
+        let presence = self.product(file.product()).map(|product| product.presence);
         let is_unmade = presence.is_some_and(|presence| presence != Presence::OnDisk);
         if self.is_dry_run() && (is_unmade || file.kind == FileKind::Url) {
             let message = format!(

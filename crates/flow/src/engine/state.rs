@@ -240,6 +240,7 @@ pub(super) struct Engine<'a> {
     /// How many tasks there have been, which numbers the next.
     pub(super) task_count: u64,
     pub(super) steps: VecDeque<Step>,
+    /// Read through [`Engine::product`], which also knows those of a dry run.
     pub(super) products: FxHashMap<ProductId, Product>,
     pub(super) on_demand: OnDemand,
     pub(super) claims: FileClaims,

@@ -1,22 +1,34 @@
 //! What a path really names, however it is spelt.
 
-use std::fs;
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+use std::{fmt, fs};
 
 use regatta_swift::Digest;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 /// Stands for one real path. Within the flow's folder it depends only on the part below that
 /// folder, so a restart log also serves a copy of the folder.
+///
+/// It is packed so that a table of millions, each with a byte beside it, is not half padding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(C, packed)]
 pub(crate) struct PathId(pub(crate) u64);
 
 impl PathId {
     /// `folder` is the real path of the folder where the flow runs.
     pub(crate) fn new(folder: &Path, real: &Path) -> Self {
         Self(Digest::default().bytes(below(folder, real)).short())
+    }
+}
+
+impl fmt::LowerHex for PathId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(number) = *self;
+        number.fmt(out)
     }
 }
 
@@ -28,6 +40,14 @@ fn below<'a>(folder: &Path, real: &'a Path) -> &'a [u8] {
         Some([b'/', rest @ ..]) => rest,
         _ => whole,
     }
+}
+
+/// Whether a real path is `folder`, or lies below it. Real paths have only one spelling, so this is
+/// `Path::starts_with` without the cost of parsing them.
+pub(crate) fn is_within(real: &Path, folder: &Path) -> bool {
+    let folder = folder.as_os_str().as_bytes();
+    let rest = real.as_os_str().as_bytes().strip_prefix(folder);
+    folder == b"/" || matches!(rest, Some([] | [b'/', ..]))
 }
 
 /// Identifies a file under all of its names.
@@ -53,7 +73,8 @@ pub(crate) struct RealPath {
 impl RealPath {
     /// Whether it is a device such as `/dev/stdout`, which is written to and never replaced.
     pub(crate) fn is_device(&self) -> bool {
-        self.path.parent() == Some(Path::new("/dev")) || self.path.starts_with("/proc")
+        let in_dev = self.path.as_os_str().as_bytes().strip_prefix(b"/dev/");
+        in_dev.is_some_and(|name| !name.contains(&b'/')) || is_within(&self.path, "/proc".as_ref())
     }
 }
 
@@ -61,7 +82,8 @@ impl RealPath {
 pub(crate) struct Resolver {
     /// The real path of the folder where the flow runs.
     folder: PathBuf,
-    real_folders: FxHashMap<PathBuf, PathBuf>,
+    /// The real path of each folder, by the way that it was spelt.
+    real_folders: FxHashMap<OsString, PathBuf>,
 }
 
 impl Resolver {
@@ -75,15 +97,18 @@ impl Resolver {
 
     /// The real path of `name`. Neither it nor its folders need exist.
     pub(crate) fn resolve(&mut self, name: &Path) -> RealPath {
-        let path = match (name.parent(), name.components().next_back()) {
-            (Some(parent), Some(Component::Normal(last))) => {
-                if !self.real_folders.contains_key(parent) {
-                    self.real_folders.insert(parent.into(), self.follow_links(parent));
-                }
-                self.real_folders[parent].join(last)
-            }
-            _ => self.follow_links(name),
+        let mut steps = name.components();
+        let Some(Component::Normal(last)) = steps.next_back() else {
+            return self.identify(self.follow_links(name));
         };
+        let parent = steps.as_path();
+        if !self.real_folders.contains_key(parent.as_os_str()) {
+            self.real_folders.insert(parent.into(), self.follow_links(parent));
+        }
+        let folder = &self.real_folders[parent.as_os_str()];
+        let mut path = PathBuf::with_capacity(folder.as_os_str().len() + 1 + last.len());
+        path.push(folder);
+        path.push(last);
         self.identify(path)
     }
 
@@ -96,8 +121,8 @@ impl Resolver {
     }
 
     /// The ids of the folders that hold `real`, from the nearest up to the flow's own.
-    pub(crate) fn folders_above(&self, real: &RealPath) -> Vec<PathId> {
-        let mut ids = Vec::new();
+    pub(crate) fn folders_above(&self, real: &RealPath) -> SmallVec<[PathId; 8]> {
+        let mut ids = SmallVec::new();
         for folder in real.path.ancestors().skip(1) {
             ids.push(PathId::new(&self.folder, folder));
             if folder.as_os_str() == self.folder.as_os_str() {
@@ -131,5 +156,32 @@ impl Resolver {
             }
         }
         path
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_real_path_is_within_the_folders_that_it_starts_with() {
+        let paths = ["/", "/a", "/a/b", "/a/b/c", "/ab", "/a/bc", "/b"].map(Path::new);
+        for real in paths {
+            for folder in paths {
+                assert_eq!(
+                    is_within(real, folder),
+                    real.starts_with(folder),
+                    "{real:?} {folder:?}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn devices_lie_right_in_dev_or_anywhere_in_proc() {
+        let resolver = Resolver::new("/flow".into());
+        let is_device = |path: &str| resolver.identify(path.into()).is_device();
+        assert!(["/dev/null", "/proc/7/fd/1"].into_iter().all(is_device));
+        assert!(!["/dev", "/dev/shm/out", "/device/a", "/process"].into_iter().any(is_device));
     }
 }

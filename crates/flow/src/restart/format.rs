@@ -267,7 +267,7 @@ pub(super) fn write_task(out: &mut impl Write, key: Digest, task: &FinishedTask)
 }
 
 pub(super) fn write_file(out: &mut impl Write, path: PathId, file: &KnownFile) -> io::Result<()> {
-    write!(out, "file {:x} {:x} {:x}", path.0, file.version.0, file.hash.0)?;
+    write!(out, "file {path:x} {:x} {:x}", file.version.0, file.hash.0)?;
     match file.maker {
         Some(maker) if file.is_left_out_of_inputs => writeln!(out, " {:x} {LEFT_OUT}", maker.0),
         Some(maker) => writeln!(out, " {:x}", maker.0),
@@ -280,7 +280,7 @@ pub(super) fn write_folder(
     key: FolderKey,
     names: impl Iterator<Item = NameId>,
 ) -> io::Result<()> {
-    write!(out, "folder {:x} {:x} ", key.path.0, key.maker.0)?;
+    write!(out, "folder {:x} {:x} ", key.path, key.maker.0)?;
     for name in names {
         write!(out, "{:x},", name.0)?;
     }
