@@ -30,7 +30,8 @@ const MAX_HEADROOM: f64 = 4.0;
 pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
     let Some(flow) = record.get::<Flow>()? else { return Ok(()) };
     let Flow { done, failed, retried, skipped, .. } = flow;
-    let uses = record.query(AppUse::all)?;
+    let totals = record.query(Totals::of)?;
+    let uses = AppUse::all(&totals);
     let tasks = json!({
         "done": done,
         "failed": failed,
@@ -65,7 +66,6 @@ pub(super) fn add(record: &Record, report: &mut Report) -> Result<(), Error> {
         let errors = flow.errors.iter().map(|error| format!("{:.4000}", error.trim_end()));
         report.panel("Failures", html! { @for error in errors { pre { (error) } } });
     }
-    let totals = record.query(Totals::of)?;
     if totals.apps.is_empty() {
         return Ok(());
     }

@@ -10,6 +10,8 @@ use crate::chart::Interval;
 pub(super) const SLICES: usize = 300;
 /// Workers beyond these are left out of the timeline.
 const MAX_LANES: usize = 2000;
+/// Shorter tasks say little about how many cores an app can use.
+const NOTABLE_RUN_S: f64 = 1.0;
 
 /// Files copied one way, to a site or back.
 #[derive(Clone, Copy, Default)]
@@ -25,6 +27,41 @@ impl Transfer {
     }
 }
 
+/// The most that any of some attempts asked for and used. Memory is in bytes.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Peaks {
+    /// Absent in the records of releases that did not measure it.
+    pub(super) memory_used: Option<f64>,
+    pub(super) memory_asked: Option<f64>,
+    /// CPU time over run time, among the attempts that succeeded and were not short.
+    pub(super) cores_used: Option<f64>,
+    pub(super) cores_asked: Option<f64>,
+    pub(super) gpus_asked: Option<f64>,
+    /// The memory that was asked for, among the attempts that ran out of it.
+    pub(super) too_little_memory: Option<f64>,
+}
+
+impl Peaks {
+    fn add(&mut self, it: &Attempt) {
+        raise(&mut self.memory_used, it.peak_memory_bytes);
+        raise(&mut self.memory_asked, it.memory_bytes);
+        raise(&mut self.cores_asked, it.cores);
+        raise(&mut self.gpus_asked, it.gpus);
+        if it.outcome == "done" && it.run_s >= NOTABLE_RUN_S {
+            raise(&mut self.cores_used, Some(it.cpu_s / it.run_s));
+        } else if it.outcome == "out-of-memory" {
+            raise(&mut self.too_little_memory, it.memory_bytes);
+        }
+    }
+}
+
+/// Makes `peak` at least `value`, if there is one.
+fn raise(peak: &mut Option<f64>, value: Option<f64>) {
+    if value > *peak {
+        *peak = value;
+    }
+}
+
 /// What some attempts add up to.
 #[derive(Default)]
 pub(super) struct Sums {
@@ -33,6 +70,7 @@ pub(super) struct Sums {
     /// By the app's doing, its walltime included.
     pub(super) failed: u64,
     pub(super) expired: u64,
+    pub(super) out_of_memory: u64,
     pub(super) lost: u64,
     pub(super) started: u64,
     pub(super) run_s: f64,
@@ -48,6 +86,7 @@ pub(super) struct Sums {
     pub(super) staged_out: Transfer,
     /// The longest `maxWallTime` among them.
     pub(super) walltime_s: Option<f64>,
+    pub(super) peaks: Peaks,
     /// Of the attempts that succeeded, sorted.
     pub(super) durations: Vec<f32>,
 }
@@ -69,9 +108,11 @@ impl Sums {
         self.done += u64::from(it.outcome == "done");
         self.failed += u64::from(matches!(it.outcome, "failed" | "expired" | "out-of-memory"));
         self.expired += u64::from(it.outcome == "expired");
+        self.out_of_memory += u64::from(it.outcome == "out-of-memory");
         self.lost += u64::from(it.outcome == "lost");
         self.durations.extend((it.outcome == "done").then_some(it.run_s as f32));
-        self.walltime_s = self.walltime_s.into_iter().chain(it.walltime_s).reduce(f64::max);
+        raise(&mut self.walltime_s, it.walltime_s);
+        self.peaks.add(it);
         self.run_s += it.run_s;
         self.cpu_s += it.cpu_s;
         self.read_bytes += it.read_bytes;
@@ -105,10 +146,17 @@ struct Attempt<'r> {
     write_bytes: u64,
     staged_in: Transfer,
     staged_out: Transfer,
+    peak_memory_bytes: Option<f64>,
+    /// The cores that it asked for. The next two are its memory and GPUs.
+    cores: Option<f64>,
+    memory_bytes: Option<f64>,
+    gpus: Option<f64>,
 }
 
 const COLUMNS: &str = "app, site, worker, outcome, submitted, queued, started, ended, \
     run_s, cpu_s, walltime_s, read_bytes, write_bytes, in_bytes, in_s, out_bytes, out_s";
+/// These follow the others. The records of the first release lack them.
+const RESOURCE_COLUMNS: &str = "peak_memory_bytes, cores, memory_bytes, gpus";
 
 impl<'r> Attempt<'r> {
     fn read(row: &'r Row) -> Result<Self> {
@@ -130,6 +178,10 @@ impl<'r> Attempt<'r> {
             write_bytes: bytes(12)?,
             staged_in: Transfer { bytes: bytes(13)?, seconds: row.get(14)? },
             staged_out: Transfer { bytes: bytes(15)?, seconds: row.get(16)? },
+            peak_memory_bytes: row.get(17)?,
+            cores: row.get(18)?,
+            memory_bytes: row.get(19)?,
+            gpus: row.get(20)?,
         })
     }
 }
@@ -180,7 +232,8 @@ impl Totals {
         let span_s: Option<f64> =
             db.query_row("SELECT max(ended) FROM flow_attempt", [], |row| row.get(0))?;
         let mut totals = Self { span_s: span_s.unwrap_or(0.0).max(1e-6), ..Self::default() };
-        let mut query = db.prepare(&format!("SELECT {COLUMNS} FROM flow_attempt"))?;
+        let select = |more| db.prepare(&format!("SELECT {COLUMNS}, {more} FROM flow_attempt"));
+        let mut query = select(RESOURCE_COLUMNS).or_else(|_| select("NULL, NULL, NULL, NULL"))?;
         let mut rows = query.query([])?;
         while let Some(row) = rows.next()? {
             totals.add(&Attempt::read(row)?);
