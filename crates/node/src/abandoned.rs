@@ -20,8 +20,8 @@ pub(crate) fn hold(folder: &Path) -> io::Result<File> {
 
 /// This user's folders in `parent`, with names that begin with `prefix`, that nothing holds any more.
 pub(crate) fn find(parent: &Path, prefix: &str) -> Vec<PathBuf> {
+    let user = rustix::process::geteuid().as_raw();
     let is_ours = |entry: &fs::DirEntry| {
-        let user = rustix::process::geteuid().as_raw();
         entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes())
             && entry.metadata().is_ok_and(|found| found.is_dir() && found.uid() == user)
     };
