@@ -15,7 +15,7 @@ use super::state::{Engine, Step};
 use crate::config::keys::{APP_OPTIONS, profile_key, suggest_key};
 use crate::files::{self, Replacing};
 use crate::identity::fingerprint::{commands_of, task_key};
-use crate::identity::paths::{Inode, RealPath, is_within};
+use crate::identity::paths::{Inode, PathId, RealPath, is_within};
 use crate::restart::Search;
 use crate::scheduler::TaskId;
 
@@ -133,7 +133,7 @@ impl Engine<'_> {
             }
             let folders = self.resolver.folders_above(&output.real);
             if output.kind == FileKind::Mapped {
-                let existing = fs::symlink_metadata(&output.real.path).ok();
+                let existing = self.what_is_at(&output.real, folders.first());
                 self.check_against_inputs(task, output, existing.as_ref())?;
                 if existing.is_some() {
                     self.claims.occupied_outputs.insert(output.real.id);
@@ -158,6 +158,20 @@ impl Engine<'_> {
             self.claims.folders_with_outputs.extend(folders);
         }
         Ok(())
+    }
+
+    /// What has an output's name now, with no link followed. `folder` is the id of the one above it.
+    fn what_is_at(&mut self, output: &RealPath, folder: Option<&PathId>) -> Option<fs::Metadata> {
+        // A dry run makes no folder, so one that is absent need not be asked for each of its outputs.
+        if self.is_dry_run()
+            && let Some(&folder) = folder
+        {
+            let exists = || output.path.parent().is_some_and(Path::exists);
+            if !*self.claims.folder_exists.entry(folder).or_insert_with(exists) {
+                return None;
+            }
+        }
+        fs::symlink_metadata(&output.path).ok()
     }
 
     /// Checks that putting `output` in place would lose no input of its task or of the run.

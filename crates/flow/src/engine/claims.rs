@@ -32,6 +32,8 @@ pub(super) struct FileClaims {
     pub(super) appended: FxHashSet<PathId>,
     /// The folders above every output.
     pub(super) folders_with_outputs: FxHashSet<PathId>,
+    /// In a dry run, whether each folder that holds an output exists.
+    pub(super) folder_exists: FxHashMap<PathId, bool>,
     /// Where the files that outputs have replaced lie until the run ends, if no flow had made
     /// them. The script may yet turn out to have one of them as an input.
     pub(super) displaced: FxHashMap<PathId, PathBuf>,

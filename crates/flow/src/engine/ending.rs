@@ -39,15 +39,16 @@ impl Engine<'_> {
         self.record_observed();
         let status = self.stop.unwrap_or(FAILED);
         self.summarise();
-        let Some(files) = self.run_files.take() else {
+        let mut resume_name = None;
+        if let Some(files) = self.run_files.take() {
+            let kept_bytes = if status == 0 { self.tidy_temporaries() } else { None };
+            resume_name = if status == 0 { None } else { files.resume_name() };
+            self.close_files(files, status);
+            if status == 0 && self.console.shows_progress {
+                self.advise(kept_bytes);
+            }
+        } else {
             self.console.say("This was a dry run: no app was run.");
-            return RunEnding { status, resume_name: None };
-        };
-        let kept_bytes = if status == 0 { self.tidy_temporaries() } else { None };
-        let resume_name = if status == 0 { None } else { files.resume_name() };
-        self.close_files(files, status);
-        if status == 0 && self.console.shows_progress {
-            self.advise(kept_bytes);
         }
         // Freeing a million waiting statements one by one would only delay the exit.
         std::mem::forget(self);
