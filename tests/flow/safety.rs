@@ -267,6 +267,22 @@ fn a_log_is_not_added_to_a_script() {
 }
 
 #[test]
+fn a_log_is_taken_out_of_an_input_again_and_added_to_any_other_file() {
+    let scratch = project(r#"file i <"in">; file o <"out"> = cat([i]);"#);
+    scratch.write("in", "mine\n");
+    symlink("in", scratch.path("link")).unwrap();
+    for name in ["in", "link"] {
+        let words = format!("-logfile {name} main.swift");
+        flow(&scratch, &words).ok().says("`-logfile` names the input `in`");
+        assert_eq!([scratch.read("in"), scratch.read("out")], ["mine\n", "mine\n"]);
+    }
+    scratch.write("log", "earlier\n");
+    flow(&scratch, "-logfile log main.swift").ok();
+    let log = scratch.read("log");
+    assert!(log.starts_with("earlier\n") && log.contains("Final status"), "{log}");
+}
+
+#[test]
 fn an_empty_cell_names_no_input() {
     let scratch = project(
         r#"type row { string id; file reads; } row rows[] <csv_mapper; file="sheet.csv">;

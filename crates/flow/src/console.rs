@@ -1,11 +1,12 @@
 //! What a run shows: the script's output on stdout, and progress and errors on stderr.
 
-use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use regatta_swift::{Diagnostic, Sources};
 use regatta_text::printable_lines;
+
+use crate::log_file::LogFile;
 
 /// How many tasks are in each state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,8 +59,7 @@ pub(crate) struct Console {
     is_terminal: bool,
     pub(crate) shows_progress: bool,
     pub(crate) is_verbose: bool,
-    /// The file of `-logfile`.
-    pub(crate) log: Option<File>,
+    pub(crate) log: Option<LogFile>,
     /// What the script has printed since the last flush.
     output: Vec<u8>,
     write_error: Option<WriteError>,
@@ -127,7 +127,7 @@ impl Console {
     }
 
     fn log(&mut self, text: &str) {
-        if let Some(Err(cause)) = self.log.as_mut().map(|log| log.write_all(text.as_bytes())) {
+        if let Some(Err(cause)) = self.log.as_mut().map(|log| log.write(text)) {
             self.write_error.get_or_insert(WriteError { place: "the log file", cause });
         }
     }

@@ -11,6 +11,7 @@ mod files;
 mod identity;
 pub mod live;
 mod local;
+mod log_file;
 mod open_site;
 mod options;
 mod packing;

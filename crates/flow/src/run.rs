@@ -12,6 +12,7 @@ use regatta_swift::{Diagnostic, Digest, Import, Naming, Program, Settings, Sourc
 use crate::config::{self, Config, ScriptNames, read_text};
 use crate::console::Console;
 use crate::engine::{self, RunInputs};
+use crate::log_file::LogFile;
 use crate::options::{HELP, Mode, Options};
 use crate::restart::{EarlierRun, LoggedRun};
 use crate::run_files::{RunFiles, StartError};
@@ -257,10 +258,9 @@ impl Invocation {
                 let cause = format!("`-logfile {}` would write to a script", path.display());
                 return Err(Refused::new(USAGE, cause));
             }
-            let file = fs::File::options().append(true).create(true).open(path);
             let refuse =
                 |cause| Refused::new(USAGE, format!("cannot write {}: {cause}", path.display()));
-            self.console.log = Some(file.map_err(refuse)?);
+            self.console.log = Some(LogFile::open(path).map_err(refuse)?);
         }
         Ok(())
     }

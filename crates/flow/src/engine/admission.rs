@@ -283,11 +283,28 @@ impl Engine<'_> {
                     self.protect(&target);
                 }
             }
-            Ok(file) if file.is_file() && file.nlink() > 1 => {
-                self.claims.linked_inputs.insert(Inode::of(&file));
+            Ok(file) if file.is_file() => {
+                if file.nlink() > 1 {
+                    self.claims.linked_inputs.insert(Inode::of(&file));
+                }
+                self.keep_log_out_of(real, &file);
             }
             _ => {}
         }
+    }
+
+    /// If `-logfile` names this input, takes back what has been logged, and logs no more.
+    fn keep_log_out_of(&mut self, input: &RealPath, file: &fs::Metadata) {
+        let Some(log) = self.console.log.take_if(|log| log.adds_to(file)) else { return };
+        let name = self.resolver.shown(&input.path);
+        let message = format!("`-logfile` names the input `{name}`, so no log is written");
+        let warning = match log.restore() {
+            Ok(()) => Diagnostic::new(message),
+            Err(cause) => {
+                Diagnostic::new(message).note(format!("log lines may remain in it: {cause}"))
+            }
+        };
+        self.warn("log file", warning);
     }
 }
 
