@@ -323,3 +323,23 @@ fn a_preloaded_or_bound_job_of_hers_is_observed() {
     with_noexec.envs(as_her.get_envs().filter_map(|(name, value)| Some((name, value?))));
     check(with_noexec);
 }
+
+#[test]
+fn copies_that_are_mounted_from_the_cache_count_as_part_of_the_mirror() {
+    need!(root, "cc");
+    let site = Site::with("for n in 1 2 3; do head -c 200K /dev/urandom >file$n; done");
+    let job = "run -n 1 --report --preload-dir shared sh -c";
+    let script = "cat shared/* | cksum; grep -c regatta-cached- /proc/self/mountinfo || true";
+    let sum = site.shell("cat disk/* | cksum").ok().stdout;
+    // The first run learns which files are used.
+    for mounted in [0, 3] {
+        assert_eq!(site.scratch.regatta(job).arg(script).ok().stdout, format!("{sum}{mounted}\n"));
+    }
+    let report = site.scratch.regatta("report last --json").ok().json();
+    assert_eq!(report["io"]["source"], "ebpf");
+    let mounts = report["io"]["mounts"].as_array().unwrap().iter();
+    let served: Vec<_> =
+        mounts.filter(|it| it["path"].as_str().unwrap().contains("shared")).collect();
+    assert_eq!(served.len(), 1, "{served:?}");
+    assert_eq!(served[0]["read_bytes"], 3 * 200 * 1024);
+}

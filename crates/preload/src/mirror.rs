@@ -20,6 +20,10 @@ use crate::listing::{Entry, Kind, LARGE_FILE_BYTES, Listing, Source};
 /// A smaller file is copied into the mirror sooner than the cache's copy is mounted on it.
 const SMALLEST_MOUNTED_BYTES: u64 = 128 << 10;
 
+/// Begins the names by which copies are mounted. The probe's `names.h` knows them by it, and counts
+/// them as part of the mirror.
+const COPY_PREFIX: &str = "regatta-cached-";
+
 /// What is mounted on an entry of the mirror.
 enum Mount {
     /// The real file or folder.
@@ -166,7 +170,7 @@ impl<'a> Mirror<'a> {
 
     /// Gives the cache's copy a second name, which lasts as long as the job.
     fn keep_copy(&self, position: usize, source: &Source, filler: &Filler) -> io::Result<PathBuf> {
-        let name = self.workshop.with_extension(position.to_string());
+        let name = self.workshop.with_file_name(format!("{COPY_PREFIX}{position}"));
         fs::hard_link(filler.supply.cache()?.path(source), &name)?;
         Ok(name)
     }

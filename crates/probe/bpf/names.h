@@ -60,9 +60,27 @@ static __always_inline int write_name(struct name *name, u64 vfsmount, u64 file)
 	return 0;
 }
 
-/* Names a mount: where it is, its type, and what is mounted. */
-static __always_inline int write_mount_name(struct mount_name *name, u64 vfsmount)
+/*
+ * `regatta run --preload` mounts hundreds of single files within its mirror, each by a name that
+ * begins with COPY_PREFIX in crates/preload/src/mirror.rs. Gives the mirror for one of those.
+ */
+static __always_inline u64 mirror_or_self(u64 vfsmount)
 {
+	/* "regatta-" and "cached-", as little-endian words. */
+	const u64 prefix[2] = { 0x2d61747461676572, 0x2d646568636163 };
+	struct mount *mount = (void *)mount_of(vfsmount);
+	u64 start[2] = {};
+
+	bpf_probe_read_kernel_str(start, sizeof(start), BPF_CORE_READ(mount, mnt.mnt_root, d_name.name));
+	if (start[0] != prefix[0] || start[1] != prefix[1])
+		return vfsmount;
+	return (u64)BPF_CORE_READ(mount, mnt_parent) + bpf_core_field_offset(struct mount, mnt);
+}
+
+/* Names a mount: where it is, its type, and what is mounted. */
+static __always_inline int write_mount_name(struct mount_name *name, u64 counted)
+{
+	u64 vfsmount = mirror_or_self(counted);
 	struct super_block *super = BPF_CORE_READ((struct vfsmount *)vfsmount, mnt_sb);
 	struct mount *mount = (void *)mount_of(vfsmount);
 
