@@ -21,9 +21,9 @@ use crate::usage::Usage;
 
 /// The folder of the histories in this format. Another format gets another folder.
 const FOLDER: &str = "preload.1";
-/// A folder with fewer entries is walked even if it is unused. Passing it through would cost every
-/// node a lookup.
-const LARGE_FOLDER_ENTRIES: usize = 200;
+/// A folder with fewer entries is walked even if it is unused, and so is one with fewer entries than
+/// the job has nodes. Passing it through would cost every node a lookup.
+const LARGE_FOLDER_ENTRIES: usize = 100;
 /// The oldest histories are removed when there are more.
 const MOST_HISTORIES: usize = 200;
 
@@ -137,14 +137,20 @@ impl History {
             }
         }
         if has_succeeded && !usages.is_empty() {
-            let unused = self.large_unused_folders(listing, &paths);
+            let fewest_entries = LARGE_FOLDER_ENTRIES.max(usages.len());
+            let unused = self.large_unused_folders(listing, &paths, fewest_entries);
             self.has_changed |= unused != self.unused;
             self.unused = unused;
         }
     }
 
     /// The outermost folders that are not worth a walk.
-    fn large_unused_folders(&self, listing: &Listing, paths: &[PathBuf]) -> BTreeSet<PathBuf> {
+    fn large_unused_folders(
+        &self,
+        listing: &Listing,
+        paths: &[PathBuf],
+        fewest_entries: usize,
+    ) -> BTreeSet<PathBuf> {
         let mut entries_within = vec![0; paths.len()];
         let mut is_used = vec![false; paths.len()];
         for (position, entry) in listing.entries.iter().enumerate().rev() {
@@ -154,7 +160,7 @@ impl History {
                 _ => self.has_used(&paths[position]),
             };
             if entry.kind == Kind::RealFolder {
-                entries_within[position] = LARGE_FOLDER_ENTRIES;
+                entries_within[position] = fewest_entries;
             }
             if let Some(parent) = entry.parent {
                 entries_within[parent] += 1 + entries_within[position];
@@ -162,7 +168,7 @@ impl History {
             }
         }
         let is_wanted = |position: &usize| {
-            entries_within[*position] >= LARGE_FOLDER_ENTRIES
+            entries_within[*position] >= fewest_entries
                 && !is_used[*position]
                 && listing.entries[*position].parent.is_none_or(|parent| is_used[parent])
                 && paths[*position].to_str().is_some()

@@ -18,7 +18,7 @@ use crate::listing::{Attributes, Entry, Kind, LARGE_FILE_BYTES, Listing, Version
 use crate::trees::Trees;
 
 /// A shared file system answers slowly, but answers many requests at once.
-const REQUESTS_AT_ONCE: usize = 32;
+const REQUESTS_AT_ONCE: usize = 48;
 /// Takes the names of most folders in one request.
 const NAMES_BUFFER_BYTES: usize = 32 << 10;
 /// The most entries that are mirrored. Each costs every node a descriptor and some microseconds.
@@ -296,6 +296,16 @@ mod tests {
         assert_eq!(run("large"), [false, true, false]);
         assert_eq!(run("include"), [true, true, false]);
         assert_eq!(run("small/0"), [true, true, true]);
+    }
+
+    #[test]
+    fn an_unused_folder_is_still_walked_for_more_nodes_than_it_has_entries() {
+        let (_top, trees) = tree();
+        let mut history = History::default();
+        let listing = list(&trees, &history, MUCH_LATER, 1000);
+        let usage = || Usage { used_entries: vec![position(&listing, "small/0")] };
+        history.learn_from(&listing, &Vec::from_iter((0..400).map(|_| usage())), true);
+        assert_eq!(*kind(&list(&trees, &history, MUCH_LATER, 1000), "large"), Kind::Folder);
     }
 
     #[test]
