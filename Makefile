@@ -46,13 +46,13 @@ second-kernel:
 # ONLY=launch or ONLY=launch.true picks benchmarks.
 bench:
 	scripts/setup build demo test bench
-	cargo build --release --locked
+	$(CARGO) build --release --locked
 	$(PYTHON_BIN)/python benches/run.py $(ONLY)
 
 # Checks that take minutes: the tests marked `ignore`.
 test-long:
 	scripts/setup build demo test bench
-	cargo test --workspace --locked --no-fail-fast -- --ignored
+	$(CARGO) test --workspace --locked --no-fail-fast -- --ignored
 
 # Each parser for FUZZ_SECONDS. ONLY=swift picks one.
 FUZZ_SECONDS ?= 600
@@ -73,5 +73,5 @@ test-install: dist
 # Redraws the plots of docs/studies.md.
 studies:
 	scripts/setup build test bench
-	cargo build --release --locked
+	$(CARGO) build --release --locked
 	$(PYTHON_BIN)/python examples/predict/studies.py target/release/regatta docs/plots
