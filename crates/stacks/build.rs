@@ -8,6 +8,8 @@ fn main() {
     let status = std::process::Command::new(compiler.path())
         .args(["-shared", "-fPIC", "-nostdlib", "-O2", "-s", "-Wall", "-fno-stack-protector"])
         .args(["-U_FORTIFY_SOURCE", "-Wl,-z,now", "crash_handler.c"])
+        // Every rank maps it, and with its code beside its constants that takes two calls fewer.
+        .arg("-Wl,-z,noseparate-code")
         .arg(format!("-o{folder}/crash_handler.so"))
         .status();
     assert!(status.is_ok_and(|status| status.success()), "cannot compile crash_handler.c");

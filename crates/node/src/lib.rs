@@ -28,6 +28,7 @@ mod observer;
 mod remote_shell;
 pub mod signals;
 mod spawn;
+pub mod spawners;
 mod stopper;
 mod sys;
 pub mod terminal;
@@ -41,4 +42,4 @@ pub use observer::{MakeObservers, Observation, Observer, ProgressSink, Setup, Wo
 pub use remote_shell::RemoteShell;
 pub use spawn::{Environment, Program, Spawn};
 pub use stopper::Stopper;
-pub use sys::syslog;
+pub use sys::{check_call, syslog};

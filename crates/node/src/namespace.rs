@@ -129,13 +129,14 @@ impl MemoryFolder {
 
 fn join(namespace: BorrowedFd<'_>) -> io::Result<()> {
     // SAFETY: it takes no pointer.
-    sys::check(unsafe { libc::setns(namespace.as_raw_fd(), 0) })
+    sys::check_call(unsafe { libc::setns(namespace.as_raw_fd(), 0) })?;
+    Ok(())
 }
 
 /// Gives this process mounts of its own, and says whether that took a new user namespace.
 fn unshare(users: Option<&File>) -> io::Result<bool> {
     // SAFETY: it takes no pointer, and these flags leave the table of descriptors alone.
-    let leave = |flags| sys::check(unsafe { libc::unshare(flags) });
+    let leave = |flags| sys::check_call(unsafe { libc::unshare(flags) });
     let uid = process::geteuid().as_raw();
     let gid = process::getegid().as_raw();
     if let Some(users) = users {

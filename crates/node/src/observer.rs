@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::child::Child;
 use crate::namespace::Namespace;
@@ -106,7 +106,8 @@ pub trait Observer: Send {
         Vec::new()
     }
 
-    /// Called for each rank once its process exists. A task is rank 0.
+    /// Called for each rank once its process exists. A task is rank 0. Several ranks may be starting
+    /// at once, in any order.
     fn started(&mut self, _rank: u32, _pid: u32) {}
 
     /// Called when every process and descendant is gone. The result travels to the run's record.
@@ -119,7 +120,8 @@ pub type MakeObservers = fn(&str) -> Vec<Box<dyn Observer>>;
 /// The observers of one workload, ready for its processes to start. By default there are none.
 #[derive(Default)]
 pub struct Observation {
-    observers: Vec<Box<dyn Observer>>,
+    /// Each process that starts takes its turn with them.
+    observers: Mutex<Vec<Box<dyn Observer>>>,
     setups: Vec<Setup>,
     namespace: Option<Arc<Namespace>>,
 }
@@ -135,7 +137,7 @@ impl Observation {
                     if let Some(namespace) = setup.namespace.take() {
                         observation.namespace = Some(namespace);
                     }
-                    observation.observers.push(observer);
+                    observation.observers().push(observer);
                     observation.setups.push(setup);
                 }
                 Err(_) => {
@@ -163,7 +165,7 @@ impl Observation {
 
     /// Whether it has no observer.
     pub fn is_empty(&self) -> bool {
-        self.observers.is_empty()
+        self.observers().is_empty()
     }
 
     /// What the observers want the user to know.
@@ -173,23 +175,18 @@ impl Observation {
 
     /// Has the observers tell `sink`, every few seconds, what they have seen so far.
     pub fn report_progress_to(&mut self, sink: ProgressSink) {
-        for observer in &mut self.observers {
+        for observer in self.observers().iter_mut() {
             observer.report_progress_to(sink.clone());
         }
     }
 
-    /// Starts a rank, or a task as rank 0, as the observers need it.
-    pub fn start(
-        &mut self,
-        rank: u32,
-        mut program: Program,
-        spawn: Spawn<'_>,
-    ) -> io::Result<Child> {
+    /// Starts a rank, or a task as rank 0, as the observers need it. Several threads may do so at once.
+    pub fn start(&self, rank: u32, mut program: Program, spawn: Spawn<'_>) -> io::Result<Child> {
         for setup in &self.setups {
             setup.apply_to(&mut program);
         }
         let namespace = self.namespace.as_deref();
-        for observer in &mut self.observers {
+        for observer in self.observers().iter_mut() {
             program.env.extend(observer.variables_of(rank, namespace));
         }
         let own = self.setups.iter().filter_map(|setup| setup.enrolment.as_ref()).map(AsFd::as_fd);
@@ -199,7 +196,7 @@ impl Observation {
         let whole_cwd = whole_cwd.transpose()?;
         let cwd = whole_cwd.as_deref().or(spawn.cwd);
         let child = Spawn { enrolments: &enrolments, namespace, cwd, ..spawn }.start(&program)?;
-        for observer in &mut self.observers {
+        for observer in self.observers().iter_mut() {
             observer.started(rank, child.pid());
         }
         Ok(child)
@@ -207,8 +204,13 @@ impl Observation {
 
     /// Returns each observer's result as JSON, once every process is gone. It may block.
     pub fn finish(self) -> Vec<String> {
+        let observers = std::mem::take(&mut *self.observers());
         drop(self.setups);
-        self.observers.into_iter().map(|observer| observer.finish().to_string()).collect()
+        observers.into_iter().map(|observer| observer.finish().to_string()).collect()
+    }
+
+    fn observers(&self) -> MutexGuard<'_, Vec<Box<dyn Observer>>> {
+        self.observers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

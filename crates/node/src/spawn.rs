@@ -16,7 +16,7 @@ use crate::child::Child;
 use crate::limits::Limit;
 use crate::namespace::Namespace;
 use crate::signals;
-use crate::sys::{self, check};
+use crate::sys::{self, check_call};
 
 /// The child's stack, besides the copy of the arguments that a script without `#!` needs.
 const STACK_BYTES: usize = 64 << 10;
@@ -79,17 +79,20 @@ pub struct Spawn<'a> {
 impl Spawn<'_> {
     /// Starts `program`. An error is the reason why it could not be executed.
     pub fn start(&self, program: &Program) -> io::Result<Child> {
-        let argument = |word: &OsString| c_string(&[word]);
-        let variable =
-            |(name, value): (&OsString, &OsString)| c_string(&[name, "=".as_ref(), value]);
-        let argv = program.argv.iter().map(argument).collect::<io::Result<Vec<_>>>()?;
-        let env = program.env.iter().map(variable).collect::<io::Result<Vec<_>>>()?;
+        let mut argv = StringList::default();
+        for word in &program.argv {
+            argv.push(&[word])?;
+        }
+        let mut env = StringList::default();
+        for (name, value) in &program.env {
+            env.push(&[name, "=".as_ref(), value])?;
+        }
         let mut starting = Starting {
             spawn: self,
-            path: c_string(&[program.path.as_ref()])?,
-            cwd: self.cwd.map(|cwd| c_string(&[cwd.as_ref()])).transpose()?,
-            argv: pointers(&argv),
-            env: pointers(&env),
+            path: c_string(&program.path)?,
+            cwd: self.cwd.map(c_string).transpose()?,
+            argv: argv.pointers(),
+            env: env.pointers(),
             cpu_mask: cpu_mask(self.cpus),
             errno: 0,
         };
@@ -99,13 +102,38 @@ impl Spawn<'_> {
     }
 }
 
-fn c_string(parts: &[&OsStr]) -> io::Result<CString> {
-    let parts: Vec<&[u8]> = parts.iter().map(|part| part.as_bytes()).collect();
-    Ok(CString::new(parts.concat())?)
+fn c_string(path: &Path) -> io::Result<CString> {
+    Ok(CString::new(path.as_os_str().as_bytes())?)
 }
 
-fn pointers(strings: &[CString]) -> Vec<*const c_char> {
-    strings.iter().map(|string| string.as_ptr()).chain([null()]).collect()
+/// Arguments or variables, one after another and each ended by a zero byte.
+#[derive(Default)]
+struct StringList {
+    bytes: Vec<u8>,
+    starts: Vec<usize>,
+}
+
+impl StringList {
+    /// Adds the string that is made of `parts`.
+    fn push(&mut self, parts: &[&OsStr]) -> io::Result<()> {
+        let start = self.bytes.len();
+        for part in parts {
+            self.bytes.extend_from_slice(part.as_bytes());
+        }
+        if self.bytes[start..].contains(&0) {
+            let cause = "an argument or a variable holds a zero byte";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
+        }
+        self.bytes.push(0);
+        self.starts.push(start);
+        Ok(())
+    }
+
+    /// The list as `execve` takes it.
+    fn pointers(&self) -> Vec<*const c_char> {
+        let pointer = |&start: &usize| self.bytes[start..].as_ptr().cast();
+        self.starts.iter().map(pointer).chain([null()]).collect()
+    }
 }
 
 /// Processors as the kernel takes them, a bit for each.
@@ -155,7 +183,7 @@ impl Starting<'_> {
             libc::sigfillset(&mut all);
             libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
             let pid = libc::clone(run_child, top.cast(), flags, (&raw mut *self).cast());
-            let cloned = check(pid);
+            let cloned = check_call(pid);
             libc::pthread_sigmask(libc::SIG_SETMASK, &before, null_mut());
             (pid as u32, cloned)
         };
@@ -171,8 +199,8 @@ impl Starting<'_> {
     /// Runs in the child. Other threads go on in the same memory, so it must not allocate.
     fn execute(&self) -> io::Result<std::convert::Infallible> {
         let spawn = self.spawn;
-        for signal in signals::handled().filter(|&signal| !sys::is_ignored(signal)) {
-            sys::restore_default(signal);
+        for signal in signals::handled() {
+            sys::remove_handler(signal);
         }
         // Rust's runtime ignores this one, which other programs do not expect.
         sys::restore_default(libc::SIGPIPE);
@@ -189,21 +217,21 @@ impl Starting<'_> {
             }
             for (target, source) in (0..).zip(spawn.streams) {
                 if let Some(source) = source {
-                    check(libc::dup2(source.as_raw_fd(), target))?;
+                    check_call(libc::dup2(source.as_raw_fd(), target))?;
                 }
             }
             if let Some(cwd) = &self.cwd {
-                check(libc::chdir(cwd.as_ptr()))?;
+                check_call(libc::chdir(cwd.as_ptr()))?;
             }
             if spawn.leads_a_group {
-                check(libc::setpgid(0, 0))?;
+                check_call(libc::setpgid(0, 0))?;
             }
             if let Some(umask) = spawn.umask {
                 libc::umask(umask);
             }
             if !self.cpu_mask.is_empty() {
                 let mask = &self.cpu_mask[..];
-                check(libc::sched_setaffinity(0, size_of_val(mask), mask.as_ptr().cast()))?;
+                check_call(libc::sched_setaffinity(0, size_of_val(mask), mask.as_ptr().cast()))?;
             }
             if let Some(inherited) = spawn.inherited {
                 libc::fcntl(inherited.as_raw_fd(), libc::F_SETFD, 0);

@@ -6,9 +6,9 @@ use std::mem::zeroed;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ptr::null_mut;
 
-/// The error of a system call that has given -1.
-pub(crate) fn check(result: i32) -> io::Result<()> {
-    if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
+/// The result of a system call, or its error if it has given -1.
+pub fn check_call(result: i32) -> io::Result<i32> {
+    if result == -1 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
 /// Blocks signals in this thread, so that they wait until they are unblocked.
@@ -45,6 +45,16 @@ pub(crate) fn is_ignored(signal: i32) -> bool {
 pub(crate) fn restore_default(signal: i32) {
     // SAFETY: the default action runs no code of ours.
     unsafe { libc::signal(signal, libc::SIG_DFL) };
+}
+
+/// Restores a signal's default action, unless it is ignored. The signal must be blocked.
+pub(crate) fn remove_handler(signal: i32) {
+    // SAFETY: neither action runs any code of ours.
+    unsafe {
+        if libc::signal(signal, libc::SIG_DFL) == libc::SIG_IGN {
+            libc::signal(signal, libc::SIG_IGN);
+        }
+    }
 }
 
 /// Signals a process. One that is already gone is no error.

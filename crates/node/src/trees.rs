@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use regatta_host::Process;
 
-use crate::sys;
+use crate::{spawners, sys};
 
 /// How long killed processes get to disappear. One that is stuck on a file system never does.
 const DYING_TIME: Duration = Duration::from_secs(5);
@@ -32,8 +32,8 @@ impl Mark {
 /// Where the roots of the trees are looked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Search {
-    /// Among the main thread's children. That finds all in a process that adopts orphans, and is
-    /// quick.
+    /// Among the children of the main thread and of the [`spawners`]. That finds all in a process
+    /// that adopts orphans, and is quick.
     OwnChildren,
     /// Among all processes of the host.
     WholeHost,
@@ -83,19 +83,22 @@ pub fn with_descendants(is_root: impl Fn(&Process) -> bool) -> Vec<Process> {
     found
 }
 
-/// The main thread's children, among them the orphans that this process has adopted.
+/// The children of the spawners and of the main thread, among them the orphans that this process has
+/// adopted.
 pub(crate) fn own_children() -> Vec<Process> {
-    let has_none = sys::ended_child(None, libc::WNOHANG | libc::__WNOTHREAD).is_err();
-    if has_none {
-        return Vec::new();
-    }
     let me = std::process::id();
-    match std::fs::read_to_string(format!("/proc/{me}/task/{me}/children")) {
-        Ok(list) => {
-            let pids = list.split_whitespace().filter_map(|pid| pid.parse().ok());
-            pids.filter_map(Process::read).collect()
-        }
-        // The kernel was built without that file.
-        Err(_) => Process::all().into_iter().filter(|process| process.parent == me).collect(),
+    let mut threads = spawners::thread_ids().to_vec();
+    if sys::ended_child(None, libc::WNOHANG | libc::__WNOTHREAD).is_ok() {
+        threads.push(me);
     }
+    let mut children = Vec::new();
+    for thread in threads {
+        let Ok(list) = std::fs::read_to_string(format!("/proc/{me}/task/{thread}/children")) else {
+            // The kernel was built without that file.
+            return Process::all().into_iter().filter(|process| process.parent == me).collect();
+        };
+        let pids = list.split_whitespace().filter_map(|pid| pid.parse().ok());
+        children.extend(pids.filter_map(Process::read));
+    }
+    children
 }

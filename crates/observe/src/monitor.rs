@@ -128,7 +128,10 @@ impl Node {
                 pause = pause.min(SPAN_INTERVAL);
             }
             match inbox.recv_timeout(pause) {
-                Ok(Message::Rank(rank)) => self.ranks.push(*rank),
+                Ok(Message::Rank(rank)) => {
+                    let position = self.ranks.partition_point(|other| other.rank < rank.rank);
+                    self.ranks.insert(position, *rank);
+                }
                 Ok(Message::ProgressSink(sink)) => self.sink = Some(sink),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,

@@ -1,5 +1,6 @@
 //! The observer behind `--report`, `--trace`, `--profile` and `--otlp`.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -37,8 +38,8 @@ struct Recording {
     _preload: Preload,
     settings: RankSettings,
     monitor: Monitor,
-    /// The rank that has its counters, and whose process is being started.
-    starting: Option<ObservedRank>,
+    /// The ranks that have their counters, and whose processes are being started.
+    starting: BTreeMap<u32, ObservedRank>,
     /// The workload's own folder.
     folder: PathBuf,
     /// Holds the counters of ranks that cannot open our descriptors.
@@ -102,7 +103,7 @@ impl NodeObserver {
             _preload: preload,
             settings,
             monitor,
-            starting: None,
+            starting: BTreeMap::new(),
             folder: workload.dir.into(),
             counters_folder: None,
         })
@@ -143,15 +144,15 @@ impl Observer for NodeObserver {
         namespace: Option<&Namespace>,
     ) -> Vec<(OsString, OsString)> {
         let Some(recording) = &mut self.recording else { return Vec::new() };
-        recording.starting = match recording.new_counters(rank, namespace) {
-            Ok(counters) => Some(ObservedRank::new(rank, counters, &recording.settings)),
-            Err(error) => {
-                tracing::warn!("rank {rank} has no counters: {error}");
-                None
+        match recording.new_counters(rank, namespace) {
+            Ok(counters) => {
+                let observed = ObservedRank::new(rank, counters, &recording.settings);
+                recording.starting.insert(rank, observed);
             }
-        };
+            Err(error) => tracing::warn!("rank {rank} has no counters: {error}"),
+        }
         // An empty path keeps the rank from counting in the memory of a run that this one is inside.
-        let path = recording.starting.as_ref().map_or("".as_ref(), |rank| rank.counters.path());
+        let path = recording.starting.get(&rank).map_or("".as_ref(), |rank| rank.counters.path());
         let name = std::ffi::OsStr::from_bytes(COUNTERS_VARIABLE.to_bytes());
         vec![(name.into(), path.into())]
     }
@@ -161,7 +162,7 @@ impl Observer for NodeObserver {
             sampler.add(rank, pid);
         }
         if let Some(recording) = &mut self.recording
-            && let Some(mut rank) = recording.starting.take()
+            && let Some(mut rank) = recording.starting.remove(&rank)
         {
             rank.threads.follow(pid);
             recording.monitor.add(rank);

@@ -17,6 +17,8 @@ use std::sync::mpsc;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
+use regatta_node::check_call;
+
 use crate::filler::Filler;
 use crate::listing::Source;
 use crate::pause::{Pause, Processes};
@@ -107,7 +109,7 @@ impl Leases {
     pub(crate) fn add(&self, file: File, position: usize, source: Source) -> io::Result<()> {
         let owner = [F_OWNER_TID, self.watcher];
         // SAFETY: two integers are the `f_owner_ex` that this command reads.
-        check(unsafe { libc::fcntl(file.as_raw_fd(), F_SETOWN_EX, owner.as_ptr()) })?;
+        check_call(unsafe { libc::fcntl(file.as_raw_fd(), F_SETOWN_EX, owner.as_ptr()) })?;
         control(&file, F_SETSIG, libc::SIGRTMIN())?;
         control(&file, libc::F_SETLEASE, libc::F_WRLCK)?;
         lock(&self.unopened).insert(file.as_raw_fd(), Placeholder { file, position, source });
@@ -248,13 +250,9 @@ fn set_permissions(file: &File, permissions: u32) -> io::Result<()> {
     file.set_permissions(Permissions::from_mode(permissions))
 }
 
-fn check(result: i32) -> io::Result<i32> {
-    if result == -1 { Err(io::Error::last_os_error()) } else { Ok(result) }
-}
-
 fn control(file: &File, command: i32, value: i32) -> io::Result<i32> {
     // SAFETY: the commands that this is given take an integer, and no pointer.
-    check(unsafe { libc::fcntl(file.as_raw_fd(), command, value) })
+    check_call(unsafe { libc::fcntl(file.as_raw_fd(), command, value) })
 }
 
 /// What the kernel has told the watching thread.

@@ -70,7 +70,7 @@ fn observe(
         oversubscribed: false,
         namespace: None,
     };
-    let mut observation = Observation::prepare(regatta_observe::make(observers), &workload);
+    let observation = Observation::prepare(regatta_observe::make(observers), &workload);
     let program =
         Program { path: path.clone(), argv: argv.to_vec(), env: env.into_iter().collect() };
     let child =

@@ -155,13 +155,13 @@ impl Runner {
             leads_a_group: true,
             ..Spawn::default()
         };
-        let mut observers = self.observers.prepare(attempt, directory, &mut program);
+        let observers = self.observers.prepare(attempt, directory, &mut program);
         let began = Instant::now();
         let ended = watched.stopper.run(&mark, || {
             if attempt.observers.is_empty() {
                 spawn.start(&program)
             } else {
-                start_observed(&mut observers.observation, &program, spawn)
+                start_observed(&observers.observation, &program, spawn)
             }
         });
         let ended =
@@ -316,7 +316,7 @@ impl Runner {
 /// Starts a program under its observers. A bound copy that has just been written is busy for as
 /// long as a child of another thread, which inherited the open file, has not executed.
 fn start_observed(
-    observation: &mut Observation,
+    observation: &Observation,
     program: &Program,
     spawn: Spawn<'_>,
 ) -> io::Result<Child> {

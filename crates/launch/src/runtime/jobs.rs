@@ -153,6 +153,15 @@ impl AgentRuntime {
 
     /// Collects every child that has ended: ranks, starters, and orphans that we inherited.
     pub(super) fn collect_children(&mut self) {
+        // Ranks may be the children of other threads, which the search for any child does not see.
+        let mut ended = Vec::new();
+        for (&id, job) in &self.jobs {
+            let ranks = job.running.values().filter(|rank| rank.process.has_ended());
+            ended.extend(ranks.map(|rank| (id, rank.process.pid())));
+        }
+        for (id, pid) in ended {
+            self.rank_ended(id, pid);
+        }
         while let Some(pid) = Child::any_ended() {
             if let Some(job) = self.jobs.values().find(|job| job.running.contains_key(&pid)) {
                 self.rank_ended(job.launch.job, pid);

@@ -6,8 +6,10 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
 
-use regatta_node::{Observation, Spawn, terminal};
+use regatta_node::{Child, Observation, Spawn, spawners, terminal};
+use regatta_pmix::Rank;
 use tokio::net::unix::pipe;
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::event_loop::AgentRuntime;
@@ -29,23 +31,13 @@ impl AgentRuntime {
         let output = job.output.clone();
         job.observation
             .report_progress_to(Arc::new(move |seen| output.report(JobReport::Progress(seen))));
-        let mut stdin_pipes = Vec::new();
-        for (position, &rank) in plan.ranks.iter().enumerate() {
-            let program = &plan.programs[&plan.launch.app_of(rank)].path;
-            let started = match job.ending_signal {
-                Some(signal) => Err(RankFailure::Signalled(signal)),
-                None => self
-                    .start_rank(&mut job, plan, position)
-                    .map_err(|error| failed_to_execute(program, &error)),
-            };
-            match started {
-                Ok(stdin_pipe) => stdin_pipes.extend(stdin_pipe),
-                Err(failure) => {
-                    job.output.report(JobReport::Failed(rank, failure));
-                    break;
-                }
+        let stdin_pipes = match (job.ending_signal, plan.ranks.first()) {
+            (Some(signal), Some(&rank)) => {
+                job.output.report(JobReport::Failed(rank, RankFailure::Signalled(signal)));
+                Vec::new()
             }
-        }
+            _ => self.start_processes(&mut job, plan),
+        };
         if !stdin_pipes.is_empty() {
             let (stdin, pieces) = mpsc::unbounded_channel();
             job.stdin = Some(stdin);
@@ -63,49 +55,97 @@ impl AgentRuntime {
         }
     }
 
-    /// Starts the rank at a position, and returns the pipe to its input if it reads ours.
-    fn start_rank(
+    /// Starts and connects the ranks, and returns the pipes to those that read our input.
+    fn start_processes(&mut self, job: &mut LocalJob, plan: &NodePlan) -> Vec<pipe::Sender> {
+        if plan.launch.spec.placement.report_bindings {
+            for (rank, binding) in plan.ranks.iter().zip(&plan.bindings) {
+                let binding = placement::describe(&self.node.topology, binding.as_ref());
+                let remark = format!("rank {rank} on {}: {binding}", plan.host);
+                job.output.report(JobReport::Remark(remark));
+            }
+        }
+        let runtime = Handle::current();
+        let (observation, server_uri) = (&job.observation, &self.server.uri);
+        let start = |position| {
+            let _within = runtime.enter();
+            start_rank(plan, position, observation, server_uri)
+        };
+        let mut results = spawners::start_each(plan.ranks.len(), start).into_iter();
+        let mut stdin_pipes = Vec::new();
+        for (&rank, result) in plan.ranks.iter().zip(&mut results) {
+            match result {
+                Ok(started) => stdin_pipes.extend(self.connect(job, rank, started)),
+                Err(error) => {
+                    let program = &plan.programs[&plan.launch.app_of(rank)].path;
+                    job.output.report(JobReport::Failed(rank, failed_to_execute(program, &error)));
+                    break;
+                }
+            }
+        }
+        // These started while an earlier rank was failing to.
+        for started in results.flatten() {
+            started.process.kill_group();
+        }
+        stdin_pipes
+    }
+
+    /// Makes a process one of the job's ranks, and returns the pipe to its input if it reads ours.
+    fn connect(
         &mut self,
         job: &mut LocalJob,
-        plan: &NodePlan,
-        position: usize,
-    ) -> io::Result<Option<pipe::Sender>> {
-        let spec = &plan.launch.spec;
-        let rank = plan.ranks[position];
-        let binding = plan.bindings[position].as_ref();
-        if spec.placement.report_bindings {
-            let binding = placement::describe(&self.node.topology, binding);
-            job.output
-                .report(JobReport::Remark(format!("rank {rank} on {}: {binding}", plan.host)));
-        }
-        let (our_pmi, its_pmi) = pmi_socket()?;
-        let (our_stdin, its_stdin) = input_pipe(spec.stdin.includes(rank))?;
-        let (our_stdout, its_stdout) = output_pipe(spec.line_buffered)?;
-        let (our_stderr, its_stderr) = output_pipe(false)?;
-        let cpus: Vec<u32> = binding.into_iter().flatten().copied().collect();
-        let spawn = Spawn {
-            streams: [&its_stdin, &its_stdout, &its_stderr].map(|end| Some(end.as_fd())),
-            cwd: Some(spec.apps[plan.launch.app_of(rank)].cwd.as_ref()),
-            leads_a_group: true,
-            dies_with_thread: true,
-            limits: &spec.limits,
-            umask: Some(spec.umask),
-            cpus: &cpus,
-            inherited: Some(its_pmi.as_fd()),
-            ..Spawn::default()
-        };
-        let program = plan.program_of(position, &self.server.uri, its_pmi.as_raw_fd());
-        let process = job.observation.start(rank.0, program, spawn)?;
+        rank: Rank,
+        started: StartedRank,
+    ) -> Option<pipe::Sender> {
+        let StartedRank { process, pmi, stdin, stdout, stderr } = started;
         job.pids.push(process.pid());
         job.running.insert(process.pid(), RunningRank { rank, process });
-
-        let connection = self.agent.pmix.open_pmi(plan.launch.proc(rank));
-        self.server.attach(connection, our_pmi);
-        for (stream, source) in [(Stream::Out, our_stdout), (Stream::Err, our_stderr)] {
+        let connection = self.agent.pmix.open_pmi(job.launch.proc(rank));
+        self.server.attach(connection, pmi);
+        for (stream, source) in [(Stream::Out, stdout), (Stream::Err, stderr)] {
             tokio::spawn(job.output.clone().forward(rank, stream, source, job.closing.subscribe()));
         }
-        Ok(our_stdin)
+        stdin
     }
+}
+
+/// A rank's process, with our ends of its socket and its streams.
+struct StartedRank {
+    process: Child,
+    pmi: tokio::net::UnixStream,
+    /// Absent if it reads none of our input.
+    stdin: Option<pipe::Sender>,
+    stdout: pipe::Receiver,
+    stderr: pipe::Receiver,
+}
+
+/// Starts the rank at a position among the node's.
+fn start_rank(
+    plan: &NodePlan,
+    position: usize,
+    observation: &Observation,
+    server_uri: &str,
+) -> io::Result<StartedRank> {
+    let spec = &plan.launch.spec;
+    let rank = plan.ranks[position];
+    let (pmi, its_pmi) = pmi_socket()?;
+    let (stdin, its_stdin) = input_pipe(spec.stdin.includes(rank))?;
+    let (stdout, its_stdout) = output_pipe(spec.line_buffered)?;
+    let (stderr, its_stderr) = output_pipe(false)?;
+    let cpus: Vec<u32> = plan.bindings[position].iter().flatten().copied().collect();
+    let spawn = Spawn {
+        streams: [&its_stdin, &its_stdout, &its_stderr].map(|end| Some(end.as_fd())),
+        cwd: Some(spec.apps[plan.launch.app_of(rank)].cwd.as_ref()),
+        leads_a_group: true,
+        dies_with_thread: true,
+        limits: &spec.limits,
+        umask: Some(spec.umask),
+        cpus: &cpus,
+        inherited: Some(its_pmi.as_fd()),
+        ..Spawn::default()
+    };
+    let program = plan.program_of(position, server_uri, its_pmi.as_raw_fd());
+    let process = observation.start(rank.0, program, spawn)?;
+    Ok(StartedRank { process, pmi, stdin, stdout, stderr })
 }
 
 /// Our end and the rank's end of the socket on which it speaks PMI.

@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 
 use regatta_node::limits::raise_descriptor_limit;
+use regatta_node::spawners;
 use rustix::process::{Resource, geteuid, getrlimit};
 use tokio::net::TcpSocket;
 
@@ -18,7 +19,7 @@ const DESCRIPTORS_PER_CHILD: u64 = 2;
 /// Descriptors kept for the agent's own listeners, record and observers.
 const RESERVED_DESCRIPTORS: u64 = 40;
 /// Processes kept for the guard, and the agent's threads.
-const RESERVED_PROCESSES: u64 = 8;
+const RESERVED_PROCESSES: u64 = 8 + spawners::THREADS as u64;
 /// Where a free port is looked for. The kernel gives outgoing connections ports above these.
 const UNASSIGNED_PORTS: std::ops::Range<u16> = 20_000..32_000;
 
