@@ -15,7 +15,9 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
 impl Engine {
     /// Admits a PMIx connection. The host must have checked that its peer is the same user.
     pub fn open(&mut self) -> Connection {
-        self.admit(Protocol::Greeting { deadline: self.now + GREETING_TIMEOUT })
+        let connection = self.admit(Protocol::Greeting { deadline: self.now + GREETING_TIMEOUT });
+        self.newcomers.push(connection);
+        connection
     }
 
     /// Admits the socket that a rank inherits, for PMI-1 or PMI-2.

@@ -17,6 +17,9 @@ pub struct Engine {
     pub(super) now: Duration,
     last_serial: u64,
     pub(super) peers: BTreeMap<Connection, Peer>,
+    /// The connections that may not have greeted us yet. The deadline is asked for at every event,
+    /// and looks through these alone.
+    pub(super) newcomers: Vec<Connection>,
     /// The jobs, by namespace.
     pub(super) jobs: BTreeMap<String, RegisteredJob>,
     pub(super) calls: BTreeMap<CallId, PendingCall>,
@@ -38,6 +41,7 @@ impl Engine {
             now: Duration::ZERO,
             last_serial: 0,
             peers: BTreeMap::new(),
+            newcomers: Vec::new(),
             jobs: BTreeMap::new(),
             calls: BTreeMap::new(),
             gets: Vec::new(),
@@ -62,6 +66,7 @@ impl Engine {
     /// Sets the time, counted from any fixed moment, and acts on what has expired.
     pub fn advance(&mut self, now: Duration) {
         self.now = now;
+        self.newcomers = self.awaited_greetings().map(|(connection, _)| connection).collect();
         if self.deadline().is_none_or(|deadline| deadline > now) {
             return;
         }
@@ -85,8 +90,8 @@ impl Engine {
     }
 
     fn awaited_greetings(&self) -> impl Iterator<Item = (Connection, Duration)> {
-        self.peers.iter().filter_map(|(&connection, peer)| match peer.protocol {
-            Protocol::Greeting { deadline } => Some((connection, deadline)),
+        self.newcomers.iter().filter_map(|&connection| match self.protocol(connection)? {
+            Protocol::Greeting { deadline } => Some((connection, *deadline)),
             _ => None,
         })
     }
