@@ -8,6 +8,7 @@ use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use regatta_testkit::{Run, Running, Scratch, root_dir, skip};
@@ -218,9 +219,17 @@ pub(crate) fn certify(scratch: &Scratch) {
     scratch.command("openssl").args(request.split_whitespace()).ok();
 }
 
-/// A loopback address that was free a moment ago.
+/// A loopback address that no other test is given. Its port lies below those that the kernel hands
+/// out, so nothing takes it before a server does.
 pub(crate) fn free_address() -> String {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
+    static GIVEN: AtomicU32 = AtomicU32::new(0);
+    loop {
+        let number = std::process::id() * 100 + GIVEN.fetch_add(1, Ordering::Relaxed);
+        let address = format!("127.0.0.1:{}", 10_000 + number % 8_000);
+        if TcpListener::bind(&address).is_ok() {
+            return address;
+        }
+    }
 }
 
 /// The head and body of the answer to an HTTP request, or none if nothing listens yet.

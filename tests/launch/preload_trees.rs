@@ -339,7 +339,7 @@ fn copies_that_are_mounted_from_the_cache_count_as_part_of_the_mirror() {
     assert_eq!(report["io"]["source"], "ebpf");
     let mounts = report["io"]["mounts"].as_array().unwrap().iter();
     let served: Vec<_> =
-        mounts.filter(|it| it["path"].as_str().unwrap().contains("shared")).collect();
+        mounts.filter(|it| it["mount"].as_str().unwrap().contains("shared")).collect();
     assert_eq!(served.len(), 1, "{served:?}");
     assert_eq!(served[0]["read_bytes"], 3 * 200 * 1024);
 }
