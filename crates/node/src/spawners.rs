@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 /// How many processes are started at once. More would only wait for each other in the kernel.
 pub const THREADS: usize = 4;
@@ -32,40 +33,50 @@ impl Spawners {
     }
 }
 
-/// Calls `start` with each position below `count`, until a call fails, and gives the results in
-/// order. Every position before a failure is tried, and a few after it may have been.
-///
-/// [`Child::any_ended`](crate::Child::any_ended) may not see the processes that `start` starts, so
-/// the caller must ask each of them whether it has ended.
-pub fn start_each<T: Send, E: Send>(
+/// The positions that are still to be started, and what to do with each.
+struct Batch<F, T, E> {
+    /// It is dropped before `results` is, since it is declared first.
+    start: F,
+    results: UnboundedSender<(usize, Result<T, E>)>,
     count: usize,
-    start: impl Fn(usize) -> Result<T, E> + Sync,
-) -> Vec<Result<T, E>> {
-    let next = AtomicUsize::new(0);
-    let has_failed = AtomicBool::new(false);
-    let take_turns = || {
-        let mut results = Vec::new();
-        while !has_failed.load(Relaxed) {
-            let position = next.fetch_add(1, Relaxed);
-            if position >= count {
-                break;
+    next: AtomicUsize,
+    has_failed: AtomicBool,
+}
+
+impl<F: Fn(usize) -> Result<T, E>, T, E> Batch<F, T, E> {
+    fn take_turns(&self) {
+        while !self.has_failed.load(Relaxed) {
+            let position = self.next.fetch_add(1, Relaxed);
+            if position >= self.count {
+                return;
             }
-            let result = start(position);
-            has_failed.fetch_or(result.is_err(), Relaxed);
-            results.push((position, result));
+            let result = (self.start)(position);
+            let has_failed = result.is_err();
+            let is_unheard = self.results.send((position, result)).is_err();
+            self.has_failed.fetch_or(has_failed || is_unheard, Relaxed);
         }
-        results
-    };
+    }
+}
+
+/// Calls `start` with each position below `count`, until a call fails. Every position before a
+/// failure is tried, and a few after it may be. The results arrive in any order, each with its
+/// position, and end once `start` has been dropped.
+///
+/// Only the main thread may call this, since it starts a few processes by itself. The others are
+/// not seen by [`Child::any_ended`](crate::Child::any_ended), so each must be asked if it has ended.
+pub fn start_each<T: Send + 'static, E: Send + 'static>(
+    count: usize,
+    start: impl Fn(usize) -> Result<T, E> + Send + Sync + 'static,
+) -> UnboundedReceiver<(usize, Result<T, E>)> {
+    let (results, arriving) = unbounded_channel();
+    let batch = Batch { start, results, count, next: 0.into(), has_failed: false.into() };
     let spawners =
         if count >= FEWEST_PROCESSES { SPAWNERS.get_or_init(Spawners::new) } else { &None };
-    let mut results = match spawners {
-        Some(Spawners { pool, .. }) => {
-            pool.broadcast(|_| take_turns()).into_iter().flatten().collect()
-        }
-        None => take_turns(),
-    };
-    results.sort_unstable_by_key(|(position, _)| *position);
-    results.into_iter().map(|(_, result)| result).collect()
+    match spawners {
+        Some(Spawners { pool, .. }) => pool.spawn_broadcast(move |_| batch.take_turns()),
+        None => batch.take_turns(),
+    }
+    arriving
 }
 
 /// The kernel's ids of these threads, if they have been started.
@@ -80,11 +91,28 @@ mod tests {
     use super::*;
     use crate::{Program, Spawn, trees};
 
+    fn in_order<T>(mut arriving: UnboundedReceiver<(usize, T)>) -> Vec<T> {
+        let mut results = Vec::from_iter(std::iter::from_fn(|| arriving.blocking_recv()));
+        results.sort_by_key(|(position, _)| *position);
+        results.into_iter().map(|(_, result)| result).collect()
+    }
+
     #[test]
-    fn results_are_in_order_and_none_is_missing_before_a_failure() {
+    fn the_results_end_only_when_nothing_holds_what_was_lent() {
+        for count in [1, 200] {
+            let lent = std::sync::Arc::new(7);
+            let held = lent.clone();
+            in_order(start_each(count, move |_| Ok::<u8, ()>(*held)));
+            assert_eq!(std::sync::Arc::strong_count(&lent), 1);
+        }
+    }
+
+    #[test]
+    fn no_result_is_missing_before_a_failure() {
         for (count, failing) in [(0, 9), (3, 9), (3, 1), (200, 999), (200, 0), (200, 57)] {
-            let start = |position| if position == failing { Err(position) } else { Ok(position) };
-            let results = start_each(count, start);
+            let start =
+                move |position| if position == failing { Err(position) } else { Ok(position) };
+            let results = in_order(start_each(count, start));
             assert!(results.len() >= count.min(failing + 1) && results.len() <= count);
             assert_eq!(results, Vec::from_iter((0..results.len()).map(start)));
         }
@@ -94,7 +122,7 @@ mod tests {
     fn their_children_outlive_the_call_and_are_among_our_own() {
         let program = Program::of(Command::new("sleep").arg("30"));
         let spawn = Spawn { dies_with_thread: true, leads_a_group: true, ..Spawn::default() };
-        let children = start_each(FEWEST_PROCESSES, |_| spawn.start(&program));
+        let children = in_order(start_each(FEWEST_PROCESSES, move |_| spawn.start(&program)));
         let own = trees::own_children();
         for child in children {
             let child = child.unwrap();

@@ -104,14 +104,14 @@ impl AgentRuntime {
             };
             self.agent.advance(start.elapsed());
             if let Some(input) = input {
-                self.take(input);
+                self.take(input).await;
             }
             while self.unfinished_work.try_join_next().is_some() {}
         }
         self.shut_down(inputs).await;
     }
 
-    fn take(&mut self, input: Input) {
+    async fn take(&mut self, input: Input) {
         match input {
             Input::Agent(Event::Message(from, Message::Supply(message))) => {
                 self.pass_to_supply(from, message);
@@ -140,7 +140,9 @@ impl AgentRuntime {
                 self.agent.pmix.closed(connection);
                 self.server.close(connection);
             }
-            Input::Prepared(job, plan, observation) => self.start_ranks(job, &plan, observation),
+            Input::Prepared(job, plan, observation) => {
+                self.start_ranks(job, plan, observation).await
+            }
             Input::RanksEnded(job) => self.finish(job),
         }
     }

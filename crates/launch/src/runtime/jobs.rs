@@ -104,7 +104,7 @@ impl AgentRuntime {
         }
         match plan {
             Ok(plan) if !launch.spec.has_observers() => {
-                self.start_ranks(id, &plan, Observation::default())
+                self.inbox.send(Input::Prepared(id, plan, Observation::default()));
             }
             Ok(plan) => self.prepare_observers(plan),
             Err(failure) => {

@@ -1,5 +1,6 @@
 //! Starts the processes of a job's ranks.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -16,38 +17,43 @@ use super::event_loop::AgentRuntime;
 use super::local_job::{LocalJob, RunningRank};
 use super::pipes::output_pipe;
 use super::plan::NodePlan;
-use crate::message::{JobReport, RankFailure, Stream};
+use crate::agent::Event;
+use crate::message::{JobReport, RankFailure, Report, Stream};
 use crate::placement;
 use crate::spec::JobId;
 
 impl AgentRuntime {
-    /// Starts the node's ranks, until one cannot be started.
-    pub(super) fn start_ranks(&mut self, id: JobId, plan: &NodePlan, observation: Observation) {
+    /// Starts the node's ranks, until one cannot be started. Meanwhile the streams of those that run
+    /// are read, and all else waits in the inbox.
+    pub(super) async fn start_ranks(
+        &mut self,
+        id: JobId,
+        plan: NodePlan,
+        observation: Observation,
+    ) {
         let Some(mut job) = self.jobs.remove(&id) else { return };
         for text in observation.warnings() {
-            job.output.report(JobReport::Warning(text.clone()));
+            self.report_first(id, JobReport::Warning(text.clone()));
         }
         job.observation = observation;
         let output = job.output.clone();
         job.observation
             .report_progress_to(Arc::new(move |seen| output.report(JobReport::Progress(seen))));
-        let stdin_pipes = match (job.ending_signal, plan.ranks.first()) {
-            (Some(signal), Some(&rank)) => {
-                job.output.report(JobReport::Failed(rank, RankFailure::Signalled(signal)));
-                Vec::new()
-            }
-            _ => self.start_processes(&mut job, plan),
-        };
-        if !stdin_pipes.is_empty() {
-            let (stdin, pieces) = mpsc::unbounded_channel();
-            job.stdin = Some(stdin);
-            tokio::spawn(job.output.clone().feed(stdin_pipes, pieces));
-        }
-        tracing::debug!(job = plan.launch.nspace, pids = ?job.pids, "started ranks");
         let programs =
             plan.programs.values().map(|program| program.path.to_string_lossy().into_owned());
-        job.output
-            .report(JobReport::Started { pids: job.pids.clone(), programs: programs.collect() });
+        let programs = programs.collect();
+        let pids = match (job.ending_signal, plan.ranks.first()) {
+            (Some(signal), Some(&rank)) => {
+                self.report_first(id, JobReport::Failed(rank, RankFailure::Signalled(signal)));
+                Vec::new()
+            }
+            _ => {
+                self.report_bindings(&plan);
+                self.start_processes(&mut job, Arc::new(plan)).await
+            }
+        };
+        tracing::debug!(job = job.launch.nspace, ?pids, "started ranks");
+        self.report_first(id, JobReport::Started { pids, programs });
         let has_ranks = !job.running.is_empty();
         self.jobs.insert(id, job);
         if !has_ranks {
@@ -55,38 +61,61 @@ impl AgentRuntime {
         }
     }
 
-    /// Starts and connects the ranks, and returns the pipes to those that read our input.
-    fn start_processes(&mut self, job: &mut LocalJob, plan: &NodePlan) -> Vec<pipe::Sender> {
-        if plan.launch.spec.placement.report_bindings {
-            for (rank, binding) in plan.ranks.iter().zip(&plan.bindings) {
-                let binding = placement::describe(&self.node.topology, binding.as_ref());
-                let remark = format!("rank {rank} on {}: {binding}", plan.host);
-                job.output.report(JobReport::Remark(remark));
-            }
+    /// Reports something ahead of what waits in the inbox, such as the ranks' first output.
+    fn report_first(&mut self, id: JobId, report: JobReport) {
+        self.agent.handle(Event::Local(Report::Job(id, report)));
+    }
+
+    fn report_bindings(&mut self, plan: &NodePlan) {
+        if !plan.launch.spec.placement.report_bindings {
+            return;
         }
-        let runtime = Handle::current();
-        let (observation, server_uri) = (&job.observation, &self.server.uri);
-        let start = |position| {
-            let _within = runtime.enter();
-            start_rank(plan, position, observation, server_uri)
+        for (rank, binding) in plan.ranks.iter().zip(&plan.bindings) {
+            let binding = placement::describe(&self.node.topology, binding.as_ref());
+            let remark = format!("rank {rank} on {}: {binding}", plan.host);
+            self.report_first(plan.launch.job, JobReport::Remark(remark));
+        }
+    }
+
+    /// Starts and connects the ranks, and returns their pids in order, up to the first that failed.
+    async fn start_processes(&mut self, job: &mut LocalJob, plan: Arc<NodePlan>) -> Vec<u32> {
+        let observation = Arc::new(std::mem::take(&mut job.observation));
+        let starter = RankStarter {
+            plan: plan.clone(),
+            observation: observation.clone(),
+            server_uri: self.server.uri.clone(),
+            runtime: Handle::current(),
         };
-        let mut results = spawners::start_each(plan.ranks.len(), start).into_iter();
+        let mut arriving = spawners::start_each(plan.ranks.len(), move |at| starter.start(at));
+        let mut outcomes = BTreeMap::new();
         let mut stdin_pipes = Vec::new();
-        for (&rank, result) in plan.ranks.iter().zip(&mut results) {
-            match result {
-                Ok(started) => stdin_pipes.extend(self.connect(job, rank, started)),
+        while let Some((position, result)) = arriving.recv().await {
+            let outcome = result.map(|started| {
+                let pid = started.process.pid();
+                stdin_pipes.extend(self.connect(job, plan.ranks[position], started));
+                pid
+            });
+            outcomes.insert(position, outcome);
+        }
+        job.observation = Arc::into_inner(observation).expect("the starter has been dropped");
+        if !stdin_pipes.is_empty() {
+            let (stdin, pieces) = mpsc::unbounded_channel();
+            job.stdin = Some(stdin);
+            tokio::spawn(job.output.clone().feed(stdin_pipes, pieces));
+        }
+        let mut pids = Vec::new();
+        for (&rank, outcome) in plan.ranks.iter().zip(outcomes.into_values()) {
+            match outcome {
+                Ok(pid) => pids.push(pid),
                 Err(error) => {
                     let program = &plan.programs[&plan.launch.app_of(rank)].path;
-                    job.output.report(JobReport::Failed(rank, failed_to_execute(program, &error)));
+                    let failure = failed_to_execute(program, &error);
+                    self.report_first(plan.launch.job, JobReport::Failed(rank, failure));
                     break;
                 }
             }
         }
-        // These started while an earlier rank was failing to.
-        for started in results.flatten() {
-            started.process.kill_group();
-        }
-        stdin_pipes
+        pids
     }
 
     /// Makes a process one of the job's ranks, and returns the pipe to its input if it reads ours.
@@ -118,34 +147,42 @@ struct StartedRank {
     stderr: pipe::Receiver,
 }
 
-/// Starts the rank at a position among the node's.
-fn start_rank(
-    plan: &NodePlan,
-    position: usize,
-    observation: &Observation,
-    server_uri: &str,
-) -> io::Result<StartedRank> {
-    let spec = &plan.launch.spec;
-    let rank = plan.ranks[position];
-    let (pmi, its_pmi) = pmi_socket()?;
-    let (stdin, its_stdin) = input_pipe(spec.stdin.includes(rank))?;
-    let (stdout, its_stdout) = output_pipe(spec.line_buffered)?;
-    let (stderr, its_stderr) = output_pipe(false)?;
-    let cpus: Vec<u32> = plan.bindings[position].iter().flatten().copied().collect();
-    let spawn = Spawn {
-        streams: [&its_stdin, &its_stdout, &its_stderr].map(|end| Some(end.as_fd())),
-        cwd: Some(spec.apps[plan.launch.app_of(rank)].cwd.as_ref()),
-        leads_a_group: true,
-        dies_with_thread: true,
-        limits: &spec.limits,
-        umask: Some(spec.umask),
-        cpus: &cpus,
-        inherited: Some(its_pmi.as_fd()),
-        ..Spawn::default()
-    };
-    let program = plan.program_of(position, server_uri, its_pmi.as_raw_fd());
-    let process = observation.start(rank.0, program, spawn)?;
-    Ok(StartedRank { process, pmi, stdin, stdout, stderr })
+/// What any thread needs in order to start one of a job's ranks.
+struct RankStarter {
+    plan: Arc<NodePlan>,
+    observation: Arc<Observation>,
+    server_uri: String,
+    /// The agent's tokio runtime, which will read the ranks' streams.
+    runtime: Handle,
+}
+
+impl RankStarter {
+    /// Starts the rank at a position among the node's.
+    fn start(&self, position: usize) -> io::Result<StartedRank> {
+        let _within_runtime = self.runtime.enter();
+        let plan = &self.plan;
+        let spec = &plan.launch.spec;
+        let rank = plan.ranks[position];
+        let (pmi, its_pmi) = pmi_socket()?;
+        let (stdin, its_stdin) = input_pipe(spec.stdin.includes(rank))?;
+        let (stdout, its_stdout) = output_pipe(spec.line_buffered)?;
+        let (stderr, its_stderr) = output_pipe(false)?;
+        let cpus: Vec<u32> = plan.bindings[position].iter().flatten().copied().collect();
+        let spawn = Spawn {
+            streams: [&its_stdin, &its_stdout, &its_stderr].map(|end| Some(end.as_fd())),
+            cwd: Some(spec.apps[plan.launch.app_of(rank)].cwd.as_ref()),
+            leads_a_group: true,
+            dies_with_thread: true,
+            limits: &spec.limits,
+            umask: Some(spec.umask),
+            cpus: &cpus,
+            inherited: Some(its_pmi.as_fd()),
+            ..Spawn::default()
+        };
+        let program = plan.program_of(position, &self.server_uri, its_pmi.as_raw_fd());
+        let process = self.observation.start(rank.0, program, spawn)?;
+        Ok(StartedRank { process, pmi, stdin, stdout, stderr })
+    }
 }
 
 /// Our end and the rank's end of the socket on which it speaks PMI.
