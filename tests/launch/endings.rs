@@ -42,7 +42,7 @@ fn a_daemon_of_a_rank_does_not_outlive_the_job() {
     assert_eq!(survivors(&scratch), [0u32; 0]);
 }
 
-fn parent_of(pid: u32) -> u32 {
+pub(crate) fn parent_of(pid: u32) -> u32 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     status.lines().find_map(|line| line.strip_prefix("PPid:")).unwrap().trim().parse().unwrap()
 }

@@ -8,6 +8,7 @@ mod libpmix;
 mod libraries;
 mod log;
 mod manual;
+mod many_ranks;
 mod mpi;
 mod nodes;
 mod other_launchers;

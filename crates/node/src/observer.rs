@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::child::Child;
 use crate::namespace::Namespace;
-use crate::spawn::{Program, Spawn};
+use crate::spawn::{Environment, Program, Spawn};
 
 /// The variables that hold lists with colons, to which an observer adds its own entries.
 const LISTS: [&str; 3] = ["LD_PRELOAD", "LD_AUDIT", "ASAN_OPTIONS"];
@@ -180,14 +180,25 @@ impl Observation {
         }
     }
 
-    /// Starts a rank, or a task as rank 0, as the observers need it. Several threads may do so at once.
-    pub fn start(&self, rank: u32, mut program: Program, spawn: Spawn<'_>) -> io::Result<Child> {
+    /// Gives a program what the observers need from every process.
+    pub fn adapt(&self, program: &mut Program) {
         for setup in &self.setups {
-            setup.apply_to(&mut program);
+            setup.apply_to(program);
         }
+    }
+
+    /// Starts a rank, or a task as rank 0, from a program that has been [adapted](Self::adapt).
+    /// `own_env` holds the variables that it alone gets. Several threads may do this at once.
+    pub fn start(
+        &self,
+        rank: u32,
+        program: &Program,
+        mut own_env: Environment,
+        spawn: Spawn<'_>,
+    ) -> io::Result<Child> {
         let namespace = self.namespace.as_deref();
         for observer in self.observers().iter_mut() {
-            program.env.extend(observer.variables_of(rank, namespace));
+            own_env.extend(observer.variables_of(rank, namespace));
         }
         let own = self.setups.iter().filter_map(|setup| setup.enrolment.as_ref()).map(AsFd::as_fd);
         let enrolments: Vec<_> = own.chain(spawn.enrolments.iter().copied()).collect();
@@ -195,7 +206,8 @@ impl Observation {
         let whole_cwd = namespace.map(|_| std::path::absolute(spawn.cwd.unwrap_or(".".as_ref())));
         let whole_cwd = whole_cwd.transpose()?;
         let cwd = whole_cwd.as_deref().or(spawn.cwd);
-        let child = Spawn { enrolments: &enrolments, namespace, cwd, ..spawn }.start(&program)?;
+        let spawn = Spawn { enrolments: &enrolments, namespace, cwd, ..spawn };
+        let child = spawn.start_with(program, &own_env)?;
         for observer in self.observers().iter_mut() {
             observer.started(rank, child.pid());
         }

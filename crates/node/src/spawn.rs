@@ -79,12 +79,19 @@ pub struct Spawn<'a> {
 impl Spawn<'_> {
     /// Starts `program`. An error is the reason why it could not be executed.
     pub fn start(&self, program: &Program) -> io::Result<Child> {
+        self.start_with(program, &Environment::new())
+    }
+
+    /// The same, with `own_env` besides or in the place of the program's variables. Many processes
+    /// can thus share one program.
+    pub(crate) fn start_with(&self, program: &Program, own_env: &Environment) -> io::Result<Child> {
         let mut argv = StringList::default();
         for word in &program.argv {
             argv.push(&[word])?;
         }
         let mut env = StringList::default();
-        for (name, value) in &program.env {
+        let shared_env = program.env.iter().filter(|(name, _)| !own_env.contains_key(*name));
+        for (name, value) in shared_env.chain(own_env) {
             env.push(&[name, "=".as_ref(), value])?;
         }
         let mut starting = Starting {

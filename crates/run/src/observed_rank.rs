@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use regatta_launch::find_program;
 use regatta_launch::session::{RankEnd, RankStatus};
-use regatta_node::{Observation, Program, Spawn, Workload, signals, terminal};
+use regatta_node::{Environment, Observation, Program, Spawn, Workload, signals, terminal};
 use regatta_pmix::Rank;
 use serde::{Deserialize, Serialize};
 
@@ -71,10 +71,11 @@ fn observe(
         namespace: None,
     };
     let observation = Observation::prepare(regatta_observe::make(observers), &workload);
-    let program =
+    let mut program =
         Program { path: path.clone(), argv: argv.to_vec(), env: env.into_iter().collect() };
-    let child =
-        observation.start(rank, program, Spawn { dies_with_thread: true, ..Spawn::default() })?;
+    observation.adapt(&mut program);
+    let spawn = Spawn { dies_with_thread: true, ..Spawn::default() };
+    let child = observation.start(rank, &program, Environment::new(), spawn)?;
     // Launchers signal the whole process group, and we must outlive the rank.
     signals::survive(signals::FORWARDED);
     let pid = child.pid();

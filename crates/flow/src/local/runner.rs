@@ -320,9 +320,11 @@ fn start_observed(
     program: &Program,
     spawn: Spawn<'_>,
 ) -> io::Result<Child> {
+    let mut program = program.clone();
+    observation.adapt(&mut program);
     let deadline = Instant::now() + BUSY_PATIENCE;
     loop {
-        match observation.start(0, program.clone(), spawn) {
+        match observation.start(0, &program, Environment::new(), spawn) {
             Err(error)
                 if error.kind() == io::ErrorKind::ExecutableFileBusy
                     && Instant::now() < deadline =>

@@ -123,7 +123,13 @@ pub(super) fn add_mpi_variables(
 }
 
 /// Adds what torchrun would set, and the job's key for Omni-Path, where the user has set nothing.
-pub(super) fn add_defaults(env: &mut Environment, launch: &Launch, place: &RankPlace) {
+/// `job_env` holds the variables that all ranks of the program get.
+pub(super) fn add_defaults(
+    env: &mut Environment,
+    job_env: &Environment,
+    launch: &Launch,
+    place: &RankPlace,
+) {
     let [high, low] = launch.fabric_key;
     let defaults = [
         ("RANK", place.rank.to_string()),
@@ -138,7 +144,7 @@ pub(super) fn add_defaults(env: &mut Environment, launch: &Launch, place: &RankP
     ];
     let mut added = Vec::new();
     for (name, value) in defaults {
-        if !env.contains_key(OsStr::new(name)) {
+        if !job_env.contains_key(OsStr::new(name)) {
             env.insert(name.into(), value.into());
             added.push(name);
         }
@@ -178,9 +184,8 @@ pub(super) fn nearest_gpu_variables(
     nearest.map(|(position, gpu)| variable(position, gpu?)).collect()
 }
 
-/// Shows a rank one GPU.
-pub(super) fn set_gpu(env: &mut Environment, (name, value): &GpuVariable) {
-    env.insert(name.into(), value.into());
+/// Changes the variables of all ranks so that one which is given this variable sees the GPU meant.
+pub(super) fn prepare_for_gpu(env: &mut Environment, (name, _): &GpuVariable) {
     match *name {
         "CUDA_VISIBLE_DEVICES" => {
             env.entry("CUDA_DEVICE_ORDER".into()).or_insert("PCI_BUS_ID".into());

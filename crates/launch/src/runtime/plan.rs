@@ -88,6 +88,11 @@ impl NodePlan {
             }
             _ => Vec::new(),
         };
+        for program in programs.values_mut() {
+            for gpu in gpus.iter().flatten() {
+                environment::prepare_for_gpu(&mut program.env, gpu);
+            }
+        }
         let node_rank = launch.layout.node_position(here.me);
         let mut plan = Self {
             host: launch.host(here.me),
@@ -130,16 +135,26 @@ impl NodePlan {
         }
     }
 
-    /// What the rank at a position executes, with all its variables. `pmi_socket` is the descriptor
-    /// that it will inherit.
-    pub(super) fn program_of(&self, position: usize, server_uri: &str, pmi_socket: i32) -> Program {
+    /// What a rank executes.
+    pub(super) fn program_of(&self, rank: Rank) -> &Program {
+        &self.programs[&self.launch.app_of(rank)]
+    }
+
+    /// The variables that the rank at a position gets, besides those of its program. `pmi_socket`
+    /// is the descriptor that it will inherit.
+    pub(super) fn variables_of(
+        &self,
+        position: usize,
+        server_uri: &str,
+        pmi_socket: i32,
+    ) -> Environment {
         let rank = self.ranks[position];
-        let mut program = self.programs[&self.launch.app_of(rank)].clone();
-        if let Some(Some(gpu)) = self.gpus.get(position) {
-            environment::set_gpu(&mut program.env, gpu);
+        let mut env = Environment::new();
+        if let Some(Some((name, gpu))) = self.gpus.get(position) {
+            env.insert(name.into(), gpu.into());
         }
         if self.launch.spec.foreign_launcher {
-            return program;
+            return env;
         }
         let place = RankPlace {
             rank,
@@ -147,12 +162,12 @@ impl NodePlan {
             local_size: self.ranks.len() as u32,
             node_rank: self.node_rank,
         };
-        environment::add_mpi_variables(&mut program.env, &self.launch, &place, pmi_socket);
-        environment::add_defaults(&mut program.env, &self.launch, &place);
+        environment::add_mpi_variables(&mut env, &self.launch, &place, pmi_socket);
+        environment::add_defaults(&mut env, &self.program_of(rank).env, &self.launch, &place);
         for (name, value) in engine::environment(server_uri, &self.launch.proc(rank), &self.host) {
-            program.env.insert(name.into(), value.into());
+            env.insert(name.into(), value.into());
         }
-        program
+        env
     }
 }
 

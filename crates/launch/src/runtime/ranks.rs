@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
 
-use regatta_node::{Child, Observation, Spawn, spawners, terminal};
+use regatta_node::{Child, Observation, Program, Spawn, spawners, terminal};
 use regatta_pmix::Rank;
 use tokio::net::unix::pipe;
 use tokio::runtime::Handle;
@@ -80,7 +80,12 @@ impl AgentRuntime {
     /// Starts and connects the ranks, and returns their pids in order, up to the first that failed.
     async fn start_processes(&mut self, job: &mut LocalJob, plan: Arc<NodePlan>) -> Vec<u32> {
         let observation = Arc::new(std::mem::take(&mut job.observation));
+        let mut programs = plan.programs.clone();
+        for program in programs.values_mut() {
+            observation.adapt(program);
+        }
         let starter = RankStarter {
+            programs,
             plan: plan.clone(),
             observation: observation.clone(),
             server_uri: self.server.uri.clone(),
@@ -108,7 +113,7 @@ impl AgentRuntime {
             match outcome {
                 Ok(pid) => pids.push(pid),
                 Err(error) => {
-                    let program = &plan.programs[&plan.launch.app_of(rank)].path;
+                    let program = &plan.program_of(rank).path;
                     let failure = failed_to_execute(program, &error);
                     self.report_first(plan.launch.job, JobReport::Failed(rank, failure));
                     break;
@@ -150,6 +155,8 @@ struct StartedRank {
 /// What any thread needs in order to start one of a job's ranks.
 struct RankStarter {
     plan: Arc<NodePlan>,
+    /// The plan's programs, as the observers have adapted them.
+    programs: BTreeMap<usize, Program>,
     observation: Arc<Observation>,
     server_uri: String,
     /// The agent's tokio runtime, which will read the ranks' streams.
@@ -179,8 +186,9 @@ impl RankStarter {
             inherited: Some(its_pmi.as_fd()),
             ..Spawn::default()
         };
-        let program = plan.program_of(position, &self.server_uri, its_pmi.as_raw_fd());
-        let process = self.observation.start(rank.0, program, spawn)?;
+        let own_env = plan.variables_of(position, &self.server_uri, its_pmi.as_raw_fd());
+        let program = &self.programs[&plan.launch.app_of(rank)];
+        let process = self.observation.start(rank.0, program, own_env, spawn)?;
         Ok(StartedRank { process, pmi, stdin, stdout, stderr })
     }
 }
