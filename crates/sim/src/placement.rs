@@ -7,11 +7,11 @@ use crate::machine::{Machine, Node, Placement};
 pub(crate) struct Layout<'a> {
     /// The node of each rank.
     pub(crate) node_of: Vec<u32>,
-    /// The kind of each node, up to the last one that the job may use.
+    /// The kind of each node that the machine has. The job may leave the last ones empty.
     pub(crate) nodes: Vec<&'a Node>,
     /// How many ranks each node has, up to the last one that has any.
     pub(crate) ranks_on: Vec<u32>,
-    /// What the machine costs: every node that it counts, and the others that the job needs.
+    /// What it costs to buy those nodes, their network and the storage, in the machine file's currency.
     pub(crate) price: f64,
 }
 
@@ -41,7 +41,7 @@ impl<'a> Layout<'a> {
     }
 }
 
-/// Every node that the machine counts, and as many more as `ranks` ranks need.
+/// All nodes of the kinds that have a `count`, and of the others as many as `ranks` ranks need.
 fn nodes_for(machine: &Machine, ranks: u32) -> Result<Vec<&Node>, Unfit> {
     let room = machine.network.as_ref().map_or(Some(1), |network| network.max_nodes());
     let mut nodes = Vec::new();

@@ -11,9 +11,10 @@ use crate::literal::{JavaFloat, quote};
 pub(crate) struct AutoKey {
     /// The number of the `<<` statement.
     pub(crate) statement: u32,
-    /// The index of the innermost loop around it.
+    /// Which iteration the innermost loop around the statement was in.
     pub(crate) iteration: i32,
-    /// Tells apart the executions of that statement that have the same index.
+    /// A hash of all the calls and iterations that led to the statement. It tells apart elements
+    /// whose other two fields are equal.
     pub(crate) scope: Digest,
 }
 

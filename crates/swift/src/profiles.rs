@@ -5,7 +5,8 @@ use std::rc::Rc;
 use crate::program::{Block, Expr, ExprKind, Program, StatementKind};
 use crate::source::Span;
 
-/// The `profile` lines of one app.
+/// What an app asks of its site in lines such as `profile "cores" = 4;`. With it, a run that no
+/// site could serve is refused before any task starts.
 pub struct AppProfile<'a> {
     /// The app's name.
     pub app: &'a Rc<str>,
@@ -13,7 +14,8 @@ pub struct AppProfile<'a> {
     pub programs: Vec<&'a str>,
     /// Each key that is a constant, with its value if that is a constant too.
     pub lines: Vec<(String, Option<String>)>,
-    /// A call of the app that lies in no `if` or `switch`, if there is one.
+    /// A call of the app that lies in no `if` or `switch`, if there is one. Only then is the app
+    /// sure to be needed.
     pub certain_call: Option<Span>,
 }
 

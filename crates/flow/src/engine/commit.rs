@@ -22,7 +22,7 @@ use crate::site::AttemptDirectory;
 
 /// A task's outputs, once they have their names.
 struct PlacedOutputs {
-    /// The declared ones, and then those that were found.
+    /// The declared ones, and then those that the task's scans have found.
     outputs: Vec<TaskFile>,
     /// The attributes of each just before it was moved, if it is a plain file that was moved.
     before: Vec<Option<Metadata>>,
@@ -253,18 +253,21 @@ impl Engine<'_> {
             self.check_new_output(&task, file, before, &content)?;
             outputs.push((file, content));
         }
-        let execution = match self.resumed_log.tasks.get(&task.key) {
-            Some(earlier) if is_remake => earlier.execution,
+        let execution_id = match self.resumed_log.tasks.get(&task.key) {
+            Some(earlier) if is_remake => earlier.execution_id,
             _ => fastrand::u64(..),
         };
         for (file, content) in &outputs {
             let presence = Presence::OnDisk;
-            self.add_output(file, Product { hash: content.hash, execution, presence, is_forced });
+            self.add_output(
+                file,
+                Product { hash: content.hash, execution_id, presence, is_forced },
+            );
             self.programs.forget(file.real.id);
             self.program_hashes.remove(&file.real.id);
         }
         if !is_remake {
-            self.add_external(&task, Product { is_forced, ..Product::external(execution) });
+            self.add_external(&task, Product { is_forced, ..Product::external(execution_id) });
         }
         if let Some(output) = task.outputs.iter().find(|output| output.kind == FileKind::Mapped) {
             self.latest_output = Some(output.name.clone());
@@ -273,7 +276,7 @@ impl Engine<'_> {
         let found: Vec<_> =
             placed.outputs[task.outputs.len()..].iter().map(|it| it.name.clone()).collect();
         let outputs = outputs.iter().map(|(_, content)| content.hash).collect();
-        let finished = FinishedTask { fingerprint, execution, outputs, found };
+        let finished = FinishedTask { fingerprint, execution_id, outputs, found };
         self.log_task(task.key, &finished);
         Ok(Reply::Made { found: finished.found })
     }
@@ -427,6 +430,7 @@ impl Engine<'_> {
 struct PendingMove {
     /// Where the task left it.
     path: PathBuf,
+    /// The attributes of what is at that path.
     made: Metadata,
     /// What has its name now.
     existing: Option<Metadata>,

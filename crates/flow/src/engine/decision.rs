@@ -24,8 +24,8 @@ use crate::scheduler::{SiteId, TaskId};
 use crate::shell::command_line;
 use crate::site::version_of;
 
-/// Explains the list of paths that is read for a task: first its inputs, then its new programs, and
-/// then its outputs.
+/// What is kept while a task's files are read in the background, to match each result to its file.
+/// The inputs are read first, then the new programs, and then the outputs.
 struct Examined {
     /// For each input, whether it was read.
     read_inputs: Vec<bool>,
@@ -57,8 +57,9 @@ impl Engine<'_> {
         let Some(active) = self.tasks.get(&id) else { return };
         let task = active.admitted.clone();
         let must_run = active.reason.is_some();
-        let found = if must_run { None } else { self.found_earlier(&task) };
-        let needs_hashes = found.is_some() || !self.is_dry_run();
+        let found_earlier = if must_run { None } else { self.found_earlier(&task) };
+        let was_finished_earlier = found_earlier.is_some();
+        let needs_hashes = was_finished_earlier || !self.is_dry_run();
         let mut paths = Vec::new();
         let mut read_inputs = Vec::new();
         for input in &task.inputs {
@@ -69,6 +70,7 @@ impl Engine<'_> {
                 _ if input.kind == FileKind::Url => None,
                 None if !needs_hashes => Some(ReadAs::Presence),
                 None => Some(ReadAs::Input),
+                // Another task of this run has made it.
                 Some(Presence::OnDisk) => Some(ReadAs::Output),
                 Some(_) => None,
             };
@@ -85,7 +87,7 @@ impl Engine<'_> {
             }
         }
         let mut outputs = Vec::new();
-        if let Some(found) = found {
+        if let Some(found) = found_earlier {
             outputs.clone_from(&task.outputs);
             outputs.extend(found.into_iter().map(|name| self.locate(name)));
             paths.extend(outputs.iter().map(|output| (output.real.clone(), ReadAs::Output)));
@@ -187,24 +189,24 @@ impl Engine<'_> {
             return Ok(InputState { hash: Some(hash), content });
         }
         let product = self.product(file.product());
-        let Some(found) = &content else {
+        let Some(on_disk) = &content else {
             let foreseen = product.filter(|product| product.presence != Presence::Unforeseeable);
             return Ok(InputState { hash: foreseen.map(|product| product.hash), content });
         };
         // Other tasks may add files to a folder, and a dry run does not hash every input.
-        if found.files.is_none() && !self.is_dry_run() {
+        if on_disk.files.is_none() && !self.is_dry_run() {
             let first_seen = match product {
                 Some(product) => product.hash,
                 None => {
-                    *self.claims.inputs.entry(file.real.id).or_default().get_or_insert(found.hash)
+                    *self.claims.inputs.entry(file.real.id).or_default().get_or_insert(on_disk.hash)
                 }
             };
-            if first_seen != found.hash && !self.claims.appended.contains(&file.real.id) {
+            if first_seen != on_disk.hash && !self.claims.appended.contains(&file.real.id) {
                 return Err(TaskError::ChangedDuringRun { name: file.name.clone() });
             }
         }
         // A folder that a task made counts by what that task put in it.
-        let hash = product.map_or(found.hash, |product| product.hash);
+        let hash = product.map_or(on_disk.hash, |product| product.hash);
         Ok(InputState { hash: Some(hash), content })
     }
 
@@ -220,7 +222,7 @@ impl Engine<'_> {
             digest = digest.text(&file.in_sandbox).number(state.hash.map_or(0, |hash| hash.0));
         }
         for external in self.externals_of(task) {
-            digest = digest.number(external.execution);
+            digest = digest.number(external.execution_id);
         }
         let on_site = |(site, files): (&SiteId, &Vec<PathId>)| {
             let software = task.provision_on(*site).and_then(|it| it.software_hash);
@@ -317,10 +319,10 @@ impl Engine<'_> {
         };
         let version = |(file, state): (&TaskFile, &InputState)| match file.kind {
             FileKind::Url => state.hash.map_or(0, |hash| hash.0),
-            FileKind::Temporary => self.product(file.product()).map_or(0, |it| it.execution),
+            FileKind::Temporary => self.product(file.product()).map_or(0, |it| it.execution_id),
             FileKind::Mapped => state.content.as_ref().map_or(0, |it| version_of(&it.metadata)),
         };
-        let externals = self.externals_of(task).map(|external| external.execution);
+        let externals = self.externals_of(task).map(|external| external.execution_id);
         let versions = task.inputs.iter().zip(inputs).map(version).chain(externals);
         if fingerprint::format_1_fingerprint(&task.task, versions) != old.fingerprint {
             return Decision::Run(Reason::Input);
@@ -331,7 +333,7 @@ impl Engine<'_> {
         {
             return Decision::Run(Reason::Output);
         }
-        let execution = old.fingerprint.short();
+        let execution_id = old.fingerprint.short();
         let mut hashes = Vec::new();
         for EarlierOutput { file, content } in outputs {
             let files = content.as_ref().and_then(|content| content.files.as_deref());
@@ -348,10 +350,13 @@ impl Engine<'_> {
                 self.log_folder(FolderKey { path: file.real.id, maker: task.maker() }, &made);
             }
             hashes.push(
-                content.as_ref().map_or(ContentHash(execution), |it| self.own_part(task, file, it)),
+                content
+                    .as_ref()
+                    .map_or(ContentHash(execution_id), |it| self.own_part(task, file, it)),
             );
         }
-        let finished = FinishedTask { fingerprint, execution, outputs: hashes, found: old.found };
+        let finished =
+            FinishedTask { fingerprint, execution_id, outputs: hashes, found: old.found };
         self.log_task(task.key, &finished);
         Decision::Skip(finished)
     }
@@ -364,15 +369,15 @@ impl Engine<'_> {
         finished: FinishedTask,
         outputs: &[EarlierOutput],
     ) -> Result<(), TaskError> {
-        let execution = finished.execution;
+        let execution_id = finished.execution_id;
         for (EarlierOutput { file, content }, hash) in outputs.iter().zip(finished.outputs) {
             let presence = if content.is_some() { Presence::OnDisk } else { Presence::Removed };
-            self.add_output(file, Product { hash, execution, presence, is_forced: false });
+            self.add_output(file, Product { hash, execution_id, presence, is_forced: false });
             if presence == Presence::Removed {
                 self.on_demand.put_off_tasks.insert(file.product(), task.clone());
             }
         }
-        self.add_external(task, Product::external(execution));
+        self.add_external(task, Product::external(execution_id));
         if task.is_app() {
             self.tally.skipped += 1;
         }
@@ -461,15 +466,17 @@ impl Engine<'_> {
             _ => Vec::new(),
         };
         let found_files: Vec<_> = found.iter().map(|name| self.locate(name.clone())).collect();
-        let execution = fastrand::u64(..);
+        let execution_id = fastrand::u64(..);
         for (position, output) in task.outputs.iter().chain(&found_files).enumerate() {
             let product = match hashes.get(position) {
-                Some(&hash) => Product { hash, execution, presence: Presence::Foreseen, is_forced },
+                Some(&hash) => {
+                    Product { hash, execution_id, presence: Presence::Foreseen, is_forced }
+                }
                 None => Product { is_forced, ..Product::UNFORESEEABLE },
             };
             self.add_output(output, product);
         }
-        self.add_external(task, Product { is_forced, ..Product::external(execution) });
+        self.add_external(task, Product { is_forced, ..Product::external(execution_id) });
         self.conclude(id, Ok(Reply::Made { found }));
     }
 }

@@ -36,27 +36,27 @@ impl From<PathId> for ProductId {
 pub(super) struct Product {
     /// What it holds. This means nothing if it is [`Presence::Unforeseeable`].
     pub(super) hash: ContentHash,
-    /// The `execution` of the task that made it, as the restart log has it.
-    pub(super) execution: u64,
+    /// The `execution_id` of the task that made it, as the restart log has it.
+    pub(super) execution_id: u64,
     pub(super) presence: Presence,
     /// Whether `-force` made its task run.
     pub(super) is_forced: bool,
 }
 
 impl Product {
-    /// What a dry run expects of a task that has to run. No restart log has its `execution`.
+    /// What a dry run expects of a task that has to run. No restart log has its `execution_id`.
     pub(super) const UNFORESEEABLE: Self = Self {
         hash: ContentHash(0),
-        execution: u64::MAX,
+        execution_id: u64::MAX,
         presence: Presence::Unforeseeable,
         is_forced: false,
     };
 
     /// The end of a task, for those that wait for it by an `external`. It is new each time the task runs.
-    pub(super) fn external(execution: u64) -> Self {
+    pub(super) fn external(execution_id: u64) -> Self {
         Self {
-            hash: ContentHash(execution),
-            execution,
+            hash: ContentHash(execution_id),
+            execution_id,
             presence: Presence::OnDisk,
             is_forced: false,
         }

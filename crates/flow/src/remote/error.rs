@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use crate::local::OpenError;
 
-/// Why a service or a worker gives up. It is printed, and so reaches the user through its client.
+/// Why a service or a worker gives up. It is printed on standard error, which the process that
+/// started it shows to the user.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
     #[error("no engine answers: {0}")]

@@ -57,7 +57,7 @@ pub(crate) struct LoggedRun {
 pub(crate) struct FinishedTask {
     pub(crate) fingerprint: Fingerprint,
     /// A number that is new each time the task runs. It is the content of its externals.
-    pub(crate) execution: u64,
+    pub(crate) execution_id: u64,
     /// The contents of its declared outputs, and then of those that were found.
     pub(crate) outputs: Vec<ContentHash>,
     /// The names of the outputs that its scans found.
@@ -197,10 +197,10 @@ impl LogEntries {
                     program: fields.number()?,
                     environment: fields.number()?,
                 };
-                let execution = fields.number()?;
+                let execution_id = fields.number()?;
                 let outputs = fields.numbers()?.into_iter().map(ContentHash).collect();
                 let found = fields.found()?;
-                self.tasks.insert(key, FinishedTask { fingerprint, execution, outputs, found });
+                self.tasks.insert(key, FinishedTask { fingerprint, execution_id, outputs, found });
             }
             "file" => {
                 let path = PathId(fields.number()?);
@@ -258,8 +258,8 @@ pub(super) fn write(
 
 pub(super) fn write_task(out: &mut impl Write, key: Digest, task: &FinishedTask) -> io::Result<()> {
     let Fingerprint { inputs, command, program, environment } = task.fingerprint;
-    let execution = task.execution;
-    write!(out, "task {key} {inputs:x} {command:x} {program:x} {environment:x} {execution:x} ")?;
+    let execution_id = task.execution_id;
+    write!(out, "task {key} {inputs:x} {command:x} {program:x} {environment:x} {execution_id:x} ")?;
     for output in &task.outputs {
         write!(out, "{:x},", output.0)?;
     }
@@ -305,14 +305,14 @@ mod tests {
         let mut entries = LogEntries::default();
         for _ in 0..random.usize(1..5) {
             let mut number = || random.u64(..) >> random.u32(..64);
-            let [inputs, command, program, environment, execution] = [(); 5].map(|()| number());
+            let [inputs, command, program, environment, execution_id] = [(); 5].map(|()| number());
             let fingerprint = Fingerprint { inputs, command, program, environment };
             let outputs = (0..inputs % 3).map(|_| ContentHash(number())).collect();
             let found = (0..command % 3).map(|at| format!("a \"{at}\"\n")).collect::<Vec<_>>();
             let key = Digest::default().number(number());
             let old = Format1Task { fingerprint: key, logged_ns: 7, found: found.clone() };
             entries.format_1_tasks.insert(key, old);
-            entries.tasks.insert(key, FinishedTask { fingerprint, execution, outputs, found });
+            entries.tasks.insert(key, FinishedTask { fingerprint, execution_id, outputs, found });
             let path = PathId(number());
             let maker = (program % 2 == 0).then_some(AppId(number()));
             let is_left_out_of_inputs = program % 4 == 0;

@@ -35,7 +35,7 @@ struct MPIR_PROCDESC {
     pid: c_int,
 }
 
-/// A debugger that has started the launcher sets this to 1.
+/// A debugger that has started the guard sets this to 1.
 #[unsafe(no_mangle)]
 static MPIR_being_debugged: AtomicI32 = AtomicI32::new(0);
 #[unsafe(no_mangle)]
@@ -44,14 +44,14 @@ static MPIR_proctable: AtomicPtr<MPIR_PROCDESC> = AtomicPtr::new(std::ptr::null_
 static MPIR_proctable_size: AtomicI32 = AtomicI32::new(0);
 #[unsafe(no_mangle)]
 static MPIR_debug_state: AtomicI32 = AtomicI32::new(0);
-/// This symbol tells a debugger that the launcher is no rank.
+/// This symbol tells a debugger that the guard is no rank.
 #[unsafe(no_mangle)]
 static MPIR_i_am_starter: AtomicI32 = AtomicI32::new(0);
 /// This symbol tells a debugger that it need not attach to every rank.
 #[unsafe(no_mangle)]
 static MPIR_partial_attach_ok: AtomicI32 = AtomicI32::new(0);
 
-/// A debugger stops the launcher here, and reads the table.
+/// A debugger stops the guard here, and reads the table.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn MPIR_Breakpoint() {

@@ -54,7 +54,8 @@ impl<'a> AlgorithmChoices<'a> {
         (segment > 0).then_some(segment)
     }
 
-    /// The algorithm for a collective with blocks of `bytes`.
+    /// The algorithm for a collective. `bytes` is the size of a block, but for a reduce-scatter that
+    /// of all blocks together, as MPI libraries have it.
     pub(super) fn algorithm(
         &self,
         kind: Collective,

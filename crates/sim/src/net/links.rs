@@ -6,7 +6,7 @@ use std::fmt;
 use crate::machine::{Machine, Network, Protocol, Topology};
 use crate::units::{Rate, Time};
 
-/// One direction of something with a limited rate.
+/// Something with a limited rate that transfers share: one direction of a cable, a switch, or a disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Link {
     /// From a node to its switch.
@@ -17,7 +17,8 @@ pub(crate) enum Link {
     Duplex { node: u32 },
     /// All that a single switch carries.
     Backplane,
-    /// One of the links that join a subtree of a fat tree to the level above.
+    /// One of the links that join a subtree of a fat tree to the level above. `choice` says
+    /// which of them.
     Tree { level: u8, up: bool, subtree: u32, choice: u32 },
     /// From a node of a torus to the next along one axis.
     Ring { node: u32, axis: u8, forward: bool },
@@ -28,9 +29,9 @@ pub(crate) enum Link {
     /// The messages that one rank takes in from its own node.
     Core { rank: u32 },
     /// Between a node and its FPGAs.
-    Bus { node: u32, to_fabric: bool },
+    Bus { node: u32, to_fpga: bool },
     /// Between the FPGAs of one node.
-    Fabrics { node: u32 },
+    BetweenFpgas { node: u32 },
     /// A data server, or a node's own disk.
     Disk { index: u32 },
     /// All that a node reads from and writes to the data servers.
@@ -45,9 +46,9 @@ pub(crate) enum Path {
     /// To a rank from another on its node.
     Memory { node: u32, to_rank: u32 },
     /// Between a node and its FPGAs.
-    Bus { node: u32, to_fabric: bool },
+    Bus { node: u32, to_fpga: bool },
     /// Between the FPGAs of one node.
-    Fabrics { node: u32 },
+    BetweenFpgas { node: u32 },
     /// Between a node and a data server or disk.
     Disk { node: u32, disk: u32, write: bool },
 }
@@ -88,7 +89,7 @@ impl Link {
             Self::Memory { .. } => machine.memory.total_bandwidth,
             Self::Core { .. } => Some(machine.memory.bandwidth),
             Self::Bus { .. } => Some(fpga?.bandwidth),
-            Self::Fabrics { .. } => fpga?.link_bandwidth.or(Some(fpga?.bandwidth)),
+            Self::BetweenFpgas { .. } => fpga?.link_bandwidth.or(Some(fpga?.bandwidth)),
             Self::Disk { .. } => Some(machine.storage.as_ref()?.bandwidth),
             Self::StorageClient { .. } => Some(machine.storage.as_ref()?.client_bandwidth()),
         }
@@ -123,9 +124,9 @@ impl fmt::Display for Link {
             Self::Routers { from, to } => write!(f, "router {from} to {to}"),
             Self::Memory { node } => write!(f, "node {node} memory"),
             Self::Core { rank } => write!(f, "memory to rank {rank}"),
-            Self::Bus { node, to_fabric: true } => write!(f, "node {node} bus to FPGAs"),
-            Self::Bus { node, to_fabric: false } => write!(f, "node {node} bus from FPGAs"),
-            Self::Fabrics { node } => write!(f, "node {node} between FPGAs"),
+            Self::Bus { node, to_fpga: true } => write!(f, "node {node} bus to FPGAs"),
+            Self::Bus { node, to_fpga: false } => write!(f, "node {node} bus from FPGAs"),
+            Self::BetweenFpgas { node } => write!(f, "node {node} between FPGAs"),
             Self::Disk { index } => write!(f, "disk {index}"),
             Self::StorageClient { node } => write!(f, "node {node} storage client"),
         }
@@ -156,12 +157,12 @@ impl Path {
                 }
                 machine.memory.latency
             }
-            Self::Bus { node, to_fabric } => {
-                add(Link::Bus { node, to_fabric });
+            Self::Bus { node, to_fpga } => {
+                add(Link::Bus { node, to_fpga });
                 bus_latency
             }
-            Self::Fabrics { node } => {
-                add(Link::Fabrics { node });
+            Self::BetweenFpgas { node } => {
+                add(Link::BetweenFpgas { node });
                 bus_latency
             }
             Self::Disk { node, disk, write } => {

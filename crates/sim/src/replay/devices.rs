@@ -175,16 +175,16 @@ impl Engine<'_> {
         self.client(id).fabric = (!returns).then_some(fabric);
         let accesses = &mut self.actors[id].device_accesses;
         if returns {
-            let path = between(node, host, Path::Bus { node, to_fabric: false });
+            let path = between(node, host, Path::Bus { node, to_fpga: false });
             accesses.push(DeviceAccess::Move { path, bytes: kernel.output.0 });
         }
         accesses.push(DeviceAccess::Run { fabric, work });
         if first && holder != Some(fabric) {
             let path = match holder {
                 Some(other) => {
-                    between(self.devices.fabrics[other].node, node, Path::Fabrics { node })
+                    between(self.devices.fabrics[other].node, node, Path::BetweenFpgas { node })
                 }
-                None => between(host, node, Path::Bus { node, to_fabric: true }),
+                None => between(host, node, Path::Bus { node, to_fpga: true }),
             };
             accesses.push(DeviceAccess::Move { path, bytes: kernel.input.0 });
         }

@@ -13,8 +13,10 @@ use crate::value::Value;
 
 /// What a statement assigns to, once the keys that lead there are known.
 pub(super) struct FoundTarget {
+    /// The variable, element or field.
     pub(super) node: DataNode,
-    /// The statement's right to write the node.
+    /// The statement's rights to write it: one for each field of a struct, or else one. When no
+    /// statement holds one any more, it is complete.
     pub(super) claims: Vec<Rc<Claim>>,
 }
 
@@ -130,7 +132,8 @@ impl<'p> Coroutine<'p> {
             }
             return Ok(());
         }
-        // A table is the first thing that its array gets, and is passed on as a whole.
+        // Rows that `readData` has read are an array's first elements, and arrive together. So once
+        // there is any element they are there, and the target can share them without a copy of each.
         self.wait(&source, expr.span, |waker| source.poll_element(0, waker)).await?;
         let passed_on = source.rows().filter(|rows| target.assign_rows(rows, self.state.statement));
         for position in passed_on.map_or(0, |rows| rows.len()).. {
