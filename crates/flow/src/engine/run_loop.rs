@@ -15,6 +15,11 @@ use crate::scheduler::{self, Scheduler};
 
 /// Steps of evaluation between looks at the sites, which a long loop would otherwise starve.
 const STEPS: usize = 200;
+/// The same for a long dry run, whose tasks are done at once. With fewer alive at a time, they stay
+/// in the processor's cache. A real run looks further ahead, to learn of inputs before it starts tasks.
+const LONG_DRY_RUN_STEPS: usize = 16;
+/// A dry run is long once it has had so many tasks.
+const LONG_DRY_RUN_TASKS: u64 = 1000;
 /// How often progress is shown and the record is fed.
 const PULSE: Duration = Duration::from_millis(200);
 
@@ -63,7 +68,9 @@ impl Engine<'_> {
         let mut next_heartbeat = HEARTBEAT;
         while self.stop.is_none() {
             self.has_news = false;
-            let status = self.evaluator.advance(STEPS);
+            let is_long_dry_run = self.is_dry_run() && self.task_count > LONG_DRY_RUN_TASKS;
+            let steps = if is_long_dry_run { LONG_DRY_RUN_STEPS } else { STEPS };
+            let status = self.evaluator.advance(steps);
             self.take_actions();
             self.console.flush();
             if status == Status::Finished {
