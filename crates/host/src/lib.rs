@@ -10,7 +10,7 @@ pub mod whole_file;
 
 pub use found_file::{FoundFile, open_regular, real_path};
 pub use processes::Process;
-pub use programs::{allows_execution, find_program, is_runnable};
+pub use programs::{allows_execution, find_program, is_runnable, path_to_execute};
 
 /// The name of this host, as `hostname` prints it.
 pub fn name() -> String {

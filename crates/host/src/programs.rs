@@ -34,6 +34,15 @@ pub fn find_program(
         .find(|path| is_runnable(path))
 }
 
+/// The path that a rank started in `directory` would execute, which need not exist. As for mpirun,
+/// a name that is not on `search_path` means a file in that directory.
+pub fn path_to_execute(name: &OsStr, search_path: Option<&OsStr>, directory: &Path) -> PathBuf {
+    if name.as_bytes().contains(&b'/') {
+        return directory.join(name);
+    }
+    find_program(name, search_path, directory).unwrap_or_else(|| directory.join(name))
+}
+
 /// Whether programs and libraries in `folder` can run. On a file system that is mounted `noexec`
 /// they cannot.
 pub fn allows_execution(folder: &Path) -> io::Result<bool> {

@@ -70,7 +70,7 @@ pub(crate) fn locate(
     cwd: &Path,
     search_path: Option<&OsStr>,
 ) -> Result<PathBuf, NoProgram> {
-    let path = regatta_host::find_program(name, search_path, cwd).unwrap_or_else(|| cwd.join(name));
+    let path = regatta_host::path_to_execute(name, search_path, cwd);
     let is_path = name.as_bytes().contains(&b'/');
     if is_runnable(&path) {
         Ok(path.components().collect())

@@ -45,10 +45,7 @@ impl Command {
     }
 
     fn find(&self, name: &OsStr) -> Option<FoundProgram> {
-        let is_path = name.as_bytes().contains(&b'/');
-        let search = || regatta_host::find_program(name, self.variable("PATH"), &self.cwd);
-        let on_path = if is_path { None } else { search() };
-        let path = on_path.unwrap_or_else(|| self.cwd.join(name));
+        let path = regatta_host::path_to_execute(name, self.variable("PATH"), &self.cwd);
         let file = FoundFile::at(&path).ok().filter(FoundFile::is_runnable)?;
         Some(FoundProgram { path, file })
     }

@@ -34,20 +34,22 @@ impl fmt::LowerHex for PathId {
 
 /// The part of `real` below `folder`, or all of it if it lies elsewhere.
 fn below<'a>(folder: &Path, real: &'a Path) -> &'a [u8] {
-    let whole = real.as_os_str().as_bytes();
-    match whole.strip_prefix(folder.as_os_str().as_bytes()) {
-        Some([]) => &[],
-        Some([b'/', rest @ ..]) => rest,
-        _ => whole,
-    }
+    strip_folder(folder, real).unwrap_or(real.as_os_str().as_bytes())
 }
 
 /// Whether a real path is `folder`, or lies below it. Real paths have only one spelling, so this is
 /// `Path::starts_with` without the cost of parsing them.
 pub(crate) fn is_within(real: &Path, folder: &Path) -> bool {
-    let folder = folder.as_os_str().as_bytes();
-    let rest = real.as_os_str().as_bytes().strip_prefix(folder);
-    folder == b"/" || matches!(rest, Some([] | [b'/', ..]))
+    folder.as_os_str() == "/" || strip_folder(folder, real).is_some()
+}
+
+/// What follows `folder` and a slash in `real`. That is empty if both are the same.
+fn strip_folder<'a>(folder: &Path, real: &'a Path) -> Option<&'a [u8]> {
+    match real.as_os_str().as_bytes().strip_prefix(folder.as_os_str().as_bytes())? {
+        [] => Some(&[]),
+        [b'/', rest @ ..] => Some(rest),
+        _ => None,
+    }
 }
 
 /// Identifies a file under all of its names.

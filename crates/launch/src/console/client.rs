@@ -291,8 +291,7 @@ impl<R: RecordSink> Console<R> {
 
 /// Refuses a pipe or device, which could block for ever.
 fn read_regular_file(path: &Path) -> io::Result<Vec<u8>> {
-    if !path.metadata()?.is_file() {
-        return Err(io::Error::other("not a regular file"));
-    }
-    std::fs::read(path)
+    let mut bytes = Vec::new();
+    io::Read::read_to_end(&mut regatta_host::open_regular(path)?, &mut bytes)?;
+    Ok(bytes)
 }

@@ -9,7 +9,6 @@ use object::{NativeEndian, ReadCache};
 use regatta_host::FoundFile;
 
 use crate::placement::DefaultBinding;
-use crate::program::find_program;
 
 /// How many words of a command line may name the program, as in `env A=1 numactl -l ./solver`.
 const WRAPPER_WORDS: usize = 12;
@@ -38,9 +37,9 @@ impl Linkage {
     pub fn of_command(argv: &[OsString], cwd: &Path) -> Self {
         let is_operand = |word: &&OsString| !word.as_encoded_bytes().starts_with(b"-");
         let mut words = argv.iter().take(WRAPPER_WORDS).filter(is_operand);
+        let search_path = std::env::var_os("PATH");
         let uses_mpi = |word: &OsString| {
-            let is_path = word.as_encoded_bytes().contains(&b'/');
-            let program = if is_path { cwd.join(word) } else { find_program(word, cwd)? };
+            let program = regatta_host::path_to_execute(word, search_path.as_deref(), cwd);
             Self::read(&program).filter(|linkage| linkage.family().is_some())
         };
         words.find_map(uses_mpi).unwrap_or_default()
