@@ -13,7 +13,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 /// How many processes are started at once. More would only wait for each other in the kernel.
 pub const THREADS: usize = 4;
-/// Fewer processes are started sooner than the threads are.
+/// For fewer processes than this, starting the threads takes longer than they save.
 const FEWEST_PROCESSES: usize = 8;
 
 /// Holds nothing if the user's limit on processes has refused the threads.
@@ -62,8 +62,9 @@ impl<F: Fn(usize) -> Result<T, E>, T, E> Batch<F, T, E> {
 /// failure is tried, and a few after it may be. The results arrive in any order, each with its
 /// position, and end once `start` has been dropped.
 ///
-/// Only the main thread may call this, since it starts a few processes by itself. The others are
-/// not seen by [`Child::any_ended`](crate::Child::any_ended), so each must be asked if it has ended.
+/// Only the main thread may call this, because with a small `count` the caller's own thread calls
+/// `start`. [`Child::any_ended`](crate::Child::any_ended) does not see the children of the other
+/// threads, so ask each child whether it has ended.
 pub fn start_each<T: Send + 'static, E: Send + 'static>(
     count: usize,
     start: impl Fn(usize) -> Result<T, E> + Send + Sync + 'static,

@@ -48,7 +48,7 @@ impl Filler {
         self.fill_from(self.supply.get(source), file, source)
     }
 
-    /// The same, given the node's copy or the reason why it has none. The original is read then.
+    /// Fills a file from the node's `copy` of `source`, or from the original if `copy` is an error.
     pub(crate) fn fill_from(
         &self,
         copy: io::Result<File>,

@@ -17,7 +17,7 @@ use crate::filler::Filler;
 use crate::leases::Leases;
 use crate::listing::{Entry, Kind, LARGE_FILE_BYTES, Listing, Source};
 
-/// A smaller file is copied into the mirror sooner than the cache's copy is mounted on it.
+/// Below this size, copying a file into the mirror is quicker than mounting the cache's copy.
 const SMALLEST_MOUNTED_BYTES: u64 = 128 << 10;
 
 /// Begins the names by which copies are mounted. The probe's `names.h` knows them by it, and counts
@@ -40,8 +40,8 @@ pub(crate) struct Mirror<'a> {
     workshop: PathBuf,
     /// The top of the mirror's file system.
     top: File,
-    /// Whether programs can run from the cache. A library need not be marked executable, so otherwise
-    /// no file is mounted from there.
+    /// Whether the cache's file system lets programs run. If not, no copy is mounted at all, since
+    /// any file may be a library.
     can_mount_copies: bool,
     real_paths: Vec<PathBuf>,
     /// The path of each entry below that top, where each root is named by its position.
@@ -135,25 +135,19 @@ impl<'a> Mirror<'a> {
         Ok(rustix::fs::openat(&self.top, &self.inner_paths[position], flags, Mode::RWXU)?.into())
     }
 
-    /// Fills a small file. For any other, it gives what is to be mounted in its place.
+    /// Fills a file of the mirror, or gives what is to be mounted in its place.
     fn fetch(
         &self,
         position: usize,
         source: &Source,
         filler: &Filler,
     ) -> io::Result<Option<Mount>> {
-        let is_large = source.size > LARGE_FILE_BYTES;
-        if is_large && !self.can_mount_copies {
-            let cause = "TMPDIR is mounted noexec, so it keeps none over 16 MiB";
-            filler.warn_not_cached(&io::Error::other(cause));
-            return Ok(Some(Mount::Real));
-        }
-        let copy = filler.supply.get(source);
-        if is_large {
-            let name = copy.and_then(|_| self.keep_copy(position, source, filler));
+        if source.size > LARGE_FILE_BYTES {
+            let name = self.fetch_large(position, source, filler);
             let name = name.inspect_err(|cause| filler.warn_not_cached(cause));
             return Ok(Some(name.map_or(Mount::Real, Mount::Copy)));
         }
+        let copy = filler.supply.get(source);
         if source.size >= SMALLEST_MOUNTED_BYTES
             && self.can_mount_copies
             && let Ok(name) = self.keep_copy(position, source, filler)
@@ -166,6 +160,20 @@ impl<'a> Mirror<'a> {
         }
         set_attributes(&file, &self.listing.entries[position])?;
         Ok(None)
+    }
+
+    /// Brings a file that is too large for memory into the cache, and gives the name to mount.
+    fn fetch_large(
+        &self,
+        position: usize,
+        source: &Source,
+        filler: &Filler,
+    ) -> io::Result<PathBuf> {
+        if !self.can_mount_copies {
+            return Err(io::Error::other("TMPDIR is mounted noexec, so it keeps none over 16 MiB"));
+        }
+        filler.supply.get(source)?;
+        self.keep_copy(position, source, filler)
     }
 
     /// Gives the cache's copy a second name, which lasts as long as the job.

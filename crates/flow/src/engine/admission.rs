@@ -160,7 +160,8 @@ impl Engine<'_> {
         Ok(())
     }
 
-    /// What has an output's name now, with no link followed. `folder` is the id of the one above it.
+    /// What exists at an output's path now, with no link followed.
+    /// `folder` is the id of the one above it.
     fn what_is_at(&mut self, output: &RealPath, folder: Option<&PathId>) -> Option<fs::Metadata> {
         // A dry run makes no folder, so one that is absent need not be asked for each of its outputs.
         if self.is_dry_run()
@@ -175,7 +176,7 @@ impl Engine<'_> {
     }
 
     /// Checks that putting `output` in place would lose no input of its task or of the run.
-    /// `existing` is what has its name now, with no link followed.
+    /// `existing` is what is at its path now, with no link followed.
     pub(super) fn check_against_inputs(
         &mut self,
         task: &AdmittedTask,

@@ -26,7 +26,7 @@ pub(super) struct FileClaims {
     /// The inputs that have other names too, as hard links.
     pub(super) linked_inputs: FxHashSet<Inode>,
     pub(super) outputs: FxHashMap<PathId, OutputStage>,
-    /// The outputs whose names something had already when they were claimed.
+    /// The outputs at whose paths a file, folder or link already existed when they were claimed.
     pub(super) occupied_outputs: FxHashSet<PathId>,
     /// The files that the script itself has appended to.
     pub(super) appended: FxHashSet<PathId>,

@@ -15,7 +15,7 @@ use crate::scheduler::{self, Scheduler};
 
 /// Steps of evaluation between looks at the sites, which a long loop would otherwise starve.
 const STEPS: usize = 200;
-/// The same for a long dry run, whose tasks are done at once. With fewer alive at a time, they stay
+/// Steps of evaluation in one turn of a long dry run. With fewer tasks alive at a time, they stay
 /// in the processor's cache. A real run looks further ahead, to learn of inputs before it starts tasks.
 const LONG_DRY_RUN_STEPS: usize = 16;
 /// A dry run is long once it has had so many tasks.

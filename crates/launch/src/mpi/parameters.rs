@@ -109,7 +109,7 @@ pub(super) fn in_site_files(env: &Environment, linkage: &Linkage) -> Vec<Paramet
 /// so the caller may still fork.
 fn existing(folders: &[PathBuf]) -> Vec<PathBuf> {
     const MOST_THREADS: usize = 32;
-    /// So few are looked up sooner than threads start.
+    /// Up to this many folders, starting threads takes longer than they save.
     const FEW_FOLDERS: usize = 4;
     let look_up = |part: &[PathBuf]| Vec::from_iter(part.iter().filter(|it| it.exists()).cloned());
     if folders.len() <= FEW_FOLDERS {

@@ -184,7 +184,7 @@ pub(super) fn nearest_gpu_variables(
     nearest.map(|(position, gpu)| variable(position, gpu?)).collect()
 }
 
-/// Changes the variables of all ranks so that one which is given this variable sees the GPU meant.
+/// Sets or removes the variables that could make a rank's GPU variable choose another GPU.
 pub(super) fn prepare_for_gpu(env: &mut Environment, (name, _): &GpuVariable) {
     match *name {
         "CUDA_VISIBLE_DEVICES" => {

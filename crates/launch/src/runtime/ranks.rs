@@ -33,18 +33,17 @@ impl AgentRuntime {
     ) {
         let Some(mut job) = self.jobs.remove(&id) else { return };
         for text in observation.warnings() {
-            self.report_first(id, JobReport::Warning(text.clone()));
+            self.report_at_once(id, JobReport::Warning(text.clone()));
         }
         job.observation = observation;
         let output = job.output.clone();
         job.observation
             .report_progress_to(Arc::new(move |seen| output.report(JobReport::Progress(seen))));
-        let programs =
-            plan.programs.values().map(|program| program.path.to_string_lossy().into_owned());
-        let programs = programs.collect();
+        let path_of = |program: &Program| program.path.to_string_lossy().into_owned();
+        let programs = plan.programs.values().map(path_of).collect();
         let pids = match (job.ending_signal, plan.ranks.first()) {
             (Some(signal), Some(&rank)) => {
-                self.report_first(id, JobReport::Failed(rank, RankFailure::Signalled(signal)));
+                self.report_at_once(id, JobReport::Failed(rank, RankFailure::Signalled(signal)));
                 Vec::new()
             }
             _ => {
@@ -53,7 +52,7 @@ impl AgentRuntime {
             }
         };
         tracing::debug!(job = job.launch.nspace, ?pids, "started ranks");
-        self.report_first(id, JobReport::Started { pids, programs });
+        self.report_at_once(id, JobReport::Started { pids, programs });
         let has_ranks = !job.running.is_empty();
         self.jobs.insert(id, job);
         if !has_ranks {
@@ -62,7 +61,7 @@ impl AgentRuntime {
     }
 
     /// Reports something ahead of what waits in the inbox, such as the ranks' first output.
-    fn report_first(&mut self, id: JobId, report: JobReport) {
+    fn report_at_once(&mut self, id: JobId, report: JobReport) {
         self.agent.handle(Event::Local(Report::Job(id, report)));
     }
 
@@ -73,7 +72,7 @@ impl AgentRuntime {
         for (rank, binding) in plan.ranks.iter().zip(&plan.bindings) {
             let binding = placement::describe(&self.node.topology, binding.as_ref());
             let remark = format!("rank {rank} on {}: {binding}", plan.host);
-            self.report_first(plan.launch.job, JobReport::Remark(remark));
+            self.report_at_once(plan.launch.job, JobReport::Remark(remark));
         }
     }
 
@@ -84,30 +83,44 @@ impl AgentRuntime {
         for program in programs.values_mut() {
             observation.adapt(program);
         }
-        let starter = RankStarter {
+        let spawner = RankSpawner {
             programs,
             plan: plan.clone(),
             observation: observation.clone(),
             server_uri: self.server.uri.clone(),
             runtime: Handle::current(),
         };
-        let mut arriving = spawners::start_each(plan.ranks.len(), move |at| starter.start(at));
+        let mut arriving = spawners::start_each(plan.ranks.len(), move |at| spawner.start(at));
         let mut outcomes = BTreeMap::new();
         let mut stdin_pipes = Vec::new();
         while let Some((position, result)) = arriving.recv().await {
-            let outcome = result.map(|started| {
-                let pid = started.process.pid();
-                stdin_pipes.extend(self.connect(job, plan.ranks[position], started));
-                pid
-            });
+            let outcome = match result {
+                Ok(started) => {
+                    let pid = started.process.pid();
+                    let stdin_pipe = self.connect(job, plan.ranks[position], started);
+                    stdin_pipes.extend(stdin_pipe);
+                    Ok(pid)
+                }
+                Err(error) => Err(error),
+            };
             outcomes.insert(position, outcome);
         }
-        job.observation = Arc::into_inner(observation).expect("the starter has been dropped");
+        job.observation = Arc::into_inner(observation).expect("the spawner has been dropped");
         if !stdin_pipes.is_empty() {
             let (stdin, pieces) = mpsc::unbounded_channel();
             job.stdin = Some(stdin);
             tokio::spawn(job.output.clone().feed(stdin_pipes, pieces));
         }
+        self.report_first_failure(&plan, outcomes)
+    }
+
+    /// Reports the first rank that could not be started, and returns the pids of those before it.
+    /// `outcomes` has each pid or error by the rank's position.
+    fn report_first_failure(
+        &mut self,
+        plan: &NodePlan,
+        outcomes: BTreeMap<usize, io::Result<u32>>,
+    ) -> Vec<u32> {
         let mut pids = Vec::new();
         for (&rank, outcome) in plan.ranks.iter().zip(outcomes.into_values()) {
             match outcome {
@@ -115,7 +128,7 @@ impl AgentRuntime {
                 Err(error) => {
                     let program = &plan.program_of(rank).path;
                     let failure = failed_to_execute(program, &error);
-                    self.report_first(plan.launch.job, JobReport::Failed(rank, failure));
+                    self.report_at_once(plan.launch.job, JobReport::Failed(rank, failure));
                     break;
                 }
             }
@@ -153,7 +166,7 @@ struct StartedRank {
 }
 
 /// What any thread needs in order to start one of a job's ranks.
-struct RankStarter {
+struct RankSpawner {
     plan: Arc<NodePlan>,
     /// The plan's programs, as the observers have adapted them.
     programs: BTreeMap<usize, Program>,
@@ -163,7 +176,7 @@ struct RankStarter {
     runtime: Handle,
 }
 
-impl RankStarter {
+impl RankSpawner {
     /// Starts the rank at a position among the node's.
     fn start(&self, position: usize) -> io::Result<StartedRank> {
         let _within_runtime = self.runtime.enter();
